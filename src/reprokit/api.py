@@ -1,0 +1,57 @@
+"""`diff` and `assert_same`: open, walk, report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from reprokit import formats
+from reprokit.core.objects import to_tree
+from reprokit.core.result import Result
+from reprokit.core.rules import everywhere, parse_rules
+from reprokit.core.tree import Tree, later
+from reprokit.core.walk import compare
+from reprokit.formats.registry import check_readers
+
+Rules = Sequence[Mapping[str, Any]]
+
+
+class Mismatch(AssertionError):
+    """Two things differ beyond the rules, or could not be compared."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        from reprokit.report import terminal
+
+        return terminal.as_text(self.result.to_json())
+
+
+def diff(reference: object, candidate: object, *, rules: Rules = (), **options: Any) -> Result:
+    """Compare two files, folders or Python values. A `str` or `Path` given here is a path.
+
+    `options` are rule keys that apply everywhere, such as `rtol=1e-9`; `ignore` and `only` take
+    globs. They come before `rules`, so a rule for one place overrides them. What cannot be read
+    gives the verdict `error`; a rule that cannot be understood raises `UsageError`.
+    """
+    general, ignoring = everywhere(options)
+    parsed = (*general, *parse_rules(rules), *ignoring)
+    check_readers(parsed)
+    return compare(_tree(reference), _tree(candidate), parsed)
+
+
+def assert_same(reference: object, candidate: object, *, rules: Rules = (), **options: Any) -> None:
+    """Like `diff`, but raise `Mismatch` unless the verdict is `identical` or `close`."""
+    __tracebackhide__ = True
+    result = diff(reference, candidate, rules=rules, **options)
+    if not result.passed:
+        raise Mismatch(result)
+
+
+def _tree(side: object) -> Tree:
+    if isinstance(side, str | os.PathLike):
+        return formats.locate(os.fsdecode(side))
+    return later(to_tree, side)

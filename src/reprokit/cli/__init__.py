@@ -1,0 +1,62 @@
+"""Arguments in, exit status out."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from reprokit import __version__
+from reprokit.core.errors import UsageError
+
+_COMMANDS = {
+    "diff": "compare two files or folders",
+    "audit": "run the audits of a config through Snakemake",
+    "doctor": "say which MPI, launcher, Slurm, GPUs and readers are here",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit 1 means `different` and nothing else, so whatever goes wrong ends in 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    parser = argparse.ArgumentParser(
+        prog="reprokit",
+        description="Does a program give the same answer? If not, where does it first go wrong?",
+        epilog="commands:\n" + "\n".join(f"  {name:<8}{what}" for name, what in _COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"reprokit {__version__}")
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND")
+    arguments = sys.argv[1:] if arguments is None else arguments
+    command = parser.parse_args(arguments[:1]).command
+    try:
+        status: int = import_module(f"{__name__}.{command}").main(arguments[1:])
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (UsageError, OSError) as error:
+        from reprokit.report.wording import visible
+
+        print(f"reprokit: {visible(error, keep=chr(10))}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("reprokit: interrupted", file=sys.stderr)
+    except Exception:
+        import traceback
+
+        traceback.print_exc()
+    return 2
+
+
+def subparser(name: str, example: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        prog=f"reprokit {name}",
+        description=_COMMANDS[name].capitalize() + ".",
+        epilog=f"example:\n  {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )

@@ -1,0 +1,93 @@
+"""`reprokit diff`"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from reprokit import api, formats, report
+from reprokit.cli import subparser
+from reprokit.core.errors import UsageError
+from reprokit.core.result import Json, Result
+from reprokit.core.rules import KEYS
+from reprokit.report import terminal
+
+_REPEATABLE = {"ignore": "GLOB", "only": "GLOB", "ignore_lines": "REGEX", "key": "NAME"}
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parser().parse_args(arguments)
+    _refuse_to_overwrite(options)
+    try:
+        result = api.diff(
+            options.reference,
+            options.candidate,
+            rules=[rule for path in options.rules for rule in _load_rules(path)],
+            **{key: getattr(options, key) for key in KEYS},
+        )
+    except UsageError as error:
+        # An earlier run's reports must not be taken for this one's.
+        _write_reports(options, Result.error("usage", str(error)))
+        raise
+    terminal.show(terminal.rows(_write_reports(options, result)))
+    return result.verdict.exit_status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = subparser("diff", "reprokit diff serial/ parallel/ --rtol 1e-9 --html report.html")
+    parser.add_argument("reference", help="a file, a folder, or a place such as state.h5::/T")
+    parser.add_argument("candidate", help="likewise; it may be of another format")
+    for name in ("json", "html", "junit"):
+        parser.add_argument(
+            f"--{name}", type=Path, metavar="FILE", help=f"write the result as {name}"
+        )
+    parser.add_argument(
+        "--rules",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a YAML list of rules",
+    )
+    group = parser.add_argument_group("rules that apply everywhere (r: reference, c: candidate)")
+    for name, key in KEYS.items():
+        flag, text = "--" + name.replace("_", "-"), key.metadata["help"]
+        if name in _REPEATABLE:
+            group.add_argument(flag, action="append", metavar=_REPEATABLE[name], help=text)
+        elif key.default is False:
+            group.add_argument(flag, action="store_true", default=None, help=text)
+        else:
+            group.add_argument(flag, help=text)
+    return parser
+
+
+def _refuse_to_overwrite(options: argparse.Namespace) -> None:
+    sides = [formats.split_location(side)[0] for side in (options.reference, options.candidate)]
+    inputs = {Path(path).resolve() for path in (*sides, *options.rules)}
+    for output in filter(None, (options.json, options.html, options.junit)):
+        if output.resolve() in inputs:
+            raise UsageError(f"{output} is an input, and would be overwritten; name another file")
+
+
+def _load_rules(path: Path) -> api.Rules:
+    from reprokit.formats.yaml import load_settings
+
+    if not isinstance(rules := load_settings(path), list):
+        raise UsageError(f"{path} must hold a list of rules; start each with -")
+    return rules
+
+
+def _write_reports(options: argparse.Namespace, result: Result) -> Json:
+    data = result.to_json() | {"reference": options.reference, "candidate": options.candidate}
+    if options.json:
+        report.write(options.json, report.as_json(data))
+    if options.html:
+        from reprokit.report import html
+
+        report.write(options.html, html.render(data))
+    if options.junit:
+        from reprokit.report import junit
+
+        report.write(options.junit, junit.render(data))
+    return data

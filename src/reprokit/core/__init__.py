@@ -1,0 +1,1 @@
+"""Two trees in, one result out. Knows no file format and prints nothing."""

@@ -1,0 +1,62 @@
+"""Anything with a NumPy dtype as a tree: a compound's fields become names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reprokit.core.blocks import Block, Shape, whole
+from reprokit.core.place import Name
+from reprokit.core.tree import TEXT, Array, Group, Node, Tree, Values
+
+Read = Callable[[Block], Values]
+Leaf = Callable[[Shape, "np.dtype[Any]", Read], Node]
+
+
+def plain(shape: Shape, dtype: np.dtype[Any], read: Read) -> Node:
+    """The leaf for a dtype that has no fields and holds no objects."""
+    if dtype.kind in "SUT":
+        return Array(shape, TEXT, lambda block: as_text(read(block)))
+    if dtype.name == "bfloat16":
+        return Array(shape, dtype.name, lambda block: read(block).astype(np.float32))
+    return Array(shape, dtype.name, read)
+
+
+def typed(shape: Shape, dtype: np.dtype[Any], read: Read, leaf: Leaf = plain) -> Node:
+    """Take compound and array dtypes apart, down to what `leaf` can handle."""
+    if dtype.subdtype:
+        base, inner = dtype.subdtype
+
+        def read_inner(block: Block) -> Values:
+            outer = Block.of(shape, block.slices[: len(shape)])
+            values = read(outer).reshape(outer.shape + inner)
+            return values[whole(outer.shape).slices + block.slices[len(shape) :]]
+
+        return typed(shape + inner, base, read_inner, leaf)
+    if dtype.names is None:
+        return leaf(shape, dtype, read)
+
+    def field(name: str) -> Node:
+        return typed(shape, dtype[name], lambda block: read(block)[name], leaf)
+
+    fields: dict[Name, Tree] = {name: field(name) for name in dtype.names}
+    return Group(children=fields)
+
+
+def in_memory(values: Values, leaf: Leaf = plain) -> Node:
+    def read(block: Block) -> Values:
+        return values[block.slices] if values.shape else values
+
+    return typed(values.shape, values.dtype, read, leaf)
+
+
+def as_text(values: Values) -> Values:
+    """Strings of any storage as Python's. Bytes that are not UTF-8 stay distinct."""
+    texts = np.empty(values.size, dtype=object)
+    texts[:] = [
+        item.decode(errors="surrogateescape") if isinstance(item, bytes) else item
+        for item in np.ma.getdata(values).ravel().tolist()
+    ]
+    return np.ma.array(texts, mask=np.ma.getmaskarray(values)) if np.ma.isMA(values) else texts

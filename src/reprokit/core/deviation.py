@@ -1,0 +1,153 @@
+"""The summary of how two arrays differ. Summaries of parts add up to that of the whole."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+
+from reprokit.core.blocks import Index
+
+WORST_KEPT = 5
+TINY = math.ulp(0.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One element that differs."""
+
+    index: Index
+    reference: object
+    candidate: object
+    error: float
+    fails: bool
+    label: str | None = None
+    """Where it lies in the user's terms, such as `id=17` or `line 12`."""
+
+    def rank(self) -> tuple[bool, float, Index]:
+        return not self.fails, -self.error, self.index
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """Addition is exactly associative and commutative, so the order of merging never shows."""
+
+    count: int = 0
+    differing: int = 0
+    """Elements whose bits differ."""
+    mismatches: int = 0
+    """Elements beyond the tolerance."""
+    unlike: int = 0
+    """Mismatches that no tolerance excuses: NaN against a number, other text, a lone mask."""
+    lone_masks: int = 0
+    shared_masks: int = 0
+    shared_nans: int = 0
+    integers: int = 0
+    """Differing elements that are integers on both sides."""
+    max_abs: float = 0.0
+    max_abs_index: Index | None = None
+    max_rel: float = 0.0
+    max_ulp: int = 0
+    max_unexcused: float = 0.0
+    """The largest error among the mismatches; infinite if tolerances do not apply to one."""
+    scale: float = 0.0
+    """The largest finite |r|."""
+    reference_squares: Fraction = Fraction(0)
+    candidate_squares: Fraction = Fraction(0)
+    error_squares: Fraction = Fraction(0)
+    histogram: Counter[int] = field(default_factory=Counter)
+    infinite_errors: int = 0
+    worst: tuple[Sample, ...] = ()
+    """Mismatches first, then by error; ties go to the lowest index."""
+
+    def __add__(self, other: Deviation) -> Deviation:
+        peak = min(self, other, key=_peak_rank)
+        return Deviation(
+            **{name: getattr(self, name) + getattr(other, name) for name in _SUMS},
+            **{name: max(getattr(self, name), getattr(other, name)) for name in _MAXIMA},
+            max_abs=peak.max_abs,
+            max_abs_index=peak.max_abs_index,
+            worst=tuple(sorted(self.worst + other.worst, key=Sample.rank)[:WORST_KEPT]),
+        )
+
+    def located(self, locate: Callable[[Index], tuple[Index, str | None]]) -> Deviation:
+        """The same with other indices and labels. `locate` must keep their order."""
+        if self.max_abs_index is None:
+            return self
+        places = [locate(sample.index) for sample in self.worst]
+        worst = tuple(
+            replace(
+                sample, index=index, label=", ".join(filter(None, [sample.label, label])) or None
+            )
+            for sample, (index, label) in zip(self.worst, places, strict=True)
+        )
+        return replace(self, max_abs_index=locate(self.max_abs_index)[0], worst=worst)
+
+    @property
+    def scaled(self) -> float:
+        """max |c-r| / max |r|."""
+        return over_scale(self.max_abs, self.scale)
+
+    @property
+    def rms(self) -> float:
+        return self._norm(Fraction(self.count - self.shared_masks))
+
+    @property
+    def l2(self) -> float:
+        return self._norm(self.reference_squares)
+
+    @property
+    def log_energy_ratio(self) -> float:
+        reference, candidate = self.reference_squares, self.candidate_squares
+        if self.unlike:
+            return math.inf
+        if not reference or not candidate:
+            return math.inf if candidate else -math.inf if reference else 0.0
+        ratio = candidate / reference
+        if 0.5 < ratio < 2:
+            return math.log1p(ratio - 1)
+        return math.log(ratio.numerator) - math.log(ratio.denominator)
+
+    def _norm(self, divisor: Fraction) -> float:
+        if self.unlike or (self.error_squares and not divisor):
+            return math.inf
+        return _root(self.error_squares / divisor) if self.error_squares else 0.0
+
+
+_SUMS = (
+    "count",
+    "differing",
+    "mismatches",
+    "unlike",
+    "lone_masks",
+    "shared_masks",
+    "shared_nans",
+    "integers",
+    "reference_squares",
+    "candidate_squares",
+    "error_squares",
+    "histogram",
+    "infinite_errors",
+)
+_MAXIMA = ("max_rel", "max_ulp", "max_unexcused", "scale")
+
+
+def over_scale(error: float, scale: float) -> float:
+    if not error:
+        return 0.0
+    return max(error / scale, TINY) if scale else math.inf
+
+
+def _peak_rank(deviation: Deviation) -> tuple[bool, float, Index]:
+    return deviation.max_abs_index is None, -deviation.max_abs, deviation.max_abs_index or ()
+
+
+def _root(square: Fraction) -> float:
+    """The square root of a positive number that may lie far outside float64's range."""
+    halvings = (square.numerator.bit_length() - square.denominator.bit_length()) // 2
+    try:
+        return max(math.ldexp(math.sqrt(square / Fraction(4) ** halvings), halvings), TINY)
+    except OverflowError:
+        return math.inf

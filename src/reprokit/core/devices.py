@@ -1,0 +1,43 @@
+"""Arrays of other libraries, on any device, as leaves. Each is copied to the host when reached."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from reprokit.core.arrays import in_memory
+from reprokit.core.errors import ReadError, explain
+from reprokit.core.tree import Array, Node
+
+
+def from_device(array: Any) -> Node:
+    """Anything that speaks DLPack."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor):
+        # DLPack refuses tensors that record gradients, are sparse or are lazily conjugated.
+        tensor = array.detach().to_dense().cpu()
+        if tensor.dtype == torch.bfloat16:
+            node = in_memory(tensor.float().numpy())
+            assert isinstance(node, Array)
+            return replace(node, type="bfloat16")
+        return in_memory(tensor.numpy(force=True))
+    problems = []
+    # NumPy's DLPack lacks bfloat16, which JAX hands over through `__array__`.
+    for fetch in (_copy_by_dlpack, np.from_dlpack, _copy_by_own_means):
+        try:
+            return in_memory(fetch(array))
+        except Exception as error:
+            problems.append(explain(error))
+    raise ReadError(f"cannot copy a {type(array).__name__} to the host ({problems[0]})")
+
+
+def _copy_by_dlpack(array: Any) -> Any:
+    return np.from_dlpack(array, device="cpu")
+
+
+def _copy_by_own_means(array: Any) -> Any:
+    """CuPy's `get`, for releases whose DLPack cannot copy between devices, or `__array__`."""
+    return np.asarray(array.get() if hasattr(array, "get") else array.__array__())

@@ -1,0 +1,36 @@
+"""Counts of errors by size: five bins a decade, bin k centred on 10^(k/5)."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cache
+
+import numpy as np
+
+from reprokit.core.tree import Values
+
+BINS_PER_DECADE = 5
+_LOWEST, _HIGHEST = -1617, 1541  # the bins of the smallest and the largest float64
+_CELL_SHIFT = np.uint64(51)
+
+
+@cache
+def _tables() -> tuple[Values, Values, Values]:
+    """Lower edges of the bins; and for each half of a binade, its first bin and next edge."""
+    with np.errstate(under="ignore"):
+        edges = 10.0 ** ((np.arange(_LOWEST + 1, _HIGHEST + 1) - 0.5) / BINS_PER_DECADE)
+    starts = (np.arange(2047 * 2, dtype=np.uint64) << _CELL_SHIFT).view(np.float64)
+    first = np.searchsorted(edges, starts, side="right")
+    return edges, first, np.append(edges, np.inf)[first]
+
+
+def count_by_size(errors: Values) -> Counter[int]:
+    """Bin float64 errors that are finite and above zero."""
+    edges, first, next_edge = _tables()
+    # Half a binade is narrower than a bin, so the top bits leave one edge to test.
+    cells = (errors.view(np.uint64) >> _CELL_SHIFT).astype(np.intp)
+    bins = first[cells] + (errors >= next_edge[cells])
+    if (denormal := cells < 2).any():
+        bins[denormal] = np.searchsorted(edges, errors[denormal], side="right")
+    counts = np.bincount(bins)
+    return Counter({int(k) + _LOWEST: int(counts[k]) for k in np.flatnonzero(counts)})

@@ -1,0 +1,175 @@
+"""Matches rows on a key, whatever their order. Only the keys are held in memory."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reprokit.core.blocks import Index, grid, whole
+from reprokit.core.errors import ReadError
+from reprokit.core.place import Attribute, Name
+from reprokit.core.spool import Column, Spool, concatenate
+from reprokit.core.tree import LIST, Array, Group, Node, Tree, Values
+
+WINDOW = 1 << 20
+"""How many elements are put in order at once."""
+_KEYS_SHOWN = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    keys: Mapping[str, Values]
+    rows: Values
+    """Those that have a partner, in the reference's order."""
+
+    @property
+    def length(self) -> int:
+        return len(next(iter(self.keys.values())))
+
+    def label(self, row: int) -> str:
+        return ", ".join(f"{name}={values[row]}" for name, values in self.keys.items())
+
+    def unmatched(self) -> str | None:
+        count = self.length - len(self.rows)
+        if not count:
+            return None
+        first = np.setdiff1d(np.arange(self.length), self.rows)[:_KEYS_SHOWN]
+        shown = "; ".join(self.label(int(row)) for row in first)
+        return f"{count:,} of {self.length:,} rows ({shown}{'; ...' * (count > _KEYS_SHOWN)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Join:
+    reference: Side
+    candidate: Side
+    repeats: bool
+    """Some key names several rows; those are paired in the order in which they stand."""
+
+    def axis(self, reference: Node, candidate: Node) -> int | None:
+        """The first axis that is as long as the key on both sides."""
+        lengths = list(zip(_shape(reference), _shape(candidate), strict=False))
+        rows = (self.reference.length, self.candidate.length)
+        return lengths.index(rows) if rows in lengths else None
+
+    def locate(self, axis: int, index: Index) -> tuple[Index, str]:
+        """From an index among the matched rows to the reference's own."""
+        row = int(self.reference.rows[index[axis]])
+        return (*index[:axis], row, *index[axis + 1 :]), self.reference.label(row)
+
+    def aligned(
+        self, reference: Node, candidate: Node, axis: int, resources: ExitStack
+    ) -> tuple[Node, Node]:
+        if isinstance(reference, Array) and isinstance(candidate, Array):
+            return (
+                _take(reference, self.reference.rows, axis, resources),
+                _take(candidate, self.candidate.rows, axis, resources),
+            )
+        names = self.reference.rows
+        return (
+            _pick(reference, self.reference.rows, names),
+            _pick(candidate, self.candidate.rows, names),
+        )
+
+
+def is_column(node: Node) -> bool:
+    return isinstance(node, Array) and bool(node.shape) and math.prod(node.shape[1:]) == 1
+
+
+def join(reference: Mapping[str, Array], candidate: Mapping[str, Array]) -> Join:
+    """Pair the rows of two tables, given their key columns."""
+    r_keys, c_keys = _load(reference), _load(candidate)
+    split = len(next(iter(r_keys.values())))
+    codes = _codes([_side_by_side(r_keys[name], c_keys[name]) for name in r_keys])
+    turns = np.concatenate([_turns(codes[:split]), _turns(codes[split:])])
+    if repeats := bool(turns.any()):
+        codes = _codes([codes, turns])
+    partner = np.full(len(codes), -1)
+    partner[codes[split:]] = np.arange(len(codes) - split)
+    partners = partner[codes[:split]]
+    matched = np.flatnonzero(partners >= 0)
+    return Join(Side(r_keys, matched), Side(c_keys, partners[matched]), repeats)
+
+
+def _load(columns: Mapping[str, Array]) -> dict[str, Values]:
+    keys = {
+        name: column.flat(whole(column.shape)) if column.size else np.empty(0, dtype=np.int8)
+        for name, column in columns.items()
+    }
+    if len({len(values) for values in keys.values()}) > 1:
+        raise ReadError(f"the key columns {', '.join(keys)} differ in length")
+    if any(np.ma.is_masked(values) for values in keys.values()):
+        raise ReadError("a key column has masked cells, so their rows cannot be matched")
+    return {name: np.asarray(values) for name, values in keys.items()}
+
+
+def _side_by_side(reference: Values, candidate: Values) -> Values:
+    # NumPy would take int64 with uint64 or a float to float64, in which large keys collide.
+    alike = reference.dtype.kind == candidate.dtype.kind
+    return np.concatenate([reference, candidate], dtype=None if alike else object)
+
+
+def _codes(columns: list[Values]) -> Values:
+    """Small integers that are equal where all the columns are."""
+    codes = np.unique(columns[0], return_inverse=True)[1]
+    for column in columns[1:]:
+        distinct, more = np.unique(column, return_inverse=True)
+        codes = np.unique(codes * len(distinct) + more, return_inverse=True)[1]
+    return codes
+
+
+def _turns(codes: Values) -> Values:
+    """For each row, how many earlier ones have its code."""
+    order = np.argsort(codes, kind="stable")
+    turns = np.empty_like(order)
+    turns[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    return turns
+
+
+def _shape(node: Node) -> tuple[int, ...]:
+    if isinstance(node, Group) and node.type == LIST:
+        return (sum(not isinstance(name, Attribute) for name in node.children),)
+    return node.shape if isinstance(node, Array) else ()
+
+
+def _pick(node: Node, rows: Values, names: Values) -> Node:
+    if not isinstance(node, Group):
+        return node
+    children: dict[Name, Tree] = {
+        name: child for name, child in node.children.items() if isinstance(name, Attribute)
+    }
+    children.update((str(n), node.children[str(row)]) for n, row in zip(names, rows, strict=True))
+    return replace(node, children=children, own_rows=True)
+
+
+def _take(array: Array, rows: Values, axis: int, resources: ExitStack) -> Array:
+    """`rows` of the array, by dealing its elements out to windows and then ordering each."""
+    length = array.shape[axis]
+    if np.array_equal(rows, np.arange(length)):
+        return array
+    new_row = np.full(length, -1)
+    new_row[rows] = np.arange(len(rows))
+    stride = math.prod(array.shape[axis + 1 :])
+    spool = Spool(resources)
+    windows: dict[int, list[int]] = defaultdict(list)
+    for block in grid(array.shape, WINDOW):
+        before, inner = np.divmod(np.arange(block.start, block.stop), stride)
+        outer, row = np.divmod(before, length)
+        kept = np.flatnonzero(new_row[row] >= 0)
+        targets = ((outer * len(rows) + new_row[row]) * stride + inner)[kept]
+        order = np.argsort(targets // WINDOW, kind="stable")
+        targets, values = targets[order], array.flat(block)[kept[order]]
+        numbers, starts = np.unique(targets // WINDOW, return_index=True)
+        for number, start, stop in zip(numbers, starts, [*starts[1:], None], strict=False):
+            windows[number].append(spool.put((targets[start:stop], values[start:stop])))
+
+    column = Column(spool)
+    for number in sorted(windows):
+        positions, pieces = zip(*map(spool.get, windows[number]), strict=True)
+        column.append(concatenate(pieces)[np.argsort(np.concatenate(positions))])
+    shape = (*array.shape[:axis], len(rows), *array.shape[axis + 1 :])
+    return replace(array, shape=shape, read=column.read)

@@ -1,0 +1,114 @@
+"""Compares two leaves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from reprokit.core.blocks import Block, Index, Shape, grid, unravel
+from reprokit.core.deviation import Deviation, over_scale
+from reprokit.core.errors import ReadError, explain
+from reprokit.core.judge import judge
+from reprokit.core.kernel import measure
+from reprokit.core.lines import compare_lines
+from reprokit.core.place import Attribute, Place, spell
+from reprokit.core.result import Finding, Printed, Result, Verdict
+from reprokit.core.rules import Settings
+from reprokit.core.tree import NUMBER, Array, Lines, Node, Values
+
+SIDES = ("reference", "candidate")
+
+Locate = Callable[[Index], tuple[Index, str]]
+
+
+def compare_leaves(
+    place: Place, reference: Node, candidate: Node, settings: Settings, locate: Locate | None
+) -> Result:
+    """Two arrays, or two texts. `locate` translates the indices of rows that were moved."""
+    path = spell(place)
+    if isinstance(reference, Lines) and isinstance(candidate, Lines):
+        finding, found, values = compare_lines(path, reference, candidate, settings)
+    else:
+        assert isinstance(reference, Array)
+        assert isinstance(candidate, Array)
+        if problem := incompatibility(reference, candidate, settings):
+            return Result([Finding(path, Verdict.DIFFERENT, *problem)], [], compared=1)
+        found = measure_arrays(reference, candidate, settings)
+        if locate:
+            found = found.located(locate)
+        if label := reference.label:
+            found = found.located(lambda index: (index, label(index)))
+        finding = judge(path, found, settings, reference.numeric)
+        types = (reference.type, candidate.type)
+        if not found.differing and types[0] != types[1] and NUMBER not in types:
+            message = f"equal values, stored as {types[0]} and {types[1]}"
+            finding = replace(finding, verdict=Verdict.CLOSE, reason="dtype", message=message)
+        values = 0 if reference.incidental else found.count - found.shared_masks
+
+    shown = settings.only or finding.verdict is not Verdict.IDENTICAL
+    nans = f"{path}: NaN on both sides in {found.shared_nans:,} of {found.count:,} values"
+    return Result(
+        findings=[finding] if shown else [],
+        warnings=[nans] if found.shared_nans else [],
+        compared=1,
+        values=0 if any(isinstance(name, Attribute) for name in place) else values,
+        printed=_printed(reference, candidate, found),
+    )
+
+
+def _printed(reference: Node, candidate: Node, found: Deviation) -> Printed | None:
+    digits = min((node.digits for node in (reference, candidate) if node.digits), default=None)
+    if digits is None:
+        return None
+    if not found.max_rel:
+        return Printed(digits, digits, None)
+    return Printed(digits, digits, min(digits, int(-math.log10(min(found.max_rel, 1)))))
+
+
+def incompatibility(
+    reference: Array, candidate: Array, settings: Settings
+) -> tuple[str, str] | None:
+    """Why two arrays cannot be compared element by element: a reason and a message."""
+    if reference.shape != candidate.shape:
+        return "shape", f"shape {reference.shape} against {candidate.shape}"
+    if reference.type == candidate.type:
+        return None
+    types = f"{reference.type} against {candidate.type}"
+    if not (reference.numeric and candidate.numeric):
+        return "dtype", types
+    if NUMBER in (reference.type, candidate.type) or (settings.any_dtype and not settings.bitwise):
+        return None
+    return "dtype", types if settings.bitwise else f"{types}; any_dtype judges them by value"
+
+
+def measure_arrays(reference: Array, candidate: Array, settings: Settings) -> Deviation:
+    """Stream two arrays of one shape through the kernel."""
+
+    def sweep(scale: float | None) -> Deviation:
+        total = Deviation()
+        for block in grid(reference.shape):
+            r, c = _read(reference, block, SIDES[0]), _read(candidate, block, SIDES[1])
+            part = measure(r, c, settings, numeric=reference.numeric, scale=scale)
+            total += part.located(partial(_locate, block, reference.shape))
+        return total
+
+    first = sweep(None)
+    if not (settings.scaled and first.mismatches):
+        return first
+    if over_scale(first.max_unexcused, first.scale) > settings.scaled:
+        return sweep(first.scale)  # only a failure pays for the exact count of mismatches
+    excused = tuple(replace(sample, fails=False) for sample in first.worst)
+    return replace(first, mismatches=0, max_unexcused=0.0, worst=excused)
+
+
+def _read(array: Array, block: Block, side: str) -> Values:
+    try:
+        return array.flat(block)
+    except Exception as error:
+        raise ReadError(f"cannot read the {side}: {explain(error)}") from error
+
+
+def _locate(block: Block, shape: Shape, index: Index) -> tuple[Index, None]:
+    return unravel(block.start + index[0], shape), None

@@ -1,0 +1,45 @@
+"""Places in a tree. They are tuples of names, since a name may itself hold a slash."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    """The name of a piece of metadata."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f"@{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """A mapping's key that is not a string, so that 1 and "1" stay apart."""
+
+    spelling: str
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+Name = str | Attribute | Item
+Place = tuple[Name, ...]
+
+_DIGITS = re.compile(r"([0-9]{1,100})")
+
+
+def spell(place: Place) -> str:
+    """A place as users read and write it: `fields/T@units`. The top is `.`."""
+    parts = (str(name) if isinstance(name, Attribute) else f"/{name}" for name in place)
+    return "".join(parts).removeprefix("/") or "."
+
+
+def natural_order(name: Name) -> tuple[object, ...]:
+    """A sort key that puts `step2` before `step10`, and attributes after values."""
+    parts = _DIGITS.split(str(name))
+    numbered = [int(part) if i % 2 else part for i, part in enumerate(parts)]
+    return isinstance(name, Attribute), numbered, str(name), isinstance(name, Item)

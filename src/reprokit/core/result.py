@@ -1,0 +1,170 @@
+"""The one result type: findings with verdicts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from reprokit.core.blocks import Index
+from reprokit.core.deviation import Sample
+
+FORMAT = 1
+
+Json = dict[str, Any]
+
+
+class Verdict(StrEnum):
+    """From best to worst: a proven difference outranks an error."""
+
+    IGNORED = "ignored"
+    IDENTICAL = "identical"
+    CLOSE = "close"
+    ERROR = "error"
+    DIFFERENT = "different"
+
+    @property
+    def passed(self) -> bool:
+        return self in (Verdict.IDENTICAL, Verdict.CLOSE)
+
+    @property
+    def exit_status(self) -> int:
+        return 0 if self.passed else 1 if self is Verdict.DIFFERENT else 2
+
+
+def worst(verdicts: Iterable[str]) -> Verdict:
+    """The verdict of a whole. A whole of which nothing was compared is an error."""
+    found = max(map(Verdict, verdicts), key=list(Verdict).index, default=Verdict.IGNORED)
+    return Verdict.ERROR if found is Verdict.IGNORED else found
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What was found at one place. The figures are None where no numbers were compared."""
+
+    path: str
+    verdict: Verdict
+    reason: str
+    message: str
+    count: int | None = None
+    differing: int | None = None
+    mismatches: int | None = None
+    max_abs: float | None = None
+    max_abs_index: Index | None = None
+    max_rel: float | None = None
+    max_ulp: int | None = None
+    scaled: float | None = None
+    rms: float | None = None
+    l2: float | None = None
+    log_energy_ratio: float | None = None
+    worst: tuple[Sample, ...] | None = None
+    histogram: Mapping[str, Any] | None = None
+    allowed: Mapping[str, float] | None = None
+    would_pass: Mapping[str, float] | None = None
+    """The smallest value of each tolerance that would pass by itself."""
+
+    def to_json(self) -> Json:
+        return _present(self)
+
+
+class Printed(NamedTuple):
+    """How far a comparison of printed numbers can see, in significant digits."""
+
+    fewest_digits: int
+    most_digits: int
+    agreeing_digits: int | None
+    """In the worst value; None where all agree in every printed digit."""
+
+    @staticmethod
+    def join(one: Printed | None, other: Printed | None) -> Printed | None:
+        if not (one and other):
+            return one or other
+        agreeing = [p.agreeing_digits for p in (one, other) if p.agreeing_digits is not None]
+        return Printed(
+            min(one.fewest_digits, other.fewest_digits),
+            max(one.most_digits, other.most_digits),
+            min(agreeing, default=None),
+        )
+
+
+@dataclass(frozen=True)
+class Result:
+    findings: list[Finding]
+    """Every leaf that is not identical, and everything that was set aside."""
+    warnings: list[str]
+    compared: int = 0
+    """Leaves compared."""
+    values: int = 0
+    """Elements compared, without those of attributes and links."""
+    printed: Printed | None = None
+
+    @classmethod
+    def error(cls, reason: str, message: str, path: str = ".") -> Result:
+        return cls([Finding(path, Verdict.ERROR, reason, message)], [])
+
+    @property
+    def verdict(self) -> Verdict:
+        leaves = [Verdict.IDENTICAL] if self.compared else []
+        return worst([*leaves, *(finding.verdict for finding in self.findings)])
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict.passed
+
+    @property
+    def errors(self) -> int:
+        return sum(finding.verdict is Verdict.ERROR for finding in self.findings)
+
+    def __bool__(self) -> NoReturn:
+        # `assert diff(a, b)` and `if diff(a, b)` read as opposites; either guess passes a fault.
+        raise TypeError("a result is neither true nor false; use .passed or .verdict")
+
+    def __add__(self, other: Result) -> Result:
+        return Result(
+            self.findings + other.findings,
+            self.warnings + other.warnings,
+            self.compared + other.compared,
+            self.values + other.values,
+            Printed.join(self.printed, other.printed),
+        )
+
+    def to_json(self) -> Json:
+        return {
+            "format": FORMAT,
+            "kind": "diff",
+            "verdict": self.verdict.value,
+            "compared": self.compared,
+            "errors": self.errors,
+            "findings": [finding.to_json() for finding in self.findings],
+            "warnings": list(self.warnings),
+            "printed": self.printed and self.printed._asdict(),
+        }
+
+
+def _present(record: Finding | Sample) -> Json:
+    values = {field.name: getattr(record, field.name) for field in fields(record)}
+    return {name: to_json(value) for name, value in values.items() if value is not None}
+
+
+def to_json(value: object) -> Any:
+    """A value as strict JSON. Numbers that JSON cannot hold become strings, such as "nan"."""
+    if isinstance(value, np.bool_ | np.number) and not isinstance(value, np.timedelta64):
+        value = value.item()
+    match value:
+        case bool() | None:
+            return value
+        case int():
+            return value if value.bit_length() < 1000 else to_json(hex(value))
+        case float():
+            return value if math.isfinite(value) else str(value)
+        case Sample():
+            return _present(value)
+        case Mapping():
+            return {key: to_json(item) for key, item in value.items()}
+        case list() | tuple():
+            return [to_json(item) for item in value]
+    return str(value)

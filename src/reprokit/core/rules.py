@@ -1,0 +1,185 @@
+"""Rules: ordered globs with settings. `Settings` lists every key, for rules and flags alike."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from reprokit.core.errors import UsageError, suggest
+
+_YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
+
+
+def _size(value: object) -> float:
+    try:
+        # Strings, since flags give them and YAML 1.1 reads 1e-6 as one.
+        usable = isinstance(value, str | Real) and not isinstance(value, bool)
+        size = float(value) if usable else math.nan  # type: ignore[arg-type]
+    except (ValueError, OverflowError):
+        size = math.nan
+    if not 0 <= size < math.inf:
+        raise UsageError("a finite number that is not negative, such as 1e-9")
+    return size
+
+
+def _steps(value: object) -> int:
+    try:
+        if (size := _size(value)).is_integer() and size <= 2**63:
+            return int(str(value)) if str(value).isdecimal() else int(size)
+    except UsageError:
+        pass
+    raise UsageError("a whole number that is not negative, such as 4")
+
+
+def _switch(value: object) -> bool:
+    if str(value).lower() not in _YES + _NO:
+        raise UsageError("true or false")
+    return str(value).lower() in _YES
+
+
+def _word(value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise UsageError("text that is not empty (in YAML, put it in quotes)")
+    return value
+
+
+def _words(value: object) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not items:
+        raise UsageError("at least one entry")
+    return tuple(map(_word, items))
+
+
+def _expressions(value: object) -> tuple[str, ...]:
+    for expression in (expressions := _words(value)):
+        try:
+            re.compile(expression)
+        except re.error as error:
+            raise UsageError(f"a regular expression ({error})") from None
+    return expressions
+
+
+def _dtype(value: object) -> str:
+    try:
+        if (dtype := np.dtype(_word(value))).itemsize and not dtype.hasobject:
+            return str(value)
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise UsageError("a NumPy type such as float64, or '>f4' for big-endian")
+
+
+def _reason(value: object) -> str | None:
+    if str(value).lower() in _YES + _NO:
+        return "by a rule" if _switch(value) else None
+    return _word(value)
+
+
+def _key(default: object, parse: Callable[[object], object], help: str) -> Any:
+    return field(default=default, metadata={"parse": parse, "help": help})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the rules say of one place."""
+
+    atol: float | None = _key(None, _size, "an element passes if |c-r| <= ATOL")
+    rtol: float | None = _key(None, _size, "... or if |c-r| <= RTOL * max(|r|, |c|)")
+    ulp: int | None = _key(None, _steps, "... or if at most ULP representable values apart")
+    scaled: float | None = _key(None, _size, "... or if |c-r| <= SCALED * its array's largest |r|")
+    l2: float | None = _key(None, _size, "an array must have norm(c-r) <= L2 * norm(r)")
+    log_energy_ratio: float | None = _key(
+        None, _size, "an array must have |ln(sum c^2 / sum r^2)| at most this"
+    )
+    bitwise: bool = _key(False, _switch, "bits must be equal, whatever the tolerances")
+    integers: bool = _key(False, _switch, "tolerances apply to integers too")
+    any_dtype: bool = _key(False, _switch, "judge numbers of different types by value")
+    ignore: str | None = _key(None, _reason, "set aside what matches this glob")
+    only: tuple[str, ...] = _key((), _words, "compare just what matches, and show its figures")
+    ignore_lines: tuple[str, ...] = _key(
+        (), _expressions, "set aside lines of text that match this regular expression"
+    )
+    key: tuple[str, ...] = _key((), _words, "match rows on this column, whatever their order")
+    follow_links: bool = _key(False, _switch, "compare what HDF5 links lead to")
+    all_attributes: bool = _key(False, _switch, "compare attributes such as `history` too")
+    reader: str | None = _key(None, _word, "the reader, where name and content do not tell")
+    dtype: str | None = _key(None, _dtype, "the elements' type, for the readers raw and fortran")
+
+    @property
+    def judges_elements(self) -> bool:
+        """False where only a norm was asked for."""
+        norms = (self.l2, self.log_energy_ratio)
+        singles = (self.atol, self.rtol, self.ulp, self.scaled)
+        return all(limit is None for limit in norms) or any(limit is not None for limit in singles)
+
+    @property
+    def allowed(self) -> dict[str, float]:
+        """The tolerances in force, by their keys."""
+        if self.bitwise:
+            return {"bitwise": True}
+        names = ("atol", "rtol", "ulp", "scaled", "l2", "log_energy_ratio")
+        return {name: limit for name in names if (limit := getattr(self, name)) is not None}
+
+
+KEYS = {key.name: key for key in fields(Settings)}
+
+
+@dataclass(frozen=True)
+class Rule:
+    match: tuple[str, ...]
+    """Globs; none means everywhere."""
+    settings: tuple[tuple[str, Any], ...]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return dict(self.settings).get(key, default)
+
+
+def parse_rules(entries: object) -> tuple[Rule, ...]:
+    """Check what a user wrote."""
+    if isinstance(entries, str) or not isinstance(entries, Sequence):
+        raise UsageError("rules must be a list, such as [{rtol: 1e-9}]; in YAML start each with -")
+    rules = []
+    for position, entry in enumerate(entries, 1):
+        try:
+            rules.append(parse_rule(entry))
+        except UsageError as error:
+            raise UsageError(f"rule {position}: {error}") from None
+    return tuple(rules)
+
+
+def parse_rule(entry: object) -> Rule:
+    if not isinstance(entry, Mapping):
+        raise UsageError(f"found {entry!r}; write keys with values, such as {{rtol: 1e-9}}")
+    settings = {key: _parse_value(key, value) for key, value in entry.items()}
+    match = settings.pop("match", ())
+    if not settings:
+        raise UsageError("it sets nothing; add a key such as rtol or ignore")
+    return Rule(match, tuple(settings.items()))
+
+
+def _parse_value(key: str, value: object) -> Any:
+    if key == "when":
+        raise UsageError("'when' has a meaning only in an audit's rules; remove it here")
+    if key != "match" and key not in KEYS:
+        raise UsageError(f"unknown key {key!r}; {suggest(key, [*KEYS, 'match'])}")
+    if value is None and key != "match":
+        return KEYS[key].default
+    try:
+        return _words(value) if key == "match" else KEYS[key].metadata["parse"](value)
+    except UsageError as error:
+        raise UsageError(f"{key} is {value!r}, but must be {error}") from None
+
+
+def everywhere(options: Mapping[str, Any]) -> tuple[list[Rule], list[Rule]]:
+    """The rules that flags or keyword arguments stand for: the general one, and `ignore` globs."""
+    rest = {key: value for key, value in options.items() if value is not None or key not in KEYS}
+    globs = rest.pop("ignore", [])
+    return (
+        [parse_rule(rest)] if rest else [],
+        [parse_rule({"match": globs, "ignore": "asked to ignore"})] if globs else [],
+    )

@@ -1,0 +1,144 @@
+"""What everything is seen as: a lazy tree with arrays at its leaves."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reprokit.core.blocks import Block, Index, Shape
+from reprokit.core.place import Name
+from reprokit.core.rules import Settings
+
+Values = NDArray[Any]
+Number = int | float | Decimal
+
+TEXT = "text"
+NUMBER = "number"
+"""The type of numbers written without a width, as in text or JSON. It meets any numeric type."""
+LIST = "list"
+"""The type of a group whose children are named "0", "1", ..."""
+
+_NUMERIC = re.compile(rf"(u?int|b?float|complex)\d+|{NUMBER}")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Node:
+    children: Mapping[Name, Tree] = field(default_factory=dict)
+    """A group's members and any node's attributes."""
+    warning: str | None = None
+    digits: int | None = None
+    """The most significant digits among its fractions, if they were read from printed text."""
+    undecoded: str | None = None
+    """Why only the stored bytes can be compared. Equal ones pass; others prove no difference."""
+    skipped: str | None = None
+    """What the reader set aside on a rule's orders."""
+
+
+@dataclass(frozen=True, eq=False)
+class Group(Node):
+    type: str | None = None
+    """The class of an object. None for folders, files and mappings, which can meet each other."""
+    identity: Hashable | None = None
+    """Equal for two groups that are the same thing; needed where cycles are possible."""
+    own_rows: bool = False
+    """A table of its own: its rows do not follow a key that lies above it."""
+    steps: Sequence[Tree] = ()
+    """Its content step by step, in a format that is written so."""
+
+
+@dataclass(frozen=True, eq=False)
+class Array(Node):
+    shape: Shape
+    type: str
+    """The elements' type, without what only concerns storage, such as byte order."""
+    read: Callable[[Block], Values]
+    """The block's elements in any shape, masked or not."""
+    incidental: bool = False
+    """Describes data rather than being data, as a link's target does."""
+    dimensions: tuple[str, ...] = ()
+    """The names of its axes, if the format has such."""
+    label: Callable[[Index], str] | None = None
+    """An index in the user's terms, such as `lat=45.5` or `line 12`."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def numeric(self) -> bool:
+        return bool(_NUMERIC.fullmatch(self.type))
+
+    def flat(self, block: Block) -> Values:
+        values: Values = np.asanyarray(self.read(block)).reshape(block.stop - block.start)
+        return values
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    words: tuple[str, ...]
+    """What stands before, between and after the values."""
+    values: tuple[Number, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Lines(Node):
+    """Running text, whose words must match and whose numbers are judged."""
+
+    read: Callable[[], Iterator[Line]]
+
+
+@dataclass(frozen=True, eq=False)
+class Aside(Node):
+    """Something with no value to compare. It is set aside if the other side is so too."""
+
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred:
+    """A node that is read when the walk reaches it, and closed when the walk leaves it."""
+
+    open: Callable[[Settings, ExitStack], Tree]
+
+
+Tree = Node | Deferred
+
+
+def opened(tree: Tree, settings: Settings, resources: ExitStack) -> Node:
+    while isinstance(tree, Deferred):
+        tree = tree.open(settings, resources)
+    return tree
+
+
+def later(make: Callable[..., Tree], *arguments: object) -> Deferred:
+    """A node that needs neither the rules nor closing."""
+    return Deferred(lambda _settings, _resources: make(*arguments))
+
+
+def constant(type: str, value: object, **details: Any) -> Array:
+    """A single Python value, compared with `==` unless its type is numeric."""
+    held = np.empty(1, dtype=object)
+    held[0] = value
+    return Array((), type, lambda _: held, **details)
+
+
+def describe(node: Node) -> str:
+    match node:
+        case Group():
+            return f"a {node.type or 'group'}"
+        case Array(shape=()):
+            return f"one {node.type} value"
+        case Array():
+            return f"an array of {node.type} with shape {node.shape}"
+        case Aside():
+            return f"no value ({node.reason})"
+    return "lines of text"

@@ -1,0 +1,101 @@
+"""From paths to lazy trees. Each format is a module with a `read(path, settings, resources)`."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from reprokit.core.errors import ReadError, suggest
+from reprokit.core.place import Attribute, Name
+from reprokit.core.rules import Settings
+from reprokit.core.tree import Aside, Deferred, Group, Node, Tree, opened
+from reprokit.formats import compression, raw
+from reprokit.formats.registry import Format, named, recognise
+
+INSIDE = "::"
+
+
+def split_location(location: str) -> tuple[str, str]:
+    """The path and the place inside it, of `state.h5::/fields/T`."""
+    if os.path.lexists(location):
+        return location, ""
+    path, _, place = location.partition(INSIDE)
+    return path, place
+
+
+def locate(location: str) -> Tree:
+    """A file, a folder, or a place inside one."""
+    path, place = split_location(location)
+
+    def find(settings: Settings, resources: ExitStack) -> Tree:
+        if not os.path.exists(path):
+            raise ReadError(f"{path or repr(path)} does not exist")
+        tree = at(Path(path))
+        for step in filter(None, place.split("/")):
+            tree = _child(tree, step, location, settings, resources)
+        return tree
+
+    return Deferred(find)
+
+
+def at(path: Path) -> Tree:
+    return Deferred(partial(_open, path))
+
+
+def _child(tree: Tree, step: str, location: str, settings: Settings, resources: ExitStack) -> Tree:
+    children = opened(tree, settings, resources).children
+    spelt = {str(name): child for name, child in children.items()}
+    if step in spelt:
+        return children.get(step, spelt[step])
+    owner, at_sign, attribute = step.partition("@")
+    if at_sign and owner in spelt:
+        return _child(spelt[owner], str(Attribute(attribute)), location, settings, resources)
+    fix = suggest(step, list(spelt)[:30]) if spelt else "nothing lies below that place"
+    raise ReadError(f"{location} has no {step!r}; {fix}")
+
+
+def _open(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    if path.is_symlink() and not path.exists():
+        reason = f"a link to {os.readlink(path)}, which does not exist"
+        return Aside(reason, warning=reason)
+    mode = path.stat().st_mode
+    if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
+        raise ReadError(f"{path} is a pipe, socket or device; write its content to a file")
+    asked = named(settings.reader) if settings.reader else None
+    if stat.S_ISDIR(mode):
+        known = asked if asked and asked.marks else None if asked else recognise(path)
+        if known is None:
+            return _folder(path, at)
+    else:
+        if settings.reader != "bytes":
+            path = compression.unpacked(path, resources)
+        known = asked or recognise(path)
+        assert known
+    if not known.installed:
+        return _undecoded(path, known, resources)
+    return known.load()(path, settings, resources)
+
+
+def _folder(path: Path, child: Callable[[Path], Tree]) -> Group:
+    status = path.stat()
+    children: dict[Name, Tree] = {entry.name: child(entry) for entry in path.iterdir()}
+    return Group(identity=(status.st_dev, status.st_ino), children=children, own_rows=True)
+
+
+def _undecoded(path: Path, known: Format, resources: ExitStack) -> Node:
+    def as_bytes(entry: Path) -> Tree:
+        if entry.is_dir():
+            return _folder(entry, as_bytes)
+        return Deferred(lambda _, held: raw.read(entry, Settings(reader="bytes"), held))
+
+    fix = f"install reprokit with the extra [{known.extra}]"
+    return replace(
+        opened(as_bytes(path), Settings(), resources),
+        warning=f"compared as bytes; to read its values, {fix}",
+        undecoded=f"the bytes differ, and reading the values needs {known.needs}: {fix}",
+    )

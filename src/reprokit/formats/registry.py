@@ -1,0 +1,117 @@
+"""Which reader takes which file. Readers load only when used; other packages can add one."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from reprokit.core.errors import UsageError, explain, suggest
+from reprokit.core.rules import Rule, Settings
+from reprokit.core.tree import Tree
+from reprokit.formats.encoding import looks_like_text
+
+ENTRY_POINTS = "reprokit.formats"
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_HEAD = 8192
+
+Reader = Callable[[Path, Settings, ExitStack], Tree]
+
+
+@dataclass(frozen=True)
+class Format:
+    read: str
+    """The reader, as `module:function`."""
+    suffixes: tuple[str, ...] = ()
+    magic: tuple[bytes, ...] = ()
+    """What such a file starts with."""
+    marks: tuple[str, ...] = ()
+    """Files that show a folder to be of this format."""
+    claims: str | None = None
+    """A `module:function` of the path and its first bytes, where the start alone does not tell."""
+    needs: str | None = None
+    """An optional module, which the `extra` installs."""
+    extra: str | None = None
+
+    @property
+    def installed(self) -> bool:
+        return self.needs is None or find_spec(self.needs) is not None
+
+    def load(self) -> Reader:
+        reader: Reader = pkgutil.resolve_name(self.read)
+        return reader
+
+
+def _own(function: str) -> str:
+    return f"{__package__}.{function}"
+
+
+BUILT_IN = {
+    "hdf5": Format(_own("hdf5:read"), (".h5", ".hdf5", ".he5", ".h5md"), (HDF5_MAGIC,)),
+    "npy": Format(_own("npy:read"), (".npy",), (b"\x93NUMPY",)),
+    "npz": Format(_own("npz:read"), (".npz",)),
+    "json": Format(_own("json:read"), (".json",)),
+    "yaml": Format(_own("yaml:read"), (".yaml", ".yml")),
+    "text": Format(_own("text:read")),
+    "bytes": Format(_own("raw:read")),
+}
+
+
+@cache
+def _added() -> dict[str, Format]:
+    from importlib.metadata import entry_points
+
+    added = {}
+    for entry in entry_points(group=ENTRY_POINTS):
+        try:
+            added[entry.name] = entry.load()
+        except Exception as error:
+            raise UsageError(f"the reader {entry.value} does not load: {explain(error)}") from error
+    return added
+
+
+def named(name: str) -> Format:
+    if known := BUILT_IN.get(name) or _added().get(name):
+        return known
+    raise UsageError(f"unknown reader {name!r}; {suggest(name, [*BUILT_IN, *_added()])}")
+
+
+def check_readers(rules: Iterable[Rule]) -> None:
+    for rule in rules:
+        if name := rule.get("reader"):
+            named(name)
+
+
+def recognise(path: Path) -> Format | None:
+    """By content first, then by name, so that a damaged file gets its reader's error.
+
+    None for a plain folder.
+    """
+    if path.is_dir():
+        marked = (known for known in _every() if any((path / m).exists() for m in known.marks))
+        return next(marked, None)
+    with path.open("rb") as file:
+        head = file.read(_HEAD)
+    for known in _every():
+        if head.startswith(known.magic):
+            return known
+    text = looks_like_text(head)
+    for known in _every():
+        if known.claims and not text and pkgutil.resolve_name(known.claims)(path, head):
+            return known
+    for known in _every():
+        if path.suffix.lower() in known.suffixes:
+            return known
+    if any(head.startswith(HDF5_MAGIC, offset) for offset in (512, 1024, 2048, 4096)):
+        return BUILT_IN["hdf5"]  # after a user block, as in MATLAB's files
+    return BUILT_IN["text" if text else "bytes"]
+
+
+def _every() -> Iterator[Format]:
+    # Other packages are sought last: listing them takes as long as a small comparison.
+    yield from BUILT_IN.values()
+    yield from _added().values()

@@ -1,0 +1,89 @@
+"""The geometry of the report's charts. The templates draw it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reprokit.core.histogram import BINS_PER_DECADE
+from reprokit.core.result import Json
+
+WIDTH, HEIGHT = 860, 280
+LEFT, RIGHT, TOP, BOTTOM = 64, 845, 34, 212
+ZERO, BEYOND = BOTTOM + 22, TOP - 22
+"""The heights of the lanes for no error, and for one that has no size."""
+_MOST_MARKS = 60
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    verdict: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Curve:
+    line: str
+    marks: list[Point]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+def error_curve(rounds: Sequence[Json]) -> Curve:
+    """Error against round, on a logarithmic scale."""
+    sizes = [math.inf if part["scaled"] is None else float(part["scaled"]) for part in rounds]
+    logs = [math.log10(size) for size in sizes if 0 < size < math.inf] or [-16, 0]
+    low = math.floor(min(logs))
+    high = max(math.ceil(max(logs)), low + 1)
+
+    def height(exponent: float) -> float:
+        return round(BOTTOM - (exponent - low) / (high - low) * (BOTTOM - TOP), 1)
+
+    points = []
+    for i, (part, size) in enumerate(zip(rounds, sizes, strict=True)):
+        x = round(LEFT + (i + 0.5) / len(rounds) * (RIGHT - LEFT), 1)
+        y = ZERO if not size else BEYOND if size == math.inf else height(math.log10(size))
+        note = f"{label(part)}: {part['verdict']}" + f", {size:.3g}" * (size < math.inf)
+        points.append(Point(x, y, part["verdict"], note))
+    turns = {i for i in range(1, len(points)) if points[i].verdict != points[i - 1].verdict}
+    marked = {*range(0, len(points), math.ceil(len(points) / _MOST_MARKS)), *sorted(turns)[:200]}
+    ticks = range(0, len(points), math.ceil(len(points) / 10))
+    return Curve(
+        line=" ".join(f"{point.x},{point.y}" for point in points),
+        marks=[points[i] for i in sorted(marked)],
+        x_ticks=[(points[i].x, label(rounds[i])) for i in ticks],
+        y_ticks=[(height(k), f"1e{k}") for k in range(low, high + 1, math.ceil((high - low) / 7))],
+    )
+
+
+def label(part: Json) -> str:
+    return "final" if part["round"] is None else str(part["round"])
+
+
+@dataclass(frozen=True)
+class Bars:
+    bars: list[tuple[float, float, float, str]]
+    """Left edge, width and height, as shares of the whole, and a note."""
+    smallest: str
+    largest: str
+
+
+def histogram(counts: Json) -> Bars | None:
+    """Heights are logarithmic, so that one bad element shows beside a million good ones."""
+    if not (bins := counts["bins"]):
+        return None
+    first, last = bins[0][0] - 2, bins[-1][0] + 2
+    span, tallest = last - first + 1, math.log1p(max(count for _, count in bins))
+
+    def centre(k: int) -> str:
+        exponent, step = divmod(k, BINS_PER_DECADE)
+        return f"{10 ** (step / BINS_PER_DECADE):.2g}e{exponent}"
+
+    bars = [
+        ((k - first) / span, 1 / span, math.log1p(count) / tallest, f"{count:,} near {centre(k)}")
+        for k, count in bins
+    ]
+    return Bars(bars, centre(first), centre(last))

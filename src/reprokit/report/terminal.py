@@ -1,0 +1,104 @@
+"""Results as lines of text, coloured on a terminal."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from reprokit.core.result import Json
+from reprokit.report import wording
+
+FINDINGS_SHOWN = 10
+WARNINGS_SHOWN = 5
+
+_STYLES = {
+    "identical": "green",
+    "close": "green",
+    "different": "bold red",
+    "error": "bold magenta",
+    "warning": "yellow",
+    "ignored": "dim",
+}
+
+Row = tuple[str, str]
+"""A label, such as a verdict, and the text beside it."""
+
+
+def as_text(result: Json) -> str:
+    return "\n".join("".join(row) for row in _laid_out(rows(result)))
+
+
+def show(lines: Iterable[Row]) -> None:
+    if sys.stdout.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        console = Console(soft_wrap=True)
+        for label, text in _laid_out(lines):
+            console.print(Text.assemble((label, _STYLES.get(label.strip(), "")), text))
+    else:
+        for row in _laid_out(lines):
+            print("".join(row))
+
+
+def rows(result: Json) -> Iterator[Row]:
+    return _audit(result) if result["kind"] == "audit" else _diff(result)
+
+
+def _laid_out(lines: Iterable[Row]) -> Iterator[Row]:
+    return ((f"{label:<11}", wording.visible(text)) for label, text in lines)
+
+
+def _diff(result: Json) -> Iterator[Row]:
+    findings = wording.worst_first(result["findings"])
+    # What `only` asked for is shown in full.
+    asked = sum(finding["verdict"] == "identical" for finding in findings)
+    yield from _findings(findings, FINDINGS_SHOWN + asked)
+    yield from _warnings(result["warnings"])
+    if result["printed"]:
+        yield "", wording.printed(result["printed"])
+    name = f"{result['name']}: " if "name" in result else ""
+    yield result["verdict"], name + wording.tally(result)
+
+
+def _findings(findings: Sequence[Json], most: int, indent: str = "") -> Iterator[Row]:
+    for finding in findings[:most]:
+        yield finding["verdict"], f"{indent}{finding['path']}: {finding['message']}"
+        if finding.get("worst"):
+            yield "", f"{indent}  worst {wording.values(finding['worst'][0])}"
+        if figures := wording.figures(finding):
+            yield "", f"{indent}  {figures}"
+    if len(findings) > most:
+        yield "", f"{indent}... and {len(findings) - most:,} more; the JSON result lists them all"
+
+
+def _warnings(warnings: Sequence[str]) -> Iterator[Row]:
+    yield from (("warning", warning) for warning in warnings[:WARNINGS_SHOWN])
+    if len(warnings) > WARNINGS_SHOWN:
+        yield "", f"... and {wording.counted(len(warnings) - WARNINGS_SHOWN, 'more warning')}"
+
+
+def _audit(result: Json) -> Iterator[Row]:
+    reused = sum(run["reused"] for run in result["runs"])
+    parts = [
+        wording.counted(len(result["comparisons"]), "comparison"),
+        wording.counted(len(result["runs"]), "run") + f" ({reused} reused)" * bool(reused),
+        wording.gate(result),
+    ]
+    yield result["verdict"], f"{result['name']}: {', '.join(filter(None, parts))}"
+    told: set[str] = set()
+    for comparison in result["comparisons"]:
+        if comparison["verdict"] == "identical":
+            continue
+        yield comparison["verdict"], f"  {wording.title(comparison)}"
+        if first := comparison["first_failure"]:
+            yield "", f"    first failure {wording.moment(first)}"
+        elif first := comparison["first_bit_difference"]:
+            yield "", f"    first bit difference {wording.moment(first)}"
+        errors = [f for f in wording.every_finding(comparison) if f["verdict"] == "error"]
+        fresh = [error for error in errors if error["message"] not in told]
+        told.update(error["message"] for error in errors)
+        for error in fresh[:3]:
+            place = "" if error["path"] == "." else f"{error['path']}: "
+            yield "", f"    {place}{error['message']}"
+    yield from _warnings(result["warnings"])

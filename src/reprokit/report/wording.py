@@ -1,0 +1,114 @@
+"""The phrases that every kind of report shares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from reprokit.core.result import Json, Verdict
+
+_SEVERITY = {verdict: rank for rank, verdict in enumerate(reversed(Verdict))}
+
+
+def visible(text: object, keep: str = "") -> str:
+    """Users' text with its control characters spelt out, so that it stays text anywhere."""
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def figure(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def worst_first(findings: Iterable[Json]) -> list[Json]:
+    def rank(finding: Json) -> tuple[int, float]:
+        return _SEVERITY[finding["verdict"]], -float(finding.get("scaled", math.inf))
+
+    return sorted(findings, key=rank)
+
+
+def failing(findings: Iterable[Json]) -> list[Json]:
+    return worst_first(f for f in findings if f["verdict"] in (Verdict.DIFFERENT, Verdict.ERROR))
+
+
+def position(sample: Json) -> str:
+    """Where an element lies; nothing for a lone value."""
+    label, index = sample.get("label"), sample.get("index")
+    if label and label.startswith("line "):
+        return str(label)
+    return " ".join(filter(None, [index and str(index), label and f"({label})"]))
+
+
+def values(sample: Json) -> str:
+    """Both values of an element, and where it lies."""
+    where = position(sample)
+    pair = f"{sample['reference']} against {sample['candidate']}"
+    return f"at {where}: {pair}" if where else pair
+
+
+def figures(finding: Json) -> str:
+    names = ("max_abs", "max_rel", "max_ulp", "l2", "log_energy_ratio")
+    return ", ".join(f"{name} {figure(finding[name])}" for name in names if name in finding)
+
+
+def limits(settings: Json) -> str:
+    """Tolerances, rounded up so that a printed one passes too."""
+
+    def rounded_up(value: Any) -> str:
+        if not isinstance(value, float):
+            return str(value).lower()
+        text = f"{value:.3g}"
+        return text if float(text) >= value else f"{value * 1.006:.3g}"
+
+    return ", ".join(f"{name} {rounded_up(value)}" for name, value in settings.items())
+
+
+def printed(digits: Json) -> str:
+    fewest, most, agreeing = (digits[f"{name}_digits"] for name in ("fewest", "most", "agreeing"))
+    span = f"{fewest} to {most}" if fewest < most else most
+    agreement = "in every printed digit" if agreeing is None else f"to {counted(agreeing, 'digit')}"
+    return f"Numbers compared as text, printed to {span} significant digits, agree {agreement}."
+
+
+def tally(result: Json) -> str:
+    parts = [f"{counted(result['compared'], 'leaf', 'leaves')} compared"]
+    for verdict in (Verdict.DIFFERENT, Verdict.ERROR, Verdict.CLOSE, Verdict.IGNORED):
+        if count := sum(finding["verdict"] == verdict for finding in result["findings"]):
+            parts.append(counted(count, "error") if verdict == "error" else f"{count:,} {verdict}")
+    return ", ".join(parts)
+
+
+def settings(axes: Json) -> str:
+    return ", ".join(f"{name}={value}" for name, value in axes.items()) or "baseline"
+
+
+def title(comparison: Json) -> str:
+    case = f"{comparison['case']}: " if "case" in comparison else ""
+    return f"{case}{settings(comparison['varies'])} against {settings(comparison['against'])}"
+
+
+def moment(first: Json) -> str:
+    """One of a comparison's `first_` fields."""
+    when = "in the final outputs" if first["round"] is None else f"at round {first['round']}"
+    what = values(first) if "reference" in first else f"({first['message']})"
+    return f"{when}, {first['path']} {what}"
+
+
+def every_finding(comparison: Json) -> list[Json]:
+    """Those of the comparison as a whole, then those of each round."""
+    return [
+        *comparison["findings"],
+        *(f for part in comparison["rounds"] for f in part["findings"]),
+    ]
+
+
+def gate(result: Json) -> str:
+    """What the gate made of an audit's verdict, where that is not plain."""
+    return str(result.get("gate", {}).get("note") or "")
