@@ -8,7 +8,7 @@ demo: .venv/demo
 	.venv/bin/reprokit audit config/config.yaml
 
 test: .venv/test
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/lint
 	.venv/bin/ruff check .

@@ -89,9 +89,17 @@ def settings(axes: Json) -> str:
     return ", ".join(f"{name}={value}" for name, value in axes.items()) or "baseline"
 
 
+def run_title(run: Json) -> str:
+    return _case(run) + settings(run["settings"])
+
+
 def title(comparison: Json) -> str:
-    case = f"{comparison['case']}: " if "case" in comparison else ""
-    return f"{case}{settings(comparison['varies'])} against {settings(comparison['against'])}"
+    sides = f"{settings(comparison['varies'])} against {settings(comparison['against'])}"
+    return _case(comparison) + sides
+
+
+def _case(part: Json) -> str:
+    return f"{part['case']}: " if "case" in part else ""
 
 
 def moment(first: Json) -> str:
@@ -112,3 +120,35 @@ def every_finding(comparison: Json) -> list[Json]:
 def gate(result: Json) -> str:
     """What the gate made of an audit's verdict, where that is not plain."""
     return str(result.get("gate", {}).get("note") or "")
+
+
+def answer(audit: Json) -> str:
+    """An audit's result in a sentence."""
+    comparisons = counted(len(audit["comparisons"]), "comparison")
+    return {
+        Verdict.IDENTICAL: f"It reproduces bit for bit, in {comparisons}.",
+        Verdict.CLOSE: f"It reproduces within the rules, in {comparisons}.",
+        Verdict.DIFFERENT: f"It does not reproduce. It first goes wrong with {audit['headline']}.",
+        Verdict.ERROR: f"It could not be judged: {audit['headline']}.",
+    }[audit["verdict"]]
+
+
+def telling_rounds(comparison: Json) -> list[Json]:
+    """The first round of each verdict but `identical`, worst first, and the last that differs."""
+    rounds = [part for part in comparison["rounds"] if part["findings"]]
+    firsts = {part["verdict"]: part for part in reversed(rounds)}
+    told = [firsts[v] for v in (Verdict.DIFFERENT, Verdict.ERROR, Verdict.CLOSE) if v in firsts]
+    last = [part for part in rounds if part["verdict"] == comparison["verdict"] != "identical"][-1:]
+    return told + [part for part in last if not any(part is other for other in told)]
+
+
+def asked(layout: Json) -> str:
+    device = f", device {layout['device']}" if layout["device"] else ""
+    return f"{counted(layout['ranks'], 'rank')}, {counted(layout['threads'], 'thread')}{device}"
+
+
+def cost(run: Json) -> str:
+    parts = ["reused"] * run["reused"]
+    if run["seen"]:
+        parts += [f"{run['seconds']:,.1f} s", f"{run['seen']['peak_memory'] / 2**20:,.0f} MiB"]
+    return ", ".join(parts)

@@ -1,0 +1,14 @@
+# A config given with --configfile replaces the demo's, and is not merged into it.
+if not workflow.overwrite_configfiles:
+
+    configfile: "config/config.yaml"
+
+
+include: "workflow/Snakefile"
+
+
+rule default:
+    input:
+        rules.gate_all.output,
+    localrule: True
+    default_target: True

@@ -1,0 +1,33 @@
+# Debian's LAMMPS on 1, 2 and 4 ranks. From the repository's root:
+#   reprokit audit examples/lammps/audit.yaml
+# It is built with Open MPI, so it needs that library's launcher, whatever `mpiexec` is on PATH.
+launcher: "mpiexec.openmpi -n {ranks}"
+
+audits:
+  melt: &melt
+    command: "{launcher} lmp -in in.melt"
+    inputs: [examples/lammps/in.melt, examples/lammps/fcc.data]
+    checkpoints: "dump.{round}.txt"
+    vary:
+      ranks: [1, 2, 4]
+    confirm: "on {ranks} procs"
+    env: {OMPI_ALLOW_RUN_AS_ROOT: 1, OMPI_ALLOW_RUN_AS_ROOT_CONFIRM: 1} # for containers
+    rules:
+      # Atoms are dumped in the order in which the ranks hold them.
+      - {match: "dump.*", key: id}
+      # The melt is chaotic: rounding grows about 16 times in 100 steps. A repeat must be exact.
+      - {scaled: 1e-5, when: ranks}
+
+  # Each rank draws its own initial velocities.
+  local_velocities:
+    <<: *melt
+    command: "{launcher} lmp -in in.melt -var loop local"
+    repeats: 1
+    expect: different
+
+  # From step 300, a thermostat whose random stream is per rank.
+  thermostat:
+    <<: *melt
+    command: "{launcher} lmp -in in.melt -var heat 300"
+    repeats: 1
+    expect: different

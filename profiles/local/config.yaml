@@ -1,0 +1,3 @@
+cores: all
+rerun-incomplete: true
+nolock: true

@@ -1,0 +1,1 @@
+"""Pairs made by running programs: config, plan, runs, comparisons, verdict."""

@@ -1,0 +1,116 @@
+"""A run's folder: made fresh, filled with the inputs, and surveyed for what was written."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from reprokit.audit import locks
+from reprokit.audit.plan import Input, Run
+from reprokit.core.errors import UsageError
+from reprokit.launch import process
+
+Survey = dict[str, list[int] | None]
+"""The size and time of each file by its name, and None for each folder."""
+
+_MARK = ".made-by-reprokit"
+_CONTENTS = ("work", "ranks", "stdout", "stderr", "before.log", "after.log")
+_FULL = 1 << 16
+_ROOM = 1 << 24
+
+
+def claim(run: Run) -> None:
+    """Become the only process at work here: an earlier one may have outlived its workflow."""
+    mark = run.folder / _MARK
+    if not mark.exists() and any(os.path.lexists(run.folder / name) for name in _CONTENTS):
+        raise UsageError(f"{run.folder} holds files that reprokit did not make; move them away")
+    if mark.exists():
+        process.stop(run.work)
+    locks.hold(mark, wait=True)
+
+
+def renew(run: Run) -> None:
+    for name in _CONTENTS:
+        remove(run.folder / name)
+    run.work.mkdir()
+    for source in run.recipe.inputs:
+        _place(source, run.work / source.name)
+
+
+def _place(source: Input, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.link:
+        target.symlink_to(Path(source.path).resolve(strict=True))
+    elif os.path.isdir(source.path):
+        shutil.copytree(source.path, target)  # through links, or a job could write to an original
+    else:
+        shutil.copy2(source.path, target)
+
+
+def remove(path: Path) -> None:
+    """Links are removed, never followed."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    path.chmod(stat.S_IRWXU)
+    for entry in path.iterdir():
+        remove(entry)
+    path.rmdir()
+
+
+def survey(work: Path) -> Survey:
+    found: Survey = {}
+    pending = [""] if work.is_dir() else []
+    while pending:
+        prefix = pending.pop()
+        with os.scandir(work / prefix) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    found[prefix + entry.name] = None
+                    pending.append(f"{prefix}{entry.name}/")
+                else:
+                    status = entry.stat(follow_symlinks=False)
+                    found[prefix + entry.name] = [status.st_size, status.st_mtime_ns]
+    return found
+
+
+def written(work: Path, before: Survey, after: Survey, earlier: Iterable[str] = ()) -> list[str]:
+    """The files that are new or changed, with those of `earlier` that are still there.
+
+    A link counts only if it leads to such a file. Two runs may both link to a third thing, and
+    that says nothing of either.
+    """
+    names = {name for name, stamp in after.items() if stamp and stamp != before.get(name)}
+    names |= after.keys() & set(earlier)
+    links = {name for name in names if (work / name).is_symlink()}
+    real = [work.resolve() / name for name in names - links]
+    targets = {*real, *(folder for path in real for folder in path.parents)}
+    targets -= {work.resolve(), *work.resolve().parents}
+    strays = {name for name in links if Path(os.path.realpath(work / name)) not in targets}
+    return sorted(names - strays)
+
+
+def untouched(run: Run, record: Mapping[str, Survey]) -> bool:
+    """Whether the files of a record are still as it found them."""
+    now = survey(run.work)
+    same = all(name in now and now[name] == stamp for name, stamp in record["files"].items())
+    return same and (run.folder / "stdout").exists()
+
+
+def relieve_full_disk(work: Path) -> str | None:
+    """If the disk is full, what to say. The largest files go, so that other runs have room."""
+    if shutil.disk_usage(work.parent).free >= _FULL:
+        return None
+    files = sorted(((stamp[0], name) for name, stamp in survey(work).items() if stamp))
+    removed: list[str] = []
+    wanted = min(_ROOM, sum(size for size, _ in files) // 2)
+    while files and shutil.disk_usage(work.parent).free < wanted:
+        with suppress(OSError):
+            (work / (name := files.pop()[1])).unlink()
+            removed.append(name)
+    note = f" ({', '.join(removed[:5])} removed to make room)" if removed else ""
+    return f"the disk is full, so its files may be cut short{note}; free some space"

@@ -1,0 +1,21 @@
+"""Locks that end with their process, so that `kill -9` leaves nothing to unlock."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from pathlib import Path
+
+
+def hold(path: Path, *, wait: bool) -> bool:
+    """Take the lock for as long as this process lives. False if another has it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        os.close(descriptor)
+        return False
+    except OSError:
+        pass  # some cluster file systems have no locks; refusing to run there would be worse
+    return True

@@ -1,0 +1,138 @@
+"""A plan is pure data: the runs, and the comparisons between them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, is_dataclass
+from pathlib import Path
+
+from reprokit.core.result import Json
+from reprokit.core.rules import Rule
+
+
+@dataclass(frozen=True)
+class Input:
+    path: str
+    name: str
+    link: bool
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides what a run writes. Only `{launcher}` is still to be filled in."""
+
+    command: str
+    before: str | None
+    env: Mapping[str, str]
+    inputs: tuple[Input, ...]
+    ranks: int
+    threads: int
+    device: str | None
+    launcher: str | None
+    """None leaves it to the site."""
+
+    @property
+    def launched(self) -> bool:
+        """Whether its ranks are a launcher's tasks, and not the threads or children of one."""
+        return any("{launcher}" in text for text in (self.command, *self.env.values()))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A pattern for files, or for places in them, with or without `{round}`."""
+
+    pattern: str
+    along: str | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: Json
+    """Its axis values that are not the baseline's, and its repeat after the first."""
+    recipe: Recipe
+    after: str | None
+    confirm: str | None
+    timeout: float | None
+    resources: Mapping[str, int | str]
+
+    @property
+    def work(self) -> Path:
+        return self.folder / "work"
+
+    @property
+    def record(self) -> Path:
+        """What is known of it once it is ready to be compared."""
+        return self.folder / ("after.json" if self.after else "run.json")
+
+
+@dataclass(frozen=True)
+class Side:
+    run: Run
+    names: Mapping[str, str]
+    """The placeholders left in the patterns, since they differ between the two sides."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    record: Path
+    reference: Side
+    candidate: Side
+    checkpoints: tuple[Checkpoint, ...]
+    outputs: tuple[str, ...]
+    rules: tuple[Rule, ...]
+    expected_by: str | None
+    """The part of the config that says `expect: different` of it."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str | None
+    folder: Path
+    baseline: Json
+    runs: tuple[Run, ...]
+    comparisons: tuple[Comparison, ...]
+
+
+@dataclass(frozen=True)
+class Audit:
+    name: str
+    folder: Path
+    cases: tuple[Case, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Diff:
+    name: str
+    folder: Path
+    reference: str
+    candidate: str
+    rules: tuple[Rule, ...]
+    expect: str | None
+
+    @property
+    def record(self) -> Path:
+        return self.folder / "diff.json"
+
+
+@dataclass(frozen=True)
+class Plan:
+    results: Path
+    audits: tuple[Audit, ...]
+    diffs: tuple[Diff, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [part.name for part in self.audits] + [part.name for part in self.diffs]
+
+
+def digest(value: object) -> str:
+    """A hash of plain data and dataclasses."""
+
+    def plain(item: object) -> object:
+        return asdict(item) if is_dataclass(item) and not isinstance(item, type) else str(item)
+
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=plain).encode()).hexdigest()

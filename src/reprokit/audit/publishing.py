@@ -1,0 +1,42 @@
+"""Writes the reports, and keeps the gate."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from reprokit import report
+from reprokit.audit.orders import OUTCOME, PASSED
+from reprokit.audit.results import exit_status
+from reprokit.core.result import Json
+from reprokit.report import html, junit, terminal
+
+
+def write_pages(folder: Path, result: Json) -> None:
+    report.write(folder / "report.html", html.render(result))
+    report.write(folder / "junit.xml", junit.render(result))
+
+
+def write_overview(page: Path, results: Sequence[Path]) -> None:
+    report.write(page, html.render_overview([json.loads(path.read_bytes()) for path in results]))
+
+
+def gate(passed: Path, results: dict[Path, Json]) -> int:
+    """`passed` stands for all these results; each also has its own beside it."""
+    status = exit_status({result["gate"]["exit"] for result in results.values()})
+    rows = [row for result in results.values() for row in terminal.rows(result)]
+    rows.append(("report", str(passed.with_name("report.html"))))
+    marks = {path.with_name(PASSED): result["gate"]["passed"] for path, result in results.items()}
+    for mark, earned in (marks | {passed: not status}).items():
+        if not earned:
+            mark.unlink(missing_ok=True)
+        elif mark == passed or not mark.exists():
+            mark.touch()
+    if outcome := os.environ.get(OUTCOME):
+        with open(outcome, "a") as file:
+            print(json.dumps({"status": status, "rows": rows}), file=file)
+    else:
+        terminal.show(rows)
+    return status

@@ -1,0 +1,172 @@
+"""Puts the records of runs and comparisons together as the result that users read."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from reprokit import __version__
+from reprokit.audit.plan import Audit, Case, Diff, Run
+from reprokit.core.result import FORMAT, Json, Verdict, worst
+from reprokit.launch import proof
+from reprokit.report import wording
+
+Records = Mapping[Path, Json]
+
+
+def of_audit(audit: Audit, records: Records, invocation: str) -> tuple[Json, dict[Path, Json]]:
+    """The audit's result, and that of each named case by its folder."""
+    parts = {case.folder: _of_case(audit, case, records, invocation) for case in audit.cases}
+    if audit.cases[0].name is None:
+        return parts[audit.folder], {}
+    cases = list(parts.values())
+    notes = [f"{case['case']}: {case['gate']['note']}" for case in cases if case["gate"]["note"]]
+    statuses = {case["gate"]["exit"] for case in cases}
+    whole = _result(
+        audit.name,
+        [comparison for case in cases for comparison in case["comparisons"]],
+        [run for case in cases for run in case["runs"]],
+        [warning for case in cases for warning in case["warnings"]],
+        _gate(exit_status(statuses), "; ".join(notes)),
+    )
+    brief = ("case", "folder", "verdict", "gate", "headline", "baseline")
+    return whole | {"cases": [{key: case[key] for key in brief} for case in cases]}, parts
+
+
+def of_diff(diff: Diff, record: Json) -> Json:
+    failing = wording.failing(record["findings"])
+    expected = {"it": [record]} if diff.expect == "different" else {}
+    result = {key: value for key, value in record.items() if key not in ("order", "prints")}
+    return result | {
+        "name": diff.name,
+        "folder": diff.name,
+        "reference": diff.reference,
+        "candidate": diff.candidate,
+        "expect": diff.expect if expected else None,
+        "headline": f"{failing[0]['path']}: {failing[0]['message']}" if failing else "",
+        "gate": _judge([] if expected else [record], expected),
+    }
+
+
+def exit_status(statuses: set[int]) -> int:
+    """A proven difference outranks an error."""
+    return 1 if 1 in statuses else max(statuses)
+
+
+def _of_case(audit: Audit, case: Case, records: Records, invocation: str) -> Json:
+    label: Json = {"case": case.name} if case.name else {}
+    runs = [label | _run(run, records[run.record], invocation) for run in case.runs]
+    comparisons: list[Json] = []
+    expected = defaultdict(list)
+    for planned in case.comparisons:
+        reference, candidate = planned.reference.run, planned.candidate.run
+        record = {key: value for key, value in records[planned.record].items() if key != "order"}
+        comparison: Json = label | {
+            "varies": candidate.settings,
+            "against": reference.settings,
+            "expect": planned.expected_by and "different",
+            "reference": reference.folder.name,
+            "candidate": candidate.folder.name,
+            **record,
+        }
+        comparisons.append(comparison)
+        if planned.expected_by:
+            expected[planned.expected_by].append(comparison)
+    plain = [comparison for comparison in comparisons if not comparison["expect"]]
+    warnings = [
+        *audit.warnings,
+        *(f"{wording.run_title(run)}: {warning}" for run in runs for warning in run["warnings"]),
+        *(warning for comparison in comparisons for warning in comparison["warnings"]),
+    ]
+    result = _result(audit.name, comparisons, runs, warnings, _judge(plain, expected))
+    return result | label | {"folder": case.folder.name, "baseline": case.baseline}
+
+
+def _result(
+    name: str, comparisons: list[Json], runs: list[Json], warnings: list[str], gate: Json
+) -> Json:
+    return {
+        "format": FORMAT,
+        "kind": "audit",
+        "reprokit": __version__,
+        "name": name,
+        "folder": name,
+        "verdict": worst(comparison["verdict"] for comparison in comparisons).value,
+        "errors": sum(comparison["errors"] for comparison in comparisons),
+        "gate": gate,
+        "headline": _headline(comparisons),
+        "warnings": list(dict.fromkeys(warnings)),
+        "comparisons": comparisons,
+        "runs": runs,
+    }
+
+
+def _headline(comparisons: Sequence[Json]) -> str:
+    def earliness(comparison: Json) -> tuple[bool, bool, object]:
+        round = comparison["first_failure"]["round"]
+        return round is None, isinstance(round, str), round or 0
+
+    if failing := [comparison for comparison in comparisons if comparison["first_failure"]]:
+        first = min(failing, key=earliness)
+        return f"{wording.title(first)}, {wording.moment(first['first_failure'])}"
+    findings = (f for comparison in comparisons for f in wording.every_finding(comparison))
+    return next((str(f["message"]) for f in findings if f["verdict"] == Verdict.ERROR), "")
+
+
+def _judge(plain: Sequence[Json], expected: Mapping[str, Sequence[Json]]) -> Json:
+    """`expected` holds what each `expect: different` speaks of; some of that must differ."""
+    statuses = {0, *(Verdict(part["verdict"]).exit_status for part in plain)}
+    notes = []
+    for source, parts in expected.items():
+        if any(part["errors"] or part["verdict"] == Verdict.ERROR for part in parts):
+            statuses.add(2)
+            notes.append(f"{source} is expected to differ, but an error is not what was expected")
+        elif any(part["verdict"] == Verdict.DIFFERENT for part in parts):
+            notes.append(f"{source} differs, as expected")
+        else:
+            statuses.add(1)
+            notes.append(f"{source} no longer differs; if it was mended, remove `expect`")
+    return _gate(exit_status(statuses), "; ".join(notes))
+
+
+def _gate(status: int, note: str) -> Json:
+    return {"passed": not status, "exit": status, "note": note}
+
+
+def _run(run: Run, record: Json, invocation: str) -> Json:
+    recipe = run.recipe
+    checks = record.get("proof", {}).get("checks", [])
+    doubts = [
+        f"{check['what']}={check['asked']} is unconfirmed: {check['seen']}"
+        for check in checks
+        if check["status"] == proof.UNCONFIRMED and not record["problem"]
+    ]
+    depends = [record[key] for key in ("depends", "after_depends") if key in record]
+    prints = {path: entry for noted in depends for path, entry in noted["prints"].items()}
+    doubts += [
+        f"{folder} holds too many files to be watched for changes; name those that matter"
+        for noted in depends
+        for folder in noted["untracked"]
+    ]
+    shown = ("state", "problem", "log", "after", "environment", "started", "seconds", "seen")
+    return {
+        "id": run.folder.name,
+        "folder": str(run.folder),
+        "settings": run.settings,
+        "asked": {"ranks": recipe.ranks, "threads": recipe.threads, "device": recipe.device},
+        "before": recipe.before,
+        "command": record.get("command", recipe.command),
+        **{key: record.get(key) for key in shown},
+        "proof": record.get("proof", {"status": proof.UNCONFIRMED, "checks": []}),
+        "programs": {
+            path: prints[path].get("sha256") for noted in depends for path in noted["programs"]
+        },
+        "reused": record.get("invocation", invocation) != invocation,
+        "checked": {
+            "by_content": [path for path, entry in prints.items() if "sha256" in entry],
+            "by_times": [path for path, entry in prints.items() if "sha256" not in entry],
+            "written_outside": [path for noted in depends for path in noted["written"]],
+        },
+        "warnings": record["warnings"] + doubts,
+    }

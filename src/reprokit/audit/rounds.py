@@ -1,0 +1,191 @@
+"""Sorts what a run wrote into rounds, each a tree that can be compared with another run's."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
+from functools import cache
+from pathlib import Path
+
+from reprokit import formats
+from reprokit.audit.patterns import Glob, Match
+from reprokit.audit.plan import Checkpoint
+from reprokit.core import records
+from reprokit.core.errors import explain
+from reprokit.core.place import Attribute, Name, natural_order
+from reprokit.core.rules import Settings
+from reprokit.core.tree import Deferred, Group, Tree, opened
+from reprokit.formats.registry import recognise
+
+Parts = tuple[str, ...]
+_DEEPEST = 16
+
+
+@dataclass(frozen=True, order=True)
+class Round:
+    """Numbers in order, then dates, then the final outputs. 100 and 0100 are one round."""
+
+    kind: int
+    value: Decimal | str
+
+    @classmethod
+    def spelt(cls, text: str | None) -> Round:
+        try:
+            return FINAL if text is None else cls(0, Decimal(text))
+        except InvalidOperation:
+            return cls(1, str(text))
+
+    def to_json(self) -> int | float | str | None:
+        if isinstance(self.value, str):
+            return self.value or None
+        return int(self.value) if self.value == int(self.value) else float(self.value)
+
+
+FINAL = Round(2, "")
+
+
+@dataclass
+class Collection:
+    """What the patterns select among a run's files."""
+
+    files: Mapping[str, Path]
+    """By their names, which count from the run's folder."""
+    names: Mapping[str, str]
+    rounds: dict[Round, dict[Parts, Tree]] = field(default_factory=lambda: defaultdict(dict))
+    spellings: dict[Round, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    _whole: set[str] = field(default_factory=set)
+    _in_part: set[str] = field(default_factory=set)
+
+    def add(self, checkpoint: Checkpoint) -> None:
+        outer, _, inner = checkpoint.pattern.partition(formats.INSIDE)
+        found = list(self._entries(Glob(outer, self.names)))
+        try:
+            selected = [
+                piece
+                for match, path in found
+                for piece in _pieces(match, path, inner, checkpoint.along, self.names)
+            ]
+        except Exception as error:
+            self.problems.append(f"{checkpoint.pattern!r} cannot be read: {explain(error)}")
+            return
+        for match, tree in selected:
+            self.rounds[Round.spelt(match.round)][tuple(match.shown.split("/"))] = tree
+            if match.round is not None:
+                self.spellings[Round.spelt(match.round)] = match.round
+        (self._in_part if inner else self._whole).update(str(path) for _, path in found)
+        if checkpoint.along and all(match.round is None for match, _ in selected) and found:
+            lack = f"has no dimension {checkpoint.along!r} and no steps"
+            self.problems.append(f"{checkpoint.pattern!r} {lack}; check `along`")
+        elif not selected:
+            written = sorted(self.files, key=natural_order)
+            shown = ", ".join(written[:8]) + ", ..." * (len(written) > 8)
+            among = "that file" if found else f"what it wrote: {shown}"
+            self.problems.append(f"{checkpoint.pattern!r} matches nothing in {among}")
+
+    def tree(self, round: Round) -> Tree:
+        return _nested(self.rounds.get(round, {}))
+
+    def left_out(self) -> list[str]:
+        """The files that were written and are not compared, or not all of which is."""
+        left = []
+        for name, path in self.files.items():
+            above = {str(path), *map(str, path.parents)}
+            if above.isdisjoint(self._whole):
+                left.append(name + " (in part)" * bool(above & self._in_part))
+        return left
+
+    def _entries(self, glob: Glob) -> Iterator[tuple[Match, Path]]:
+        """The files at or below what matches. A folder of a known format counts as one file."""
+        is_one = cache(lambda path: not path.is_dir() or recognise(path) is not None)
+        done = set()
+        for name, path in self.files.items():
+            parts = name.split("/")
+            prefixes = ((n, glob.match("/".join(parts[:n]) or ".")) for n in range(len(parts) + 1))
+            start, match = next(((n, m) for n, m in prefixes if m and (n or glob.top)), (0, None))
+            if match is None:
+                continue
+            lineage = [*reversed(path.parents[: len(parts)]), path]
+            ends = range(max(start, 1), len(parts))
+            end = next((n for n in ends if is_one(lineage[n])), len(parts))
+            if lineage[end] not in done:
+                done.add(lineage[end])
+                shown = "/".join([match.shown] * bool(start) + parts[start:end])
+                yield Match(match.round, shown), lineage[end]
+
+
+def collect(
+    files: Mapping[str, Path],
+    streams: Mapping[str, Path],
+    names: Mapping[str, str],
+    checkpoints: Sequence[Checkpoint],
+    outputs: Sequence[str],
+) -> Collection:
+    """`streams`, standard output and error, count only where they are asked for by name."""
+    if not checkpoints and not outputs:
+        outputs = ["."] * bool(files) + ["stdout"]
+    collection = Collection(files, names)
+    for output in outputs:
+        if output in streams:
+            # A file of the job's own may have that name too.
+            name = f"({output})" if output in files else output
+            collection.rounds[FINAL][(name,)] = formats.at(streams[output])
+        if output in files or output not in streams:
+            collection.add(Checkpoint(output))
+    for checkpoint in checkpoints:
+        collection.add(checkpoint)
+    return collection
+
+
+def _pieces(
+    match: Match, path: Path, inner: str, along: str | None, names: Mapping[str, str]
+) -> Iterator[tuple[Match, Tree]]:
+    tree = formats.at(path)
+    if along:
+        for step in range(records.count(tree, along)):
+            yield Match(str(step), match.shown), records.one(tree, along, step)
+        yield match, records.rest(tree, along)
+    elif inner.strip("/"):
+        glob = Glob(inner, names)
+        with ExitStack() as resources:
+            places = list(_search(tree, glob, (), resources))
+        for place, found in places:
+            round = match.round if found.round is None else found.round
+            yield Match(round, f"{match.shown}/{found.shown}"), _at(tree, place)
+    else:
+        yield match, tree
+
+
+def _search(
+    tree: Tree, glob: Glob, place: tuple[Name, ...], resources: ExitStack
+) -> Iterator[tuple[tuple[Name, ...], Match]]:
+    for name, child in opened(tree, Settings(), resources).children.items():
+        below = (*place, name)
+        if isinstance(name, Attribute):
+            continue
+        if found := glob.match("/".join(map(str, below))):
+            yield below, found
+        elif len(below) < (glob.depth or _DEEPEST):
+            yield from _search(child, glob, below, resources)
+
+
+def _at(tree: Tree, place: Sequence[Name]) -> Tree:
+    def find(settings: Settings, resources: ExitStack) -> Tree:
+        found = tree
+        for name in place:
+            found = opened(found, settings, resources).children[name]
+        return found
+
+    return Deferred(find)
+
+
+def _nested(trees: Mapping[Parts, Tree]) -> Tree:
+    if () in trees:
+        return trees[()]
+    below: dict[str, dict[Parts, Tree]] = defaultdict(dict)
+    for (name, *rest), tree in trees.items():
+        below[name][tuple(rest)] = tree
+    return Group(children={name: _nested(part) for name, part in below.items()}, own_rows=True)

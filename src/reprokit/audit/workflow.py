@@ -1,0 +1,159 @@
+"""All that the Snakefile needs. No other module knows of Snakemake's objects."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from snakemake.exceptions import WorkflowError
+from snakemake.resources import Resource
+
+from reprokit.audit import config as configs
+from reprokit.audit import locks, orders, resources
+from reprokit.audit.orders import Order
+from reprokit.audit.plan import Diff, Plan, Run, digest
+from reprokit.audit.planning import make_plan, results_folder
+from reprokit.audit.staleness import Orders
+from reprokit.core.errors import UsageError
+from reprokit.formats import split_location
+from reprokit.report.wording import visible
+
+
+class Jobs:
+    """A job is known by the wildcard `job`: its product's path in the results, less the ending."""
+
+    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        self.imported = workflow.modifier.base_snakefile is not None
+        self._defaults = dict(workflow.resource_settings._parsed_default_resources.items())
+        # Snakemake puts a module's `prefix:` before each path that a rule names.
+        self._prefix = workflow.modifier.path_modifier.replace_prefix("x")[:-1]
+        self._acting = workflow.is_main_process and not workflow.output_settings.dryrun
+        try:
+            self._plan, files = self._make_plan(workflow, config)
+            self._orders = self._give_orders(files, workflow.is_main_process)
+        except UsageError as error:
+            raise WorkflowError(visible(error)) from None
+        self.results = self._shown(self._plan.results)
+
+    def _make_plan(self, workflow: Any, config: Mapping[str, Any]) -> tuple[Plan, list[str]]:
+        files = [Path(path) for path in workflow.configfiles]
+        default = {"results": workflow.modifier.pathvars.apply("<results>")}
+        try:
+            if self.imported:
+                config = configs.as_written(config, files)
+            else:
+                files = [*map(Path, filter(None, [os.environ.get(orders.CONFIG)])), *files]
+                config = configs.read(dict.fromkeys(files), workflow.config_settings.config)
+            plan = make_plan(default | configs.validated(config), self._prefix)
+            configs.check_files(plan, must_exist=workflow.is_main_process and not self.imported)
+        except UsageError:
+            if self._acting:
+                configs.revoke(results_folder(default | dict(config), self._prefix))
+            raise
+        return plan, list(map(str, files))
+
+    def _give_orders(self, files: list[str], main: bool) -> dict[Path, Order]:
+        plan = self._plan
+        in_charge = main and _take_charge(plan.results.resolve())
+        if self._acting and not in_charge:
+            raise UsageError(f"another workflow is at work in {plan.results}; wait for it to end")
+        found = Orders(plan, files, judge=in_charge, report_anew=orders.OUTCOME in os.environ)
+        for product, order in found.all.items() if in_charge else ():
+            orders.place(order, holds=product in found.holding)
+            if self._acting and order.rule == "report" and product not in found.holding:
+                for folder in (product.parent, plan.results):
+                    (folder / orders.PASSED).unlink(missing_ok=True)
+        return found.all
+
+    def _shown(self, path: Path | str) -> str:
+        return str(path).removeprefix(self._prefix)
+
+    def _wildcard(self, order: Order) -> str:
+        place = order.product.with_suffix("") if order.rule == "compare" else order.product.parent
+        return str(place.relative_to(self._plan.results))
+
+    def _of(self, rule: str) -> dict[str, Order]:
+        return {self._wildcard(o): o for o in self._orders.values() if o.rule == rule}
+
+    def among(self, rule: str) -> str:
+        """The wildcard's constraint, so that two imports never claim each other's files."""
+        return "|".join(map(re.escape, self._of(rule))) or "(?!)"
+
+    def order(self, rule: str) -> Callable[[Any], str]:
+        jobs = self._of(rule)
+        return lambda wildcards: str(orders.path_of(jobs[wildcards.job].product))
+
+    def needs(self, rule: str) -> Callable[[Any], list[str]]:
+        jobs = self._of(rule)
+
+        def paths(wildcards: Any) -> list[str]:
+            order = jobs[wildcards.job]
+            return [self._shown(path) for path in (*map(str, order.needs), *_users_files(order))]
+
+        return paths
+
+    def cores(self, rule: str) -> Callable[..., int]:
+        jobs = self._of(rule)
+        return lambda wildcards, attempt: resources.cores(jobs[wildcards.job], attempt)
+
+    def resources(self, rule: str) -> dict[str, Callable[..., Any]]:
+        """A rule's resource hides the profile's default, also for a job that does not set it."""
+        jobs = self._of(rule)
+
+        def asked(order: Order, attempt: int = 1) -> dict[str, Any]:
+            given = (Resource(*item) for item in resources.needed(order, attempt).items())
+            sized = (r.standardize_size() if _SIZED.fullmatch(r.name) else r for r in given)
+            return {"attempt": attempt} | {r.name: r.value for r in sized}
+
+        def function(key: str) -> Callable[..., Any]:
+            def value(
+                wildcards: Any,
+                input: Any,
+                attempt: int,
+                threads: int,
+                rulename: str,
+                async_run: Any,
+            ) -> Any:
+                if key in (own := asked(jobs[wildcards.job], attempt)):
+                    return own[key]
+                if key not in self._defaults:
+                    return 0 if _SIZED.fullmatch(key) else None
+                context = {"threads": threads, "rulename": rulename, "async_run": async_run}
+                default = self._defaults[key]
+                return default.evaluate(wildcards, input=input, attempt=attempt, **context).value
+
+            return value
+
+        keys = sorted({"attempt", *(key for order in jobs.values() for key in asked(order))})
+        return {key: function(key) for key in keys}
+
+    def each(self, name: str) -> list[str]:
+        """That file of every audit and diff."""
+        return [f"{self.results}/{folder}/{name}" for folder in self._plan.names]
+
+
+_SIZED = re.compile(r"(mem|disk)(_mb|_mib)?")
+
+
+@cache
+def _take_charge(results: Path) -> bool:
+    os.environ[orders.INVOCATION] = _invocation()
+    return locks.hold(orders.FOLDER / f"{digest(str(results))[:24]}.lock", wait=False)
+
+
+@cache
+def _invocation() -> str:
+    return uuid.uuid4().hex
+
+
+def _users_files(order: Order) -> list[str]:
+    if order.rule == "run" and isinstance(order.work, Run):
+        return [source.path for source in order.work.recipe.inputs]
+    if order.rule == "diff" and isinstance(order.work, Diff):
+        return [split_location(side)[0] for side in (order.work.reference, order.work.candidate)]
+    return []

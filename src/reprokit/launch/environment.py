@@ -1,0 +1,77 @@
+"""The variables that a program is started with, and the few of them that are recorded."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Collection, Mapping
+
+DEFAULT_LAUNCHER = "mpiexec -n {ranks}"
+
+_THREAD_COUNTS = (
+    "BLIS_NUM_THREADS",
+    "GOTO_NUM_THREADS",
+    "JULIA_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+_NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1", "ROCR_VISIBLE_DEVICES": ""}
+
+# Left alone, Open MPI (4, then 5) refuses more ranks than cores, and pins all of a rank's threads
+# to one core.
+_OPEN_MPI = {
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
+
+# What says that a process is a rank of some job. A run must not inherit that from its starter.
+_INHERITED = re.compile(
+    r"REPROKIT_.*|PMIX?_(FD|PORT|RANK|SIZE|NAMESPACE|SERVER_URI\d*)|OMPI_COMM_WORLD_.*|SLURM_PROCID"
+)
+_RECORDED = re.compile(
+    r"\w+_NUM_THREADS|\w+_VISIBLE_DEVICES|OMP_(DYNAMIC|PLACES|PROC_BIND|SCHEDULE|THREAD_LIMIT)"
+    r"|CUBLAS_WORKSPACE_CONFIG|JAX_ENABLE_X64|JAX_PLATFORMS|LD_LIBRARY_PATH|LD_PRELOAD"
+    r"|LOADEDMODULES|MKL_CBWR|MKL_DYNAMIC|NVIDIA_TF32_OVERRIDE|OPENBLAS_CORETYPE|PYTHONHASHSEED"
+    r"|PYTHONPATH|SLURM_JOB_ID|VECLIB_MAXIMUM_THREADS|XLA_FLAGS"
+)
+_SECRET = re.compile(r"AUTH|CREDENTIAL|KEY|LICEN[CS]E|PASS|SECRET|TOKEN", re.IGNORECASE)
+
+
+def for_layout(ranks: int, threads: int, device: str | None) -> dict[str, str]:
+    """Snakemake's own thread counts follow `--cores`, so they are all set anew."""
+    inherited = {key: value for key, value in os.environ.items() if not _INHERITED.fullmatch(key)}
+    asked = {"REPROKIT_RANKS": str(ranks), "REPROKIT_THREADS": str(threads)}
+    # Last, for an environment that was not activated: its mpiexec is then better than none.
+    path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
+    return {
+        **_OPEN_MPI,
+        **inherited,
+        "PATH": path,
+        **dict.fromkeys(_THREAD_COUNTS, str(threads)),
+        **(_NO_GPUS if device == "cpu" else {}),
+        **({"REPROKIT_DEVICE": device} if device else {}),
+        **asked,
+    }
+
+
+def steering() -> dict[str, str]:
+    """The inherited variables that are known to change results."""
+    own = (*_THREAD_COUNTS, *_NO_GPUS, "SLURM_JOB_ID")
+    return {key: value for key, value in recorded(os.environ).items() if key not in own}
+
+
+def recorded(variables: Mapping[str, str], chosen: Collection[str] = ()) -> dict[str, str]:
+    """Reports get shared, so this is a fixed list and the config's own, never everything."""
+    return {
+        key: "(hidden)" if _SECRET.search(key) else value
+        for key, value in sorted(variables.items())
+        if key in chosen or _RECORDED.fullmatch(key)
+    }

@@ -1,0 +1,39 @@
+"""What this machine is, and which GPUs it offers."""
+
+from __future__ import annotations
+
+import glob
+import os
+import platform
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+_GPU_FILES = ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dri/renderD*", "/dev/dxg")
+GPU_FILE = re.compile(r"/dev/(nvidia[0-9]+|kfd|dri/renderD[0-9]+|dxg)")
+
+
+@cache
+def cpu() -> str:
+    with suppress(OSError):
+        if named := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return named[1]
+    return platform.machine()
+
+
+def gpu_files() -> list[str]:
+    return sorted(path for pattern in _GPU_FILES for path in glob.glob(pattern))
+
+
+def missing_gpu(variables: Mapping[str, str]) -> str | None:
+    """Why a program started with these variables would find no GPU."""
+    visible = [variables.get(f"{maker}_VISIBLE_DEVICES") for maker in ("CUDA", "HIP", "ROCR")]
+    if visible[0] in ("", "-1", "NoDevFiles") and not any(visible[1:]):
+        return f"CUDA_VISIBLE_DEVICES={visible[0]!r} hides every GPU"
+    allocated = "SLURM_JOB_ID" in variables and any(visible)
+    built_in = platform.system() == "Darwin" and platform.machine() == "arm64"
+    if gpu_files() or allocated or built_in:
+        return None
+    return f"{os.uname().nodename} has no GPU"

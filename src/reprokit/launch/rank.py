@@ -1,0 +1,97 @@
+"""Stands between the launcher and one rank, and records it: other nodes are out of sight."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from reprokit.launch.watch import Seen, Watcher
+
+_RELAYED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def install(folder: Path) -> Path:
+    """Write the script that goes before each rank's program. The ranks report to its folder."""
+    # Isolated, since the job's variables may well be meant for another Python.
+    paths = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
+    code = f"import sys; sys.path = {paths!r}; import {__name__} as rank; rank.main()"
+    folder.mkdir()
+    script = folder.absolute() / "start"
+    start = shlex.join([sys.executable, "-I", "-S", "-c", code, str(script.parent)])
+    script.write_bytes(os.fsencode(f'exec {start} "$@"\n'))
+    return script
+
+
+def records(folder: Path) -> list[Seen]:
+    return [Seen(**json.loads(path.read_bytes())) for path in sorted(folder.glob("*.json"))]
+
+
+def main() -> None:
+    folder, *command = sys.argv[1:]
+    seen = Seen.placed_by(os.environ)
+    seen.program = command[0]
+    record = Path(folder, f"{seen.host}-{os.getpid()}-{time.time_ns()}.json")
+    relay = _Relay(seen) if os.environ.get("PMI_FD", "").isdecimal() else None
+    try:
+        child = subprocess.Popen(command, close_fds=False)
+    except OSError as error:
+        print(f"{command[0]}: {error.strerror}", file=sys.stderr)
+        sys.exit(127)
+    for number in _RELAYED:
+        signal.signal(number, lambda caught, _: child.send_signal(caught))
+    if relay:
+        relay.start()
+    watcher = Watcher(child.pid, seen)
+    saved = None
+    while True:
+        watcher.look()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(watcher.pause)
+        if relay and child.returncode is not None:
+            relay.join(1)
+        # Early too: when one rank fails, the launcher kills the others without warning.
+        if child.returncode is not None or saved != (saved := (seen.joined, len(seen.code))):
+            with suppress(OSError):
+                record.with_suffix("").write_text(json.dumps(asdict(seen)))
+                record.with_suffix("").replace(record)
+        if child.returncode is not None:
+            sys.exit(child.returncode if child.returncode >= 0 else 128 - child.returncode)
+
+
+class _Relay(threading.Thread):
+    """Passes on the talk between a rank and its launcher, to learn whether there is any."""
+
+    def __init__(self, seen: Seen) -> None:
+        super().__init__(daemon=True)
+        self._seen = seen
+        seen.joined = False
+        self._launcher = int(os.environ["PMI_FD"])
+        self._near, self._far = socket.socketpair()
+        os.set_inheritable(self._launcher, False)
+        self._far.set_inheritable(True)
+        os.environ["PMI_FD"] = str(self._far.fileno())
+
+    def run(self) -> None:
+        self._far.close()
+        with suppress(OSError), self._near, open(self._launcher, "wb") as launcher:
+            while True:
+                (source, *_), _, _ = select.select([self._near.fileno(), self._launcher], [], [])
+                if not (message := os.read(source, 1 << 16)):
+                    return
+                if source == self._launcher:
+                    self._near.sendall(message)
+                else:
+                    self._seen.joined = True
+                    launcher.write(message)
+                    launcher.flush()

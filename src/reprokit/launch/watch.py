@@ -1,0 +1,129 @@
+"""What can be seen of a program from outside, by looking at its processes now and then."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from reprokit.launch import machine
+
+_RANK_VARIABLES = (
+    ("PMI_RANK", "PMI_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+# Parts of a launcher that inherit the rank variables of the Slurm task that they run in.
+_DAEMONS = re.compile(r"hydra_.*|orted|prted|srun")
+_CODE = re.compile(r"^\S+ ..x. \S+ \S+ \S+ +(/.*)$", re.MULTILINE)
+_BUSY_SHARE = 0.05
+
+
+@dataclass
+class Seen:
+    """One rank with all its processes, or, without a rank, the processes that belong to none."""
+
+    rank: int | None = None
+    size: int | None = None
+    channel: str | None = None
+    """How the launcher offers its ranks to meet: `pmi`, `pmix`, or `srun` for no way at all."""
+    joined: bool | None = None
+    """Whether the program took up that offer; None where that could not be seen."""
+    program: str = ""
+    host: str = field(default_factory=lambda: os.uname().nodename)
+    cpu: str = field(default_factory=machine.cpu)
+    processes: int = 0
+    threads: int = 0
+    """The most at one time that had done a real share of the work."""
+    memory: int = 0
+    gpu: bool | None = field(default_factory=lambda: False if machine.gpu_files() else None)
+    """Whether it opened one; None where the machine has no files that would show it."""
+    code: list[str] = field(default_factory=list)
+    """The programs and libraries that it loaded."""
+
+    @classmethod
+    def placed_by(cls, variables: Mapping[str, str]) -> Seen:
+        for rank, size in _RANK_VARIABLES:
+            if variables.get(rank, "").isdecimal():
+                known = int(variables[size]) if variables.get(size, "").isdecimal() else None
+                return cls(int(variables[rank]), known, _channel(variables))
+        return cls()
+
+
+def _channel(variables: Mapping[str, str]) -> str | None:
+    if "PMI_FD" in variables or "PMI_PORT" in variables:
+        return "pmi"
+    if _pmix_ports(variables):
+        return "pmix"
+    return "srun" if "SLURM_PROCID" in variables and "PMI_RANK" not in variables else None
+
+
+def _pmix_ports(variables: Mapping[str, str]) -> set[str]:
+    addresses = (value for key, value in variables.items() if key.startswith("PMIX_SERVER_URI"))
+    return {address.rpartition(":")[2] for address in addresses}
+
+
+class Watcher:
+    def __init__(self, pid: int, one_rank: Seen | None = None) -> None:
+        """Watch a process and those below it. Their variables tell the ranks apart."""
+        self._root = psutil.Process(pid)
+        self._one_rank = one_rank
+        self._started = time.monotonic()
+        self.seen: dict[int | None, Seen] = {}
+        self.processes: set[psutil.Process] = set()
+
+    @property
+    def pause(self) -> float:
+        """Often at first, so as not to miss a short program; seldom in a long one."""
+        return min(max((time.monotonic() - self._started) / 20, 0.02), 1.0)
+
+    def look(self) -> None:
+        groups = defaultdict(list)
+        for process in self._family():
+            self.processes.add(process)
+            with suppress(psutil.Error, OSError):
+                variables = process.environ()
+                placed = Seen.placed_by({} if _DAEMONS.fullmatch(process.name()) else variables)
+                placed = self._one_rank or placed
+                seen = self.seen.setdefault(placed.rank, placed)
+                groups[seen.rank].append((process.memory_info().rss, _thread_times(process)))
+                _inspect(process, variables, seen)
+        for rank, members in groups.items():
+            seen = self.seen[rank]
+            times = [seconds for _, threads in members for seconds in threads if seconds]
+            busy = sum(seconds >= _BUSY_SHARE * max(times) for seconds in times)
+            seen.threads = max(seen.threads, busy)
+            seen.processes = max(seen.processes, len(members))
+            seen.memory = max(seen.memory, sum(memory for memory, _ in members))
+
+    def _family(self) -> Iterator[psutil.Process]:
+        with suppress(psutil.Error):
+            yield from (self._root, *self._root.children(recursive=True))
+
+
+def _thread_times(process: psutil.Process) -> list[float]:
+    with suppress(psutil.AccessDenied):
+        return [thread.user_time + thread.system_time for thread in process.threads()]
+    return []
+
+
+def _inspect(process: psutil.Process, variables: Mapping[str, str], seen: Seen) -> None:
+    if seen.channel == "pmix" and not seen.joined:
+        ports = _pmix_ports(variables)
+        peers = (link.raddr for link in process.net_connections("tcp"))
+        if any(peer and str(peer.port) in ports for peer in peers):
+            seen.joined = True
+    # psutil's own lists take far longer than these reads, and leave out devices.
+    folder = Path(f"/proc/{process.pid}")
+    maps = (folder / "maps").read_text(errors="surrogateescape")
+    seen.code = sorted({*seen.code, *_CODE.findall(maps)})
+    if seen.gpu is False:
+        seen.gpu = any(machine.GPU_FILE.fullmatch(os.readlink(fd)) for fd in folder.glob("fd/*"))

@@ -1,0 +1,81 @@
+# These jobs do not fail: what goes wrong is data in the record that each writes last. A run's own
+# files are not declared, since Snakemake would delete them. If a job is killed all the same, its
+# one retry only records that.
+
+
+rule run:
+    """Run the user's command once, in a fresh folder."""
+    input:
+        jobs.needs("run"),
+        order=jobs.order("run"),
+    output:
+        RESULTS + "/{job}/run.json",
+    log:
+        RESULTS + "/{job}/run.job.log",
+    wildcard_constraints:
+        job=jobs.among("run"),
+    retries: 1
+    threads: jobs.cores("run")
+    resources:
+        **jobs.resources("run"),
+    params:
+        launcher=lambda wildcards, resources: resources.get("launcher", ""),
+    shell:
+        "{PYTHON:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {params.launcher:q} 2>{log:q}"
+
+
+rule after:
+    """Run the user's `after` in that folder."""
+    input:
+        jobs.needs("after"),
+        order=jobs.order("after"),
+    output:
+        RESULTS + "/{job}/after.json",
+    log:
+        RESULTS + "/{job}/after.job.log",
+    wildcard_constraints:
+        job=jobs.among("after"),
+    retries: 1
+    threads: jobs.cores("after")
+    resources:
+        **jobs.resources("after"),
+    shell:
+        "{PYTHON:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+
+
+rule compare:
+    """Compare two runs, round by round."""
+    input:
+        jobs.needs("compare"),
+        order=jobs.order("compare"),
+    output:
+        RESULTS + "/{job}.json",
+    log:
+        RESULTS + "/{job}.log",
+    wildcard_constraints:
+        job=jobs.among("compare"),
+    retries: 1
+    threads: jobs.cores("compare")
+    resources:
+        **jobs.resources("compare"),
+    shell:
+        "{PYTHON:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+
+
+rule diff:
+    """Compare two things that exist, or that other rules make."""
+    input:
+        jobs.needs("diff"),
+        order=jobs.order("diff"),
+    output:
+        RESULTS + "/{job}/diff.json",
+    log:
+        RESULTS + "/{job}/diff.log",
+    wildcard_constraints:
+        job=jobs.among("diff"),
+    retries: 1
+    threads: jobs.cores("diff")
+    resources:
+        **jobs.resources("diff"),
+    shell:
+        "{PYTHON:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
