@@ -1,6 +1,8 @@
 # Needs only Python 3.11 or later. Everything else goes into .venv.
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Each job of an audit starts Python anew, and should not compile the package each time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format
 

@@ -1,8 +1,10 @@
 """What tests in several folders share."""
 
+import json
 import shutil
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -21,3 +23,23 @@ def reasons(result):
 def sole(result):
     (finding,) = result.findings
     return finding
+
+
+def check_result(path):
+    """Strict JSON that fits the published schema."""
+
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    result = json.loads(path.read_text(), parse_constant=refuse)
+    schema = json.loads((ROOT / "workflow/schemas/result.schema.json").read_text())
+    jsonschema.validate(result, schema)
+    return result
+
+
+def clone(folder):
+    """The working tree as a fresh clone would have it, with what is not yet committed."""
+    unwanted = (".git", ".venv", ".snakemake", ".*_cache", ".hypothesis", "__pycache__")
+    made = ("results", "build", "dist", "*.egg-info")
+    shutil.copytree(ROOT, folder, symlinks=True, ignore=shutil.ignore_patterns(*unwanted, *made))
+    return folder

@@ -97,9 +97,22 @@ def _failure(order: Order, problem: str) -> Json:
     return result.to_json() if order.rule == "diff" else comparing.summarise(result, {})
 
 
+def _interrupt_once() -> None:
+    """A second Ctrl-C must not break off the ending of the ranks."""
+    numbers = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+
+    def interrupt(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt)
+
+
 if __name__ == "__main__":
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    _interrupt_once()
     try:
         sys.exit(main(*sys.argv[1:]))
     except UsageError as error:

@@ -17,8 +17,10 @@ from reprokit.launch import process
 Survey = dict[str, list[int] | None]
 """The size and time of each file by its name, and None for each folder."""
 
+SPARE = ".after.json"
+"""A copy of the record of `after`. Snakemake deletes the record itself if it missed the job's end."""
 _MARK = ".made-by-reprokit"
-_CONTENTS = ("work", "ranks", "stdout", "stderr", "before.log", "after.log")
+_CONTENTS = ("work", "ranks", "stdout", "stderr", "before.log", "after.log", SPARE)
 _FULL = 1 << 16
 _ROOM = 1 << 24
 
@@ -31,6 +33,10 @@ def claim(run: Run) -> None:
     if mark.exists():
         process.stop(run.work)
     locks.hold(mark, wait=True)
+
+
+def is_busy(run: Run) -> bool:
+    return locks.is_held(run.folder / _MARK)
 
 
 def renew(run: Run) -> None:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from reprokit.audit import folders
+from reprokit import report
+from reprokit.audit import folders, orders
 from reprokit.audit.dependencies import Dependencies
 from reprokit.audit.placeholders import fill
 from reprokit.audit.plan import Run
@@ -103,6 +104,9 @@ def convert(run: Run, made: Json, own: Sequence[str]) -> Json:
         return made
     folders.claim(run)
     if not folders.untouched(run, made):
+        spare = orders.read(run.folder / folders.SPARE)
+        if spare and spare["typed"] == run.after and folders.untouched(run, spare):
+            return spare
         return made | void("its files were changed before `after` ran; run the audit again")
     for name in sorted(folders.survey(run.work).keys() - made["files"].keys(), reverse=True):
         folders.remove(run.work / name)
@@ -114,15 +118,17 @@ def convert(run: Run, made: Json, own: Sequence[str]) -> Json:
     files = folders.survey(run.work)
     record = made | {
         "after": fill(run.after, {"launcher": made["launcher"]}),
+        "typed": run.after,
         "after_depends": rests_on.settle(noted, (), started),
         "warnings": made["warnings"] + [f"`after` {slip}" for slip in ending.slips],
         "files": files,
         "written": folders.written(run.work, made["files"], files, made["written"]),
     }
     if refusal := _link_problem(rests_on, noted):
-        return record | {"state": VOID, "problem": refusal}
-    if problem and made["state"] == FINISHED:
+        record |= {"state": VOID, "problem": refusal}
+    elif problem and made["state"] == FINISHED:
         record |= {"state": CRASHED, "problem": problem, "log": _tail(run.folder / "after.log")}
+    report.write(run.folder / folders.SPARE, report.as_json(record))
     return record
 
 

@@ -60,7 +60,7 @@ class Orders:
             return sound and folders.untouched(run, record)
 
         def finished(record: Json) -> bool:
-            if record["problem"] or not rests(record, "depends"):
+            if record["problem"] or folders.is_busy(run) or not rests(record, "depends"):
                 return False
             # If `after` changed the command's files, the two hold or fall together.
             expected = self._digest(before_after, {made: record["order"]["token"]})

@@ -10,8 +10,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
+
+import psutil
 
 from reprokit import snakefile
 from reprokit.audit import config as configs
@@ -27,6 +29,10 @@ from reprokit.report import terminal
 _TELLING = (
     *("-n", "--dry-run", "--dryrun", "--dag", "--rulegraph", "--filegraph", "--lint", "--report"),
     *("-l", "--list", "--list-rules", "-S", "--summary", "-D", "--detailed-summary"),
+)
+_CHATTER = (
+    *("Assuming unrestricted", "Building DAG", "Complete log", "Elapsed time", "Execute "),
+    *("Select jobs", "Using shell", "Using workflow specific profile"),
 )
 
 
@@ -47,11 +53,9 @@ def main(arguments: Sequence[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         outcome = Path(folder, "outcome")
         outcome.touch()
-        variables = {orders.CONFIG: str(config.absolute())}
-        if not (telling := _given(options, *_TELLING)):
-            variables[orders.OUTCOME] = str(outcome)
-        failed = _snakemake(options, variables, sys.stdout if telling else sys.stderr)
-        gates = [json.loads(line) for line in outcome.read_text().splitlines()]
+        telling = _given(options, *_TELLING)
+        failed = _snakemake(config, options, outcome, telling=telling)
+        gates = _gates(outcome)
     for gate in gates:
         terminal.show(gate["rows"])
     if not gates and not telling and not failed:
@@ -74,7 +78,13 @@ def _given(options: Sequence[str], *names: str) -> bool:
     return any(option.partition("=")[0] in names for option in options)
 
 
-def _snakemake(options: list[str], variables: dict[str, str], stdout: TextIO) -> int:
+def _gates(outcome: Path) -> list[Json]:
+    return [json.loads(line) for line in outcome.read_text().split("\n")[:-1]]
+
+
+def _snakemake(config: Path, options: list[str], outcome: Path, *, telling: bool) -> int:
+    variables = {orders.CONFIG: str(config.absolute())}
+    variables |= {} if telling else {orders.OUTCOME: str(outcome)}
     command = [sys.executable, "-m", "snakemake", "--snakefile", snakefile()]
     # The workflow keeps a lock of its own, which does not outlive a `kill -9`.
     command += ["--rerun-incomplete", "--nolock"]
@@ -82,18 +92,32 @@ def _snakemake(options: list[str], variables: dict[str, str], stdout: TextIO) ->
     sized = _given(options, "--cores", "--jobs", "--profile", "--executor", "-e")
     if not (sized or any(option[:2] in ("-c", "-j") for option in options)):
         command += ["--cores", "all"]
-    if not _given(options, "--verbose", "--quiet", "-q", *_TELLING):
-        # Local jobs tell their own progress, and Snakemake tells of errors even when quiet.
+    if terse := not _given(options, "--verbose", "--quiet", "-q", *_TELLING):
+        # Local jobs tell their own progress. `--quiet all` would hide Snakemake's errors too.
         remote = _given(options, "--profile", "--executor", "-e")
-        command += ["--quiet", *(["rules", "host"] if remote else ["all"]), "--show-failed-logs"]
-    child = subprocess.Popen([*command, *options], env=os.environ | variables, stdout=stdout)
+        command += ["--quiet", "rules", "host", *["progress"] * (not remote), "--show-failed-logs"]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        return child.wait()
-    except KeyboardInterrupt:
-        child.send_signal(signal.SIGINT)
-        child.wait()
-        raise
+    with psutil.Popen(
+        [*command, *options],
+        env=os.environ | variables,
+        stdout=sys.stdout if telling else sys.stderr,
+        stderr=subprocess.PIPE,
+        errors="backslashreplace",
+    ) as child:
+        try:
+            for line in child.stderr or ():
+                # To Snakemake a gate that fails is an error; the summary will say it better.
+                judged = any(gate["status"] for gate in _gates(outcome))
+                if not (terse and (judged or line.startswith(_CHATTER))):
+                    sys.stderr.write(line)
+            return int(child.wait())
+        except KeyboardInterrupt:
+            # As Ctrl-C would: Snakemake waits for its jobs, and passes no signal on to them.
+            for process in (child, *child.children(recursive=True)):
+                with suppress(psutil.Error):
+                    process.send_signal(signal.SIGINT)
+            child.communicate()
+            raise
 
 
 def _profile(before: str, option: str) -> str:

@@ -1,0 +1,75 @@
+import importlib.util
+import subprocess
+import sys
+
+import pytest
+from helpers import check_result, needs
+from projects import Project, comparison, run_of, verdicts
+
+from reprokit.launch import machine
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path).link("examples", "config")
+
+
+def test_the_demo_finds_its_planted_fault_at_the_seam(project):
+    assert project.audit(config="config/config.yaml") == 0
+    assert project.last.stdout.splitlines()[-1].split() == ["report", "results/report.html"]
+    assert project.result("heat")["verdict"] in ("identical", "close")
+    faulty = check_result(project / "results/stale_halo/result.json")
+    assert comparison(faulty, threads=2)["verdict"] == "identical"
+    first = comparison(faulty, ranks=2)["first_failure"]
+    assert (first["round"], first["path"]) == (4, "state.4.h5/T")
+    assert first["index"][0] in (95, 96)
+
+
+@needs("gmx")
+def test_gromacs(project):
+    assert project.audit(config="examples/gromacs/audit.yaml") == 0
+    result = project.result("water")
+    assert verdicts(result) == {
+        "ranks=2": "close",
+        "threads=2": "close",
+        "repeat=2": "identical",
+        "ranks=2,repeat=2": "identical",
+        "threads=2,repeat=2": "identical",
+    }
+    found = comparison(result, ranks=2)
+    assert [part["round"] for part in found["rounds"]] == [0, 10, 20, 30, 40]
+    assert found["printed"]["most_digits"] >= 8
+    assert run_of(result, ranks=2)["proof"]["status"] == "confirmed"
+
+
+def opencl_offers(kind):
+    code = (
+        "import pyopencl as cl; assert any(d.type & cl.device_type.%s"
+        " for p in cl.get_platforms() for d in p.get_devices())"
+    )
+    if not importlib.util.find_spec("pyopencl"):
+        return False
+    return not subprocess.run([sys.executable, "-c", code % kind], capture_output=True).returncode
+
+
+def test_real_kernels_through_opencl(project):
+    if not opencl_offers("CPU"):
+        pytest.skip("needs an OpenCL driver for the CPU, such as PoCL")
+    assert project.audit("results/opencl/passed", config="examples/gpu/audit.yaml") == 0
+    result = project.result("opencl")
+    assert verdicts(result) == {
+        "backend=opencl": "close",
+        "repeat=2": "identical",
+        "backend=opencl,repeat=2": "identical",
+    }
+    assert run_of(result, backend="opencl")["log"].startswith("OpenCL on")
+
+
+@pytest.mark.gpu
+def test_on_a_real_gpu(project):
+    if not (machine.gpu_files() and opencl_offers("GPU")):
+        pytest.skip("needs a GPU with OpenCL")
+    assert project.audit("results/gpu/passed", config="examples/gpu/audit.yaml") == 0
+    result = project.result("gpu")
+    assert comparison(result, backend="opencl")["verdict"] == "close"
+    assert run_of(result, backend="opencl")["proof"]["status"] == "confirmed"

@@ -1,0 +1,119 @@
+"""On a real Slurm of two nodes with four CPUs and one GPU each."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from helpers import clone, needs
+from projects import Project, errors, run_of, verdicts
+
+pytestmark = [
+    needs("slurmctld", "slurmd", "sbatch", "munged", "ip"),
+    pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to start Slurm"),
+]
+
+CONFIG = """
+audits:
+  heat:
+    command: '{launcher} "{python}" heat.py'
+    inputs: [examples/demo/heat.py]
+    checkpoints: "state.{round}.h5"
+    vary:
+      layout:
+        serial: {}
+        wide: {ranks: 6, resources: {mem_mb: 900}, timeout: 5m}
+        hybrid: {ranks: 2, threads: 2}
+    repeats: 1
+    rules: [{match: energy, rtol: 1e-13}]
+  devices:
+    command: echo "[$CUDA_VISIBLE_DEVICES] {ranks}" > seen; echo 1
+    outputs: stdout
+    vary: {device: [cpu, gpu], ranks: [2], threads: [2]}
+    repeats: 1
+  limits:
+    command: sleep {seconds}; echo 1
+    vary:
+      job:
+        quick: {seconds: 0}
+        slow: {seconds: 600, resources: {runtime: 1}}
+        refused: {seconds: 1, resources: {slurm_extra: "--mincpus=999"}}
+    repeats: 1
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    script, folder = Path(__file__).with_name("local-slurm.sh"), tempfile.mkdtemp(prefix="slurm")
+    subprocess.run([script, "start", folder], check=True)
+    yield {"PATH": os.pathsep.join([f"{folder}/bin", os.environ["PATH"]])}
+    subprocess.run([script, "stop", folder], check=True)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def project(cluster, tmp_path_factory):
+    project = Project(clone(tmp_path_factory.mktemp("slurm") / "clone"), env=cluster)
+    project.write("config/config.yaml", CONFIG)
+    assert project.run("snakemake", "--profile", "slurm") == 1
+    assert (project / "results/report.html").exists()
+    return project
+
+
+def job(project, run):
+    assert not project.run("scontrol", "-o", "show", "job", run["environment"]["SLURM_JOB_ID"])
+    return dict(word.partition("=")[::2] for word in project.last.stdout.split())
+
+
+def test_six_ranks_span_both_nodes_in_one_world(project):
+    result = project.result("heat")
+    assert set(verdicts(result).values()) <= {"identical", "close"}
+    run = run_of(result, layout="wide")
+    assert run["command"].startswith("srun --mpi=pmi2 -n 6 -c 1 ")
+    assert (run["proof"]["status"], run["seen"]["world_size"]) == ("confirmed", 6)
+    asked = job(project, run)
+    assert (asked["NumTasks"], asked["NumNodes"], asked["MinMemoryNode"]) == ("6", "2", "900M")
+    assert asked["TimeLimit"] == "00:06:00"
+
+
+def test_each_run_asks_for_its_own_tasks_and_cpus(project):
+    asked = job(project, run_of(project.result("heat"), layout="hybrid"))
+    assert (asked["NumTasks"], asked["CPUs/Task"], asked["TimeLimit"]) == ("2", "2", "01:00:00")
+    assert asked["MinMemoryNode"] == "0"
+
+
+def test_without_a_launcher_ranks_are_the_cpus_of_one_task(project):
+    asked = job(project, run_of(project.result("devices")))
+    assert (asked["NumTasks"], asked["CPUs/Task"]) == ("1", "4")
+
+
+def test_a_gpu_is_requested_for_the_gpu_run_alone(project):
+    result = project.result("devices")
+    cpu, gpu = run_of(result), run_of(result, device="gpu")
+    assert project.lines(f"{cpu['folder']}/work/seen") == ["[] 2"]
+    assert project.lines(f"{gpu['folder']}/work/seen") == ["[0] 2"]
+    assert "gpu" in job(project, gpu)["TresPerJob"]
+    assert job(project, gpu)["NumCPUs"] == "4"
+    assert "TresPerJob" not in job(project, cpu)
+    assert any("device=gpu is unconfirmed" in warning for warning in result["warnings"])
+
+
+def test_a_job_that_is_killed_or_refused_still_leaves_a_report(project):
+    result = project.result("limits")
+    assert verdicts(result) == {"job=slow": "error", "job=refused": "error"}
+    assert "time limit" in errors(result)
+    assert project.passed("heat")
+    assert not project.passed("limits")
+
+
+def test_reports_and_gates_stay_local(project):
+    assert not project.run("squeue", "-h", "-t", "all", "-o", "%k")
+    assert {line.split("_")[1] for line in project.last.stdout.split()} == {"run", "compare"}
+
+
+def test_the_bundled_profile_serves_outside_a_clone(cluster, tmp_path):
+    project = Project(tmp_path, "audits: {a: {command: 'echo 1; echo $SLURM_JOB_ID >&2'}}", cluster)
+    assert project.run("reprokit", "audit", "audit.yaml", "--profile", "slurm") == 0
+    assert run_of(project.result("a"))["log"].split()[-1].isdigit()
