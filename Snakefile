@@ -8,7 +8,7 @@ include: "workflow/Snakefile"
 
 
 rule default:
+    default_target: True
     input:
         rules.gate_all.output,
     localrule: True
-    default_target: True

@@ -14,7 +14,8 @@ from projects import Project, alive, comparison, errors, run_of, verdicts, wait_
 CONFIG = r"""
 audits:
   crash:
-    command: for i in 1 2 3; do echo $i.5 > s.$i; [ {v}$i != bad2 ] || { echo boom >&2; exit 3; }; done
+    command: for i in 1 2 3; do echo $i.5 > s.$i;
+      [ {v}$i != bad2 ] || { echo boom >&2; exit 3; }; done
     checkpoints: "s.{round}"
     vary: {v: [good, bad, fine]}
     repeats: 1

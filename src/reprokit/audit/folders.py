@@ -18,7 +18,7 @@ Survey = dict[str, list[int] | None]
 """The size and time of each file by its name, and None for each folder."""
 
 SPARE = ".after.json"
-"""A copy of the record of `after`. Snakemake deletes the record itself if it missed the job's end."""
+"""A copy of the record of `after`, which Snakemake deletes if it missed the job's end."""
 _MARK = ".made-by-reprokit"
 _CONTENTS = ("work", "ranks", "stdout", "stderr", "before.log", "after.log", SPARE)
 _FULL = 1 << 16

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import mmap
 import os
 import re
@@ -12,7 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from reprokit import report
-from reprokit.audit import folders, orders
+from reprokit.audit import folders
 from reprokit.audit.dependencies import Dependencies
 from reprokit.audit.placeholders import fill
 from reprokit.audit.plan import Run
@@ -104,9 +105,10 @@ def convert(run: Run, made: Json, own: Sequence[str]) -> Json:
         return made
     folders.claim(run)
     if not folders.untouched(run, made):
-        spare = orders.read(run.folder / folders.SPARE)
-        if spare and spare["typed"] == run.after and folders.untouched(run, spare):
-            return spare
+        with suppress(FileNotFoundError):
+            spare: Json = json.loads((run.folder / folders.SPARE).read_bytes())
+            if spare["typed"] == run.after and folders.untouched(run, spare):
+                return spare
         return made | void("its files were changed before `after` ran; run the audit again")
     for name in sorted(folders.survey(run.work).keys() - made["files"].keys(), reverse=True):
         folders.remove(run.work / name)

@@ -60,7 +60,7 @@ def main(arguments: Sequence[str]) -> int:
         terminal.show(gate["rows"])
     if not gates and not telling and not failed:
         raise UsageError("no gate was reached, so there is no verdict; name no target, or `passed`")
-    return exit_status({2 * bool(failed), *(gate["status"] for gate in gates)})
+    return exit_status({2 * failed, *(gate["status"] for gate in gates)})
 
 
 def _check(path: Path) -> None:
@@ -82,7 +82,8 @@ def _gates(outcome: Path) -> list[Json]:
     return [json.loads(line) for line in outcome.read_text().split("\n")[:-1]]
 
 
-def _snakemake(config: Path, options: list[str], outcome: Path, *, telling: bool) -> int:
+def _snakemake(config: Path, options: list[str], outcome: Path, *, telling: bool) -> bool:
+    """Whether it failed."""
     variables = {orders.CONFIG: str(config.absolute())}
     variables |= {} if telling else {orders.OUTCOME: str(outcome)}
     command = [sys.executable, "-m", "snakemake", "--snakefile", snakefile()]
@@ -110,7 +111,7 @@ def _snakemake(config: Path, options: list[str], outcome: Path, *, telling: bool
                 judged = any(gate["status"] for gate in _gates(outcome))
                 if not (terse and (judged or line.startswith(_CHATTER))):
                     sys.stderr.write(line)
-            return int(child.wait())
+            return bool(child.wait())
         except KeyboardInterrupt:
             # As Ctrl-C would: Snakemake waits for its jobs, and passes no signal on to them.
             for process in (child, *child.children(recursive=True)):
