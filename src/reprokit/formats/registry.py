@@ -53,11 +53,21 @@ def _own(function: str) -> str:
 BUILT_IN = {
     "hdf5": Format(_own("hdf5:read"), (".h5", ".hdf5", ".he5", ".h5md"), (HDF5_MAGIC,)),
     "npy": Format(_own("npy:read"), (".npy",), (b"\x93NUMPY",)),
-    "npz": Format(_own("npz:read"), (".npz",)),
+    "npz": Format(_own("npz:read"), (".npz",), claims=_own("npz:claims")),
+    "torch": Format(_own("torch:read"), (".pt", ".pth"), claims=_own("torch:claims")),
+    "safetensors": Format(
+        _own("safetensors:read"), (".safetensors",), claims=_own("safetensors:claims")
+    ),
+    "pickle": Format(_own("pickle:read"), (".pkl", ".pickle"), claims=_own("pickle:claims")),
+    "unpickle": Format(_own("pickle:unpickle")),
+    "csv": Format(_own("csv:read"), (".csv", ".tsv")),
+    "toml": Format(_own("toml:read"), (".toml",)),
     "json": Format(_own("json:read"), (".json",)),
     "yaml": Format(_own("yaml:read"), (".yaml", ".yml")),
     "text": Format(_own("text:read")),
     "bytes": Format(_own("raw:read")),
+    "raw": Format(_own("raw:read_typed")),
+    "fortran": Format(_own("fortran:read")),
 }
 
 
