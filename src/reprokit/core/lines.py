@@ -4,41 +4,48 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import zip_longest
 
 import numpy as np
 
 from reprokit.core.blocks import Index
-from reprokit.core.deviation import Deviation, Sample
+from reprokit.core.deviation import WORST_KEPT, Deviation, Sample
 from reprokit.core.judge import judge
 from reprokit.core.kernel import measure, unlike
-from reprokit.core.result import Finding
+from reprokit.core.result import Finding, Verdict
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Line, Lines, Number
 
 LOOK_AHEAD = 2000
 """How many lines may be added or removed in one place before the sides lose each other."""
-_BATCH = 5000
+_CHARACTERS_HELD = 1 << 21
 
 Pair = tuple[Line | None, Line | None]
+Likeness = Callable[[Line], Hashable]
+
+
+class Title(Lines):
+    """Lines above a table, which count only where both sides have some."""
 
 
 def compare_lines(
     path: str, reference: Lines, candidate: Lines, settings: Settings
 ) -> tuple[Finding, Deviation, int]:
     """The finding, the deviation of the numbers, and how many lines were compared."""
+    if isinstance(reference, Title) and isinstance(candidate, Title):
+        firsts = [line for side in (reference, candidate) if (line := next(side.read(), None))]
+        if len(firsts) == 1:
+            message = f"a title on one side only: {firsts[0].text[:100]!r}"
+            return Finding(path, Verdict.IGNORED, "ignored", message), Deviation(), 0
     settings = _one_by_one(settings)
-    numbers, changed, count = Deviation(), Deviation(), 0
-    pairs = _aligned(reference.read(), candidate.read())
-    while batch := list(islice(pairs, _BATCH)):
-        alike = [(r, c) for r, c in batch if r and c and r.words == c.words]
-        others = [(r, c) for r, c in batch if not (r and c and r.words == c.words)]
-        numbers += _measure_numbers(alike, settings)
-        if others:
-            changed += unlike(len(others), tuple(map(_changed_line, others)))
-        count += len(batch)
+    numbers, changed, count = _sweep(reference, candidate, settings, _words)
+    if changed.count and numbers.mismatches:
+        # The verdict stands. But a line added among others with the same words has shifted those.
+        second = _sweep(reference, candidate, settings, _words_and_sizes)
+        if second[1].count and _faults(*second) < _faults(numbers, changed, count):
+            numbers, changed, count = second
     if not changed.count:
         return judge(path, numbers, settings), numbers, count
     message = f"{changed.count:,} of {count:,} lines have other words or are on one side only"
@@ -46,6 +53,33 @@ def compare_lines(
         message += f", and {numbers.mismatches:,} numbers differ"
     finding = judge(path, changed + numbers, settings, numeric=False)
     return replace(finding, reason="text", message=message), numbers, count
+
+
+def _sweep(
+    reference: Lines, candidate: Lines, settings: Settings, likeness: Likeness
+) -> tuple[Deviation, Deviation, int]:
+    """The deviation of the numbers, that of the lines with no partner, and how many there are."""
+    numbers, changed, count = Deviation(), Deviation(), 0
+    for batch in _batches(_aligned(_Window(reference, likeness), _Window(candidate, likeness))):
+        alike = [(r, c) for r, c in batch if r and c and r.words == c.words]
+        others = [(r, c) for r, c in batch if not (r and c and r.words == c.words)]
+        numbers += _measure_numbers(alike, settings)
+        if others:
+            changed += unlike(len(others), tuple(map(_changed_line, others[:WORST_KEPT])))
+        count += len(batch)
+    return numbers, changed, count
+
+
+def _faults(numbers: Deviation, changed: Deviation, count: int) -> int:
+    return numbers.mismatches + changed.count
+
+
+def _words(line: Line) -> Hashable:
+    return line.words
+
+
+def _words_and_sizes(line: Line) -> Hashable:
+    return line.words, *(x if isinstance(x, int) else f"{x:.2e}" for x in line.values)
 
 
 def _one_by_one(settings: Settings) -> Settings:
@@ -68,39 +102,70 @@ def _one_by_one(settings: Settings) -> Settings:
     return settings
 
 
-def _aligned(reference: Iterator[Line], candidate: Iterator[Line]) -> Iterator[Pair]:
-    left: deque[Line] = deque()
-    right: deque[Line] = deque()
-    while True:
-        left.extend(islice(reference, LOOK_AHEAD - len(left)))
-        right.extend(islice(candidate, LOOK_AHEAD - len(right)))
-        if not (left or right):
-            return
-        if left and right and left[0].words == right[0].words:
-            yield left.popleft(), right.popleft()
-            continue
-        skip_left, skip_right = _next_meeting(left, right)
-        for i in range(max(skip_left, skip_right)):
-            yield (
-                left.popleft() if i < skip_left else None,
-                right.popleft() if i < skip_right else None,
-            )
+class _Window:
+    """The next lines of one side, and for each what its partner must share with it."""
+
+    def __init__(self, lines: Lines, likeness: Likeness) -> None:
+        self.keys: deque[Hashable] = deque()
+        self._source, self._likeness = lines.read(), likeness
+        self._lines: deque[Line] = deque()
+        self._held = 0
+        self.fill()
+
+    def fill(self) -> None:
+        while len(self.keys) < LOOK_AHEAD and self._held < _CHARACTERS_HELD:
+            if (line := next(self._source, None)) is None:
+                return
+            self._lines.append(line)
+            self.keys.append(self._likeness(line))
+            self._held += len(line.text)
+
+    def take(self) -> Line:
+        self.keys.popleft()
+        self._held -= len(self._lines[0].text)
+        return self._lines.popleft()
 
 
-def _next_meeting(left: deque[Line], right: deque[Line]) -> tuple[int, int]:
-    """How many lines to pass on each side to reach the nearest two with the same words."""
-    seen_left: dict[tuple[str, ...], int] = {}
-    seen_right: dict[tuple[str, ...], int] = {}
-    for i in range(max(len(left), len(right))):
-        if i < len(left):
-            seen_left.setdefault(left[i].words, i)
-        if i < len(right):
-            seen_right.setdefault(right[i].words, i)
-        if i < len(left) and left[i].words in seen_right:
-            return i, seen_right[left[i].words]
-        if i < len(right) and right[i].words in seen_left:
-            return seen_left[right[i].words], i
+def _aligned(left: _Window, right: _Window) -> Iterator[Pair]:
+    while left.keys or right.keys:
+        if left.keys and right.keys and left.keys[0] == right.keys[0]:
+            yield left.take(), right.take()
+        else:
+            skip_left, skip_right = _next_meeting(left.keys, right.keys)
+            for i in range(max(skip_left, skip_right)):
+                yield (
+                    left.take() if i < skip_left else None,
+                    right.take() if i < skip_right else None,
+                )
+        left.fill()
+        right.fill()
+
+
+def _next_meeting(left: deque[Hashable], right: deque[Hashable]) -> tuple[int, int]:
+    """How many lines to pass on each side to reach the nearest two that are alike."""
+    seen_left: dict[Hashable, int] = {}
+    seen_right: dict[Hashable, int] = {}
+    for i, (one, other) in enumerate(zip_longest(left, right)):
+        if one is not None:
+            seen_left.setdefault(one, i)
+        if other is not None:
+            seen_right.setdefault(other, i)
+        if one in seen_right:
+            return i, seen_right[one]
+        if other in seen_left:
+            return seen_left[other], i
     return len(left), len(right)
+
+
+def _batches(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
+    batch, held = [], 0
+    for pair in pairs:
+        batch.append(pair)
+        held += 200 + sum(len(line.text) for line in pair if line)
+        if held >= _CHARACTERS_HELD:
+            yield batch
+            batch, held = [], 0
+    yield batch
 
 
 def _label(reference: Line | None, candidate: Line | None) -> str:

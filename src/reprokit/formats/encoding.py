@@ -1,43 +1,95 @@
-"""Text as people save it: with any line ending, a byte-order mark, or in Latin-1."""
+"""Text as people save it: with any line ending, a byte-order mark, or in Windows' Latin-1."""
 
 from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from reprokit.core.errors import ReadError
 
-LONGEST_LINE = 1 << 26
+LONGEST_LINE = 1 << 24
+LARGEST_DOCUMENT = 1 << 30
+"""In bytes, for the formats that are parsed as a whole."""
 
-_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_CONTROL = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_WINDOWS = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 160)}
 
 
 def looks_like_text(head: bytes) -> bool:
-    if head.startswith(_UTF16):
-        text = head.decode("utf-16", errors="replace")
-        return sum(map(str.isascii, text)) > len(text) * 0.7 and not _CONTROL.search(text.encode())
-    undecoded = _UNDECODED.findall(head.decode(errors="surrogateescape"))
-    return not _CONTROL.search(head) and len(undecoded) <= len(head) * 0.3
+    if encoding := _wide_encoding(head):
+        text = head.decode(encoding, errors="replace")
+        return sum(map(str.isascii, text)) > len(text) * 0.7 and not _CONTROL.search(text)
+    text = head.decode(errors="surrogateescape")
+    return not _CONTROL.search(text) and len(_UNDECODED.findall(text)) <= len(head) * 0.3
 
 
-def read_lines(path: Path) -> Iterator[str]:
-    with path.open("rb") as raw:
-        encoding = "utf-16" if raw.read(2) in _UTF16 else "utf-8-sig"
-    with path.open(encoding=encoding, errors="surrogateescape") as file:
-        while line := file.readline(LONGEST_LINE):
-            if len(line) == LONGEST_LINE:
-                raise ReadError(
-                    f"{path} has a line of over {LONGEST_LINE:,} characters; "
-                    "the rule `reader: bytes` compares it as it is"
-                )
-            if not line.isascii() and _UNDECODED.search(line):
-                line = line.encode(errors="surrogateescape").decode("latin-1")
-            yield line
+def read_lines(path: Path, longest: int = LONGEST_LINE) -> Iterator[str]:
+    with _open(path) as file:
+        try:
+            while line := file.readline(longest + 1):
+                if len(line) > longest:
+                    raise ReadError(
+                        f"it has a line of over {longest:,} characters; "
+                        "the rule `reader: bytes` compares it as it is"
+                    )
+                if not line.isascii() and _UNDECODED.search(line):
+                    line = line.encode(errors="surrogateescape").decode("latin-1")
+                    line = line.translate(_WINDOWS)
+                yield line
+        except UnicodeError:
+            raise ReadError(
+                f"it starts as {file.encoding} text, but is cut short or damaged; save it again"
+            ) from None
 
 
 def read_text(path: Path) -> str:
-    return "".join(read_lines(path))
+    if path.stat().st_size > LARGEST_DOCUMENT:
+        raise ReadError(
+            f"it has over {LARGEST_DOCUMENT:,} bytes, too many to hold in memory; "
+            "`reader: text` compares it line by line"
+        )
+    return "".join(read_lines(path, LARGEST_DOCUMENT))
+
+
+class WantedLines:
+    """A file's lines with their numbers, less those that `ignore_lines` sets aside."""
+
+    def __init__(self, path: Path, unwanted: Sequence[str]) -> None:
+        self._path = path
+        self._unwanted = [re.compile(expression) for expression in unwanted]
+        self._skipped = 0
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        self._skipped = 0
+        for number, line in enumerate(read_lines(self._path), 1):
+            if self._unwanted and any(x.search(line.removesuffix("\n")) for x in self._unwanted):
+                self._skipped += 1
+            else:
+                yield number, line
+
+    @property
+    def note(self) -> str | None:
+        count = self._skipped
+        return f"{count:,} line{'s' * (count > 1)} set aside by ignore_lines" if count else None
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    return next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
+
+
+def _open(path: Path) -> TextIO:
+    with path.open("rb") as raw:
+        encoding = _wide_encoding(raw.read(4))
+    if encoding:
+        return path.open(encoding=encoding)
+    return path.open(encoding="utf-8-sig", errors="surrogateescape")

@@ -12,60 +12,69 @@ import numpy as np
 
 from reprokit.core.tree import Number, Values
 
-_FRACTION = r"(?:[0-9]+\.[0-9]*|\.[0-9]+)"
-_DECIMAL = rf"(?:{_FRACTION}|[0-9]+)(?:[eEdD][-+]?[0-9]{{1,4}})?"
-_BARE_EXPONENT = rf"{_FRACTION}[-+][0-9]{{3}}(?![0-9.eEdD])"  # Fortran drops the E in 3.14-114
-_SPECIAL = r"(?i:nan|inf(?:inity)?)\b"
+LONGEST = 4000
+"""How many digits may stand on either side of the point. A longer number is a word."""
 
-NUMERAL = rf"[-+]?(?:{_BARE_EXPONENT}|{_DECIMAL}|{_SPECIAL})"
+_DIGITS = rf"[0-9]{{1,{LONGEST}}}"
+_MANTISSA = rf"(?:{_DIGITS}(?:\.[0-9]{{0,{LONGEST}}})?|\.{_DIGITS})"
+_DECIMAL = rf"{_MANTISSA}(?:[eEdD][-+]?[0-9]{{1,4}})?"
+# Fortran drops the E in 3.14-114. Nothing else may be read so, or the ranges 1.5-100 and 1.5-200
+# would both be next to zero.
+_BARE_EXPONENT = rf"[0-9]?\.[0-9]{{2,{LONGEST}}}+[-+][1-9][0-9]{{2}}(?![0-9.eEdD])"
+_SPECIAL = r"(?i:nan|inf(?:inity)?)\b"
+_UNSIGNED = rf"(?>{_BARE_EXPONENT}|{_DECIMAL}|{_SPECIAL})"
+_BEFORE_ANOTHER = rf"[0-9]\.{_DIGITS}[eEdD][-+][0-9]{{2}}(?=[0-9]\.[0-9])"  # 1.5E+002.5E+00
+
+NUMERAL = rf"[-+]?{_UNSIGNED}"
+WHOLE = re.compile(NUMERAL, re.ASCII)
 IN_TEXT = re.compile(
     # Not the tail of a name (x1), and no part of a version (1.10.1). A sign may follow anything,
     # since fixed-width numbers run together.
-    rf"((?:[-+]|(?<![\w.])|(?<=\.\.))(?>{_BARE_EXPONENT}|{_DECIMAL}|{_SPECIAL})(?![0-9]|\.[0-9]))",
+    r"((?=[-+.0-9nNiI])(?:[-+]|(?<![\w.])|(?<=\.\.)|(?<=[0-9][eEdD][-+][0-9]{2})(?=[0-9]\.))"
+    rf"(?:{_BEFORE_ANOTHER}|{_UNSIGNED}(?![0-9]|\.[0-9])))",
     re.ASCII,
 )
 
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _MISSING_E = re.compile(r"(?<=[0-9.])(?=[-+])")
-_EXPONENT = re.compile(r"[eEdD].*|(?<=[0-9.])[-+].*")
+_SIGNIFICANT = re.compile(r"^[-+]?+(?![0-9]+$)[0.]*([0-9.]*)", re.MULTILINE)
 _DOUBLE_DIGITS = 17
 
 
 def parse(token: str) -> Number:
     """An int, a float, or a Decimal where float64 would lose something."""
     if _INTEGER.fullmatch(token):
-        return -0.0 if token == "-0" else int(Decimal(token))
-    token = _MISSING_E.sub("e", token.lower().replace("d", "e"))
-    value = float(token)
-    if token[-1].isalpha():
+        return -0.0 if token == "-0" else int(token)
+    try:
+        value = float(token)
+    except ValueError:
+        token = _MISSING_E.sub("e", token.lower().replace("d", "e"))
+        value = float(token)
+    normal = sys.float_info.min <= abs(value) < math.inf
+    if normal and len(token) <= _DOUBLE_DIGITS:
         return value
-    digits = significant_digits(token)
-    if not digits or (digits <= _DOUBLE_DIGITS and sys.float_info.min <= abs(value) < math.inf):
+    significant = _SIGNIFICANT.match(token)
+    digits = len(significant[1].replace(".", "")) if significant else 0
+    if not digits or (normal and digits <= _DOUBLE_DIGITS):
         return value
-    exact = Decimal(token)
-    printout = math.isfinite(value) and Decimal(f"{value:.{digits - 1}e}") == exact
-    return value if printout else exact
-
-
-def significant_digits(token: str) -> int:
-    if token[-1].isalpha():
-        return 0
-    return len(_EXPONENT.sub("", token).replace(".", "").lstrip("+-0"))
+    printout = f"{value:.{digits - 1}e}"
+    return value if printout == token or Decimal(printout) == Decimal(token) else Decimal(token)
 
 
 def most_digits(tokens: Sequence[str]) -> int:
-    """Among the tokens that are not integers."""
-    fractions = (token for token in tokens if not _INTEGER.fullmatch(token))
-    return max(map(significant_digits, fractions), default=0)
+    """The most significant digits among the tokens that are not integers."""
+    significant = " ".join(_SIGNIFICANT.findall("\n".join(tokens)))
+    return max(map(len, significant.replace(".", "").split()), default=0)
 
 
 def parse_column(tokens: Sequence[str]) -> tuple[Values, int]:
     """As int64, float64 or, where neither holds them all, Python numbers; and `most_digits`."""
     if all(map(_INTEGER.fullmatch, tokens)) and "-0" not in tokens:
+        integers = list(map(int, tokens))
         try:
-            return np.array(list(map(int, tokens)), dtype=np.int64), 0
-        except (OverflowError, ValueError):
-            return np.array(list(map(parse, tokens)), dtype=object), 0
+            return np.array(integers, dtype=np.int64), 0
+        except OverflowError:
+            return np.array(integers, dtype=object), 0
     digits = most_digits(tokens)
     try:
         values = np.array(list(map(float, tokens)))
@@ -73,10 +82,11 @@ def parse_column(tokens: Sequence[str]) -> tuple[Values, int]:
         doubtful = ~((size >= sys.float_info.min) & (size < 2**53)) | (digits > _DOUBLE_DIGITS)
     except ValueError:
         values, doubtful = np.empty(len(tokens)), np.ones(len(tokens), dtype=bool)
-    numbers = [as_fraction(parse(tokens[i])) for i in np.flatnonzero(doubtful).tolist()]
-    if any(isinstance(number, Decimal) for number in numbers):
+    again = [tokens[i] for i in np.flatnonzero(doubtful).tolist()]
+    exact = {token: as_fraction(parse(token)) for token in set(again)}
+    if any(isinstance(number, Decimal) for number in exact.values()):
         values = values.astype(object)
-    values[doubtful] = numbers
+    values[doubtful] = [exact[token] for token in again]
     return values, digits
 
 

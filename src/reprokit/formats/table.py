@@ -1,72 +1,94 @@
-"""Collects rows of printed cells into columns, in bounded memory."""
+"""Collects rows of printed cells and gives them back as columns, in bounded memory."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
-from reprokit.core.blocks import Block
-from reprokit.core.place import Name
-from reprokit.core.spool import Column, Spool
-from reprokit.core.tree import NUMBER, TEXT, Array, Tree, Values
+from reprokit.core.blocks import Block, Index
+from reprokit.core.spool import Column, Spool, concatenate
+from reprokit.core.tree import NUMBER, TEXT, Array, Values
 from reprokit.formats.numerals import as_fraction, parse_column
 
-CELLS_HELD = 200_000
+MOST_COLUMNS = 100_000
+CHARACTERS_HELD = 2_000_000
+"""Each cell counts ten more than it has, for what Python adds to it."""
 
 
-class _Cells:
-    def __init__(self, spool: Spool, numeric: bool) -> None:
-        self.column = Column(spool)
-        self.numeric = numeric
-        self.fractional = False
-        self.digits = 0
+class Table:
+    def __init__(self, spool: Spool) -> None:
+        self.length = 0
+        self._spool = spool
+        self._numbers = Column(spool)
+        self._handles: list[Values] = []
+        self._rows: list[Sequence[str]] = []
+        self._lines: list[int] = []
+        self._held = 0
 
-    def extend(self, tokens: Sequence[str]) -> None:
-        if not self.numeric:
-            self.column.append(np.array(tokens, dtype=object))
-            return
-        values, digits = parse_column(tokens)
-        self.fractional |= not isinstance(values[0], int | np.integer)
-        self.digits = max(self.digits, digits)
-        self.column.append(values)
+    def append(self, line: int, text: str, cells: Sequence[str]) -> None:
+        self.length += 1
+        self._lines.append(line)
+        self._rows.append(cells)
+        self._held += len(text) + 10 * len(cells)
+        if self._held >= CHARACTERS_HELD:
+            self.flush()
 
-    def read(self, block: Block) -> Values:
-        pieces = self.column.pieces(block)
-        return np.concatenate(list(map(_as_fractions, pieces)) if self.fractional else pieces)
+    def flush(self) -> None:
+        if self._rows:
+            columns = zip(*self._rows, strict=True)
+            self._handles.append(np.array([self._spool.put(cells) for cells in columns]))
+            self._numbers.append(np.array(self._lines))
+            self._rows, self._lines, self._held = [], [], 0
 
-    def array(self) -> Array:
-        kind = NUMBER if self.numeric else TEXT
-        return Array((len(self.column),), kind, self.read, digits=self.digits or None)
+    def cells(self, column: int) -> Iterator[Sequence[str]]:
+        """A column, piece by piece."""
+        self.flush()
+        for handles in self._handles:
+            yield self._spool.get(int(handles[column]))
+
+    def label(self, index: Index) -> str:
+        (row,) = index
+        return f"line {self._numbers.read(Block((), row, row + 1))[0]}"
+
+    def array(self, type: str, pieces: Iterable[Values], resources: ExitStack) -> Array:
+        column = Column(Spool(resources))
+        for piece in pieces:
+            column.append(piece)
+        return Array((self.length,), type, column.read, label=self.label)
+
+    def words(self, pieces: Iterable[Sequence[str]], resources: ExitStack) -> Array:
+        return self.array(TEXT, (np.array(cells, dtype=object) for cells in pieces), resources)
+
+    def numbers(self, pieces: Iterable[Sequence[str]], resources: ExitStack) -> Array:
+        """Of numerals; a cell that is empty is masked."""
+        column = Column(Spool(resources))
+        fractional, digits = False, 0
+        for cells in pieces:
+            gaps = "" in cells
+            values, most = parse_column([cell or "0" for cell in cells] if gaps else cells)
+            fractional |= not isinstance(values[0], int | np.integer)
+            digits = max(digits, most)
+            column.append(np.ma.array(values, mask=[not c for c in cells]) if gaps else values)
+
+        def read(block: Block) -> Values:
+            parts = column.pieces(block)
+            return concatenate(list(map(_as_fractions, parts)) if fractional else parts)
+
+        return Array((self.length,), NUMBER, read, digits=digits or None, label=self.label)
+
+
+def unnamed(column: int) -> str:
+    return f"column {column + 1}"
 
 
 def _as_fractions(values: Values) -> Values:
     if values.dtype.kind == "f":
         return values
-    if values.dtype.kind == "i" and values.min() >= -(2**53) and values.max() <= 2**53:
+    plain = np.ma.getdata(values)
+    if values.dtype.kind == "i" and plain.min() >= -(2**53) and plain.max() <= 2**53:
         return values.astype(np.float64)
-    return np.array(list(map(as_fraction, values.tolist())), dtype=object)
-
-
-class Table:
-    def __init__(self, names: Sequence[str] | None, numeric: Sequence[bool], spool: Spool) -> None:
-        self.names = names
-        self.numeric = tuple(numeric)
-        self._cells = [_Cells(spool, is_number) for is_number in numeric]
-        self._rows: list[Sequence[str]] = []
-
-    def append(self, row: Sequence[str]) -> None:
-        self._rows.append(row)
-        if len(self._rows) * len(row) >= CELLS_HELD:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._rows:
-            for cells, tokens in zip(self._cells, zip(*self._rows, strict=True), strict=True):
-                cells.extend(tokens)
-            self._rows.clear()
-
-    def columns(self) -> dict[Name, Tree]:
-        self.flush()
-        names = self.names or [f"column {i}" for i in range(1, len(self._cells) + 1)]
-        return {name: cells.array() for name, cells in zip(names, self._cells, strict=True)}
+    fractions = values.astype(object)
+    np.ma.getdata(fractions)[:] = list(map(as_fraction, plain.tolist()))
+    return fractions

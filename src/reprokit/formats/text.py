@@ -2,164 +2,177 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
+from reprokit.core.errors import ReadError
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
-from reprokit.core.tree import Group, Line, Lines, Tree
-from reprokit.formats import numerals
-from reprokit.formats.encoding import read_lines
-from reprokit.formats.table import Table
+from reprokit.core.tree import Deferred, Group, Tree, later
+from reprokit.formats import numerals, prose, rows
+from reprokit.formats.encoding import WantedLines
+from reprokit.formats.rows import OVERFLOW, Row
+from reprokit.formats.table import Table, unnamed
 
-PROSE = "text"
-_LINES_HELD = 5000
+MOST_TABLES = 200_000
+"""Later rows stay as lines."""
+MOST_STRAY_LINES = 10
+"""How many lines may stand in one place inside a table."""
 
-_NUMERAL = re.compile(numerals.NUMERAL, re.ASCII)
-_PLAIN_ROW = re.compile(rf"(?:[ \t]*+(?>{numerals.NUMERAL})(?![^ \t]))++[ \t]*", re.ASCII)
-_COMMENT_MARK = re.compile(r"^\s*[#%!]+")
-_WIDE_GAP = re.compile(r"\t\s*|\s{2,}")
-_RESERVED = re.compile(rf"{PROSE}|table \d+")
-
-
-class _Row(NamedTuple):
-    """A line, with its cells if it could be a table's row."""
-
-    number: int
-    text: str
-    cells: list[str]
-    numeric: tuple[bool, ...]
+_PART_OF_A_ROW = re.compile(r"\s*[-+.0-9][-+.0-9eEdD\s]*")
+_OVERFLOWED = re.compile(r"[=:]\s*\*{3}")
+_STARS = "has stars where a number did not fit, so its value is not known"
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
-    document = _Document(Spool(resources))
-    unwanted = [re.compile(expression) for expression in settings.ignore_lines]
-    skipped = 0
-    for number, line in enumerate(read_lines(path), 1):
-        text = line.removesuffix("\n")
-        if unwanted and any(expression.search(text) for expression in unwanted):
-            skipped += 1
-        elif text.strip():
-            document.add(_Row(number, text, *_cells(text)))
-    note = f"{skipped:,} line{'s' * (skipped > 1)} set aside by ignore_lines" if skipped else None
-    children = document.finish()
-    if not children and not skipped:
-        children = {PROSE: Lines(lambda: iter(()))}
-    return Group(children=children, skipped=note, own_rows=True)
+    lines = WantedLines(path, settings.ignore_lines)
+    document = _Document(
+        (rows.split(number, line) for number, line in lines if not line.isspace()), Spool(resources)
+    )
+    children = document.read()
+    if not children and not lines.note:
+        children = {prose.NAME: document.prose.lines()}
+    return Group(children=children, skipped=lines.note, warning=document.warning, own_rows=True)
 
 
-def _cells(text: str) -> tuple[list[str], tuple[bool, ...]]:
-    """A row holds numbers, and at most as many plain words, such as an element's name."""
-    cells = text.split()
-    if _PLAIN_ROW.fullmatch(text):
-        return cells, (True,) * len(cells)
-    pieces = numerals.IN_TEXT.split(text)
-    numbers = pieces[1::2]
-    if not "".join(pieces[::2]).strip():
-        return numbers, (True,) * len(numbers)  # they run together
-    numeric = tuple(bool(_NUMERAL.fullmatch(cell)) for cell in cells)
-    if sum(numeric) == len(numbers) >= len(cells) / 2:
-        return cells, numeric
-    return [], ()
+@dataclass(frozen=True)
+class _Block:
+    names: Sequence[str]
+    numeric: tuple[bool, ...]
+    table: Table
 
+    def columns(self) -> dict[Name, Tree]:
+        names = self.names or map(unnamed, range(len(self.numeric)))
+        return {name: Deferred(partial(self._column, i)) for i, name in enumerate(names)}
 
-def _header(text: str, width: int) -> tuple[str, list[str]] | None:
-    """What precedes the names of `width` columns in a line, and those names."""
-    text = _COMMENT_MARK.sub("", text).strip()
-    words, title = text.split(), []
-    if len(spaced := _WIDE_GAP.split(text)) == width:
-        names = [" ".join(name.split()) for name in spaced]
-    else:
-        title, names = words[:-width], words[-width:]
-    # More words than columns: only a label as in `ITEM: ATOMS id x` leaves no doubt which is which.
-    labelled = width > 1 and title and (title[-1].endswith(":") or " ".join(title).isupper())
-    if (title and not labelled) or len(set(names) - {""}) != width:
-        return None
-    if width == 1 and len(words) > 1:
-        return None
-    for name in names:
-        doubtful = name[0] in "([" or _RESERVED.fullmatch(name) or _NUMERAL.fullmatch(name)
-        if doubtful or not all(number.isdigit() for number in numerals.IN_TEXT.findall(name)):
-            return None
-    return " ".join(title), names
+    def group(self) -> Tree:
+        return Group(children=self.columns(), own_rows=True)
+
+    def _column(self, column: int, settings: Settings, resources: ExitStack) -> Tree:
+        make = self.table.numbers if self.numeric[column] else self.table.words
+        return make(self.table.cells(column), resources)
 
 
 class _Document:
-    def __init__(self, spool: Spool) -> None:
-        self._spool = spool
-        self._tables: list[Table] = []
-        self._open: Table | None = None
-        self._held: _Row | None = None
-        """The last line, which the next may show to be a header or a first row."""
-        self._lines: list[Line] = []
-        self._stored: list[int] = []
-        self._has_words = False
-        self._digits = 0
+    def __init__(self, source: Iterator[Row], spool: Spool) -> None:
+        self.prose = prose.Prose(spool)
+        self.warning: str | None = None
+        self._source, self._spool = source, spool
+        self._ahead: deque[Row] = deque()
+        self._blocks: list[_Block] = []
 
-    def add(self, row: _Row) -> None:
-        if self._open and row.numeric == self._open.numeric:
-            self._open.append(row.cells)
-            return
-        self._close_table()
-        held, self._held = self._held, None
-        if held and row.cells and (header := _header(held.text, len(row.cells))):
-            title, names = header
-            if title:
-                self._write(held.number, title)
-            self._start_table(names, row)
-        elif held and row.cells and all(row.numeric) and row.numeric == held.numeric:
-            self._start_table(None, held, row)
-        else:
-            if held:
-                self._write(held.number, held.text)
-            self._held = row
-
-    def finish(self) -> dict[Name, Tree]:
-        self._close_table()
-        if self._held:
-            self._write(self._held.number, self._held.text)
-        main = next((table for table in self._tables if table.names), None)
-        if len(self._tables) == 1:
-            (main,) = self._tables
+    def read(self) -> dict[Name, Tree]:
+        while self._peek(0):
+            if len(self._blocks) < MOST_TABLES and (names := self._start()) is not None:
+                self._table(names)
+            else:
+                self._write(1)
+        main = next((block for block in self._blocks if block.names), None)
+        if len(self._blocks) == 1:
+            (main,) = self._blocks
         children = main.columns() if main else {}
-        for number, table in enumerate(self._tables, 1):
-            if table is not main:
-                children[f"table {number}"] = Group(children=table.columns(), own_rows=True)
-        if self._has_words:
-            children[PROSE] = Lines(self._read, digits=self._digits or None)
+        for number, block in enumerate(self._blocks, 1):
+            if block is not main:
+                children[f"table {number}"] = later(block.group)
+        if self.prose.written:
+            children[prose.NAME] = self.prose.lines()
         return children
 
-    def _start_table(self, names: list[str] | None, *rows: _Row) -> None:
-        self._open = Table(names, rows[0].numeric, self._spool)
-        self._tables.append(self._open)
-        for row in rows:
-            self._open.append(row.cells)
-        # A line stands in for the table, so that its place among the others is compared too.
-        self._keep(Line(rows[0].number, "(a table)", ("\n",), ()))
+    def _peek(self, position: int) -> Row | None:
+        while len(self._ahead) <= position:
+            if (row := next(self._source, None)) is None:
+                return None
+            self._ahead.append(row)
+        return self._ahead[position]
 
-    def _close_table(self) -> None:
-        if self._open:
-            self._open.flush()
-            self._open = None
+    def _write(self, count: int, after_row: int | None = None) -> None:
+        for _ in range(count):
+            row = self._ahead.popleft()
+            if not self.warning and _OVERFLOWED.search(row.line):
+                self.warning = f"line {row.number} {_STARS}"
+            self.prose.write(row.number, row.text, after_row)
 
-    def _write(self, number: int, text: str) -> None:
-        pieces = numerals.IN_TEXT.split(text)
-        words = tuple(" ".join(piece.split()) for piece in pieces[::2])
-        self._has_words = True
-        self._digits = max(self._digits, numerals.most_digits(pieces[1::2]))
-        self._keep(Line(number, text, words, tuple(map(numerals.parse, pieces[1::2]))))
+    def _start(self) -> Sequence[str] | None:
+        """If a table starts here, move to its first row and give its names, which may be none."""
+        line = self._ahead[0]
+        for position in range(1, MOST_STRAY_LINES + 2):
+            if not (below := self._peek(position)):
+                return None
+            if not (below.is_rule or below.is_message):
+                break
+        else:
+            return None
+        if line.only_numbers:
+            return () if self._ahead[1].numeric == line.numeric else None
+        if not (header := rows.header(line, below, self._peek(position + 1))):
+            return None
+        self._ahead.popleft()
+        if header.title:
+            self.prose.write(line.number, header.title)
+        self._write(position - 1)
+        return header.names
 
-    def _keep(self, line: Line) -> None:
-        self._lines.append(line)
-        if len(self._lines) == _LINES_HELD:
-            self._stored.append(self._spool.put(self._lines))
-            self._lines = []
+    def _table(self, names: Sequence[str]) -> None:
+        block = _Block(names, self._ahead[0].numeric, Table(self._spool))
+        self._blocks.append(block)
+        self.prose.stand_in(self._ahead[0].number)
+        last: deque[Row] = deque(maxlen=2)
+        while row := self._peek(0):
+            if row.numeric == block.numeric:
+                block.table.append(row.number, row.line, row.cells)
+                last.append(self._ahead.popleft())
+                if not self.warning and OVERFLOW in row.cells:
+                    self.warning = f"line {row.number} {_STARS}"
+            elif count := self._stray_lines(block, last):
+                self._write(count, block.table.length)
+            else:
+                _require_whole(row, len(block.numeric))
+                break
+        block.table.flush()
 
-    def _read(self) -> Iterator[Line]:
-        for handle in self._stored:
-            yield from self._spool.get(handle)
-        yield from self._lines
+    def _stray_lines(self, block: _Block, last: Sequence[Row]) -> int:
+        """How many lines interrupt the table, or 0 if it ends here.
+
+        Two tables must not be taken for one, since the larger values would excuse the other's.
+        """
+        strays: list[Row] = []
+        while (row := self._peek(len(strays))) and row.numeric != block.numeric:
+            if row.only_numbers or len(strays) == MOST_STRAY_LINES:
+                return 0
+            strays.append(row)
+        if not row:
+            return 0
+        if all(stray.is_message for stray in strays):
+            return len(strays)
+        after = self._peek(len(strays) + 1)
+        headers = filter(None, (rows.header(stray, row, after) for stray in strays))
+        if any(set(header.names) & set(block.names) for header in headers):
+            return 0
+        around = [*last, row, *([after] if after and after.numeric == row.numeric else [])]
+        return len(strays) if _counts_on(around) else 0
+
+
+def _counts_on(around: Sequence[Row]) -> bool:
+    """Whether the first column rises evenly, as a step or a time does."""
+    if len(around) < 3 or not all(row.numeric[0] and row.cells[0] for row in around):
+        return False
+    values = [float(numerals.as_fraction(numerals.parse(row.cells[0]))) for row in around]
+    gaps = [after - before for before, after in pairwise(values)]
+    return gaps[0] > 0 and all(math.isclose(gap, gaps[0], rel_tol=0.3) for gap in gaps)
+
+
+def _require_whole(row: Row, width: int) -> None:
+    unfinished = not row.line.endswith("\n") and _PART_OF_A_ROW.fullmatch(row.line)
+    if unfinished and len(row.line.split()) <= width:
+        raise ReadError(
+            f"it stops in the middle of a row, at line {row.number}; write the file again, "
+            "or end it with a line break if it is whole"
+        )
