@@ -1,0 +1,148 @@
+"""CSV and TSV files, as programs and spreadsheets save them: a group of columns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from reprokit.core.errors import ReadError
+from reprokit.core.lines import Title
+from reprokit.core.place import Attribute, Item, Name
+from reprokit.core.rules import Settings
+from reprokit.core.spool import Spool
+from reprokit.core.tree import Deferred, Group, Tree
+from reprokit.formats import prose, rows, sheet, text
+from reprokit.formats.cells import Columns, is_number, is_word
+from reprokit.formats.encoding import WantedLines
+from reprokit.formats.sheet import ONE_COLUMN, Layout, Record
+from reprokit.formats.table import MOST_COLUMNS, Table, unnamed
+
+TITLE = Attribute("title")
+SAMPLED_LINES = 200
+"""The layout is told from so many lines, besides comments and blank ones."""
+_SAMPLED_CHARACTERS = 1 << 22
+_HINT = re.compile(r'"?sep=([^\w\s"]|\t)"?[,;\s]*', re.IGNORECASE)
+
+
+class _Children(dict[Name, Tree]):
+    """A file with no title offers an empty one, but only to a file that has one."""
+
+    def get(self, name: Name, default: Any = None, /) -> Any:
+        return super().get(name, Title(lambda: iter(())) if name == TITLE else default)
+
+
+def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    wanted = WantedLines(path, settings.ignore_lines)
+    lines = iter(wanted)
+    sample = _sample(lines)
+    hint = _HINT.fullmatch(sample[0][1]) if sample else None
+    delimiter = hint[1] if hint else sheet.find_delimiter(sample)
+    if delimiter == ONE_COLUMN and _parted_by_blanks(sample):
+        return text.read(path, settings, resources)
+    del sample[: bool(hint)]
+    head = [row for row in sheet.records(sample, delimiter, whole=False) if row.reach]
+    layout = sheet.find_layout(head, delimiter)
+    if layout.width > MOST_COLUMNS:
+        raise ReadError(
+            f"it has over {MOST_COLUMNS:,} columns; `reader: text` compares its numbers"
+        )
+
+    body = _Body(layout, Spool(resources))
+    body.read(sheet.records(chain(sample, lines), delimiter))
+    children = body.children(delimiter)
+    empty = body.empty_rows
+    notes = wanted.note, empty and f"{empty:,} row{'s' * (empty > 1)} with nothing in any cell"
+    skipped = "; ".join(note for note in notes if note) or None
+    warning = _one_or_two(head[layout.first :]) if delimiter == ONE_COLUMN else None
+    return Group(children=children, skipped=skipped, warning=warning, own_rows=True)
+
+
+def _sample(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
+    sample, telling, size = [], 0, 0
+    for number, line in lines:
+        sample.append((number, line))
+        telling += not (line.isspace() or line.startswith("#"))
+        size += len(line)
+        if telling >= SAMPLED_LINES or (size > _SAMPLED_CHARACTERS and len(sample) > 2):
+            break
+    return sample
+
+
+def _parted_by_blanks(sample: Sequence[tuple[int, str]]) -> bool:
+    split = [rows.split(*line) for line in sample if not line[1].isspace()]
+    several = (row for row in split if sum(row.numeric) > 1 and not is_number(row.text))
+    return 2 * sum(len(row.line.split()) > 1 for row in several) >= max(len(split), 1)
+
+
+def _one_or_two(data: Sequence[Record]) -> str | None:
+    if data and all(re.fullmatch(r"-?[0-9]+,[1-9][0-9]*", row.line.strip()) for row in data):
+        return (
+            "read as one column with decimal commas; if it is two columns of integers, "
+            "give both a name"
+        )
+    return None
+
+
+class _Body:
+    def __init__(self, layout: Layout, spool: Spool) -> None:
+        self.empty_rows = 0
+        self._layout = layout
+        self._table, self._title, self._notes = Table(spool), prose.Prose(spool), prose.Prose(spool)
+        for lines, above in ((self._title, layout.titles), (self._notes, layout.notes)):
+            for row in above:
+                lines.write(row.number, row.text)
+
+    def read(self, records: Iterable[Record]) -> None:
+        width = self._layout.width
+        for row in islice(self._filled(records), self._layout.first, None):
+            if len(row.cells) == width:
+                self._table.append(row.number, row.line, row.cells)
+            elif self._is_note(row):
+                self._notes.write(row.number, row.text, self._table.length)
+            elif self._layout.used <= len(row.cells) and row.reach <= width:
+                self._table.append(row.number, row.line, [*row.cells, *[""] * width][:width])
+            else:
+                raise ReadError(
+                    f"line {row.number} has {len(row.cells)} cells, but the table has {width} "
+                    "columns; it is cut short or has a stray delimiter. Mend that line, set it "
+                    "aside with ignore_lines, or use `reader: text`"
+                )
+
+    def children(self, delimiter: str) -> dict[Name, Tree]:
+        width = self._layout.width
+        columns = Columns(self._table, width, delimiter)
+        children = _Children()
+        for column, given in enumerate([*(self._layout.names or ()), *[""] * width][:width]):
+            if given or not columns.is_empty(column):
+                name: Name = " ".join(given.split()) or unnamed(column)
+                if name in children:
+                    name = Item(f"{name} ({unnamed(column)})")
+                children[name] = Deferred(partial(_column, columns, column, name))
+        if self._title.written:
+            children[TITLE] = self._title.lines(Title)
+        if self._notes.written:
+            children[Item(f"({prose.NAME})")] = self._notes.lines()
+        return children
+
+    def _filled(self, records: Iterable[Record]) -> Iterator[Record]:
+        for row in records:
+            if any(row.cells):
+                yield row
+            else:
+                self.empty_rows += 1
+
+    def _is_note(self, row: Record) -> bool:
+        """At the very end, a lone word may be all that is left of a row."""
+        lone_word = row.reach == 1 and is_word(row.cells[0]) and row.line.endswith("\n")
+        return row.is_comment or (lone_word and self._layout.used > 1)
+
+
+def _column(
+    columns: Columns, column: int, name: Name, settings: Settings, resources: ExitStack
+) -> Tree:
+    return columns.array(column, name in settings.key, resources)
