@@ -1,4 +1,4 @@
-"""What JSON and YAML hold, as a tree."""
+"""What JSON, YAML and TOML hold, as a tree."""
 
 from __future__ import annotations
 
@@ -7,12 +7,17 @@ from decimal import Decimal
 
 import numpy as np
 
+from reprokit.core.errors import ReadError
 from reprokit.core.objects import by_name, to_tree, uniform
 from reprokit.core.place import Name
 from reprokit.core.tree import LIST, NUMBER, Array, Group, Tree, later
+from reprokit.formats import numerals
+
+DEEPEST = 200
+TOO_DEEP = f"it is nested more than {DEEPEST} levels deep; `reader: text` compares it as text"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Tagged:
     """A YAML value with a tag of its own. Nothing that the tag names is loaded."""
 
@@ -20,17 +25,30 @@ class Tagged:
     value: object
 
 
-def from_document(value: object) -> Tree:
+def number(token: str) -> object:
+    """One that is too long to compute with must match as it is written."""
+    if numerals.WHOLE.fullmatch(token):
+        return numerals.parse(token)
+    return Tagged("long number", token)
+
+
+def from_document(value: object, depth: int = 0) -> Tree:
+    def below(item: object) -> Tree:
+        return later(from_document, item, depth + 1)
+
+    if depth > DEEPEST:
+        raise ReadError(TOO_DEEP)
     children: dict[Name, Tree]
     match value:
         case dict():
-            children = by_name((key, later(from_document, item)) for key, item in value.items())
-            return Group(children=children)
+            return Group(children=by_name((key, below(item)) for key, item in value.items()))
         case list():
-            children = {str(i): later(from_document, item) for i, item in enumerate(value)}
-            return uniform(value, loose=True) or Group(LIST, children=children)
+            if array := uniform(value, loose=True):
+                return array
+            children = {str(i): below(item) for i, item in enumerate(value)}
+            return Group(LIST, children=children)
         case Tagged():
-            return Group(value.tag, children={"value": later(from_document, value.value)})
+            return Group(value.tag, children={"value": below(value.value)})
         case int() | float() | Decimal() if not isinstance(value, bool):
             return Array((), NUMBER, lambda _: np.asarray(value))
     return to_tree(value)

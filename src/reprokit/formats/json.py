@@ -6,30 +6,26 @@ import json
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from reprokit.core.errors import ReadError
 from reprokit.core.rules import Settings
-from reprokit.core.tree import Number, Tree
-from reprokit.formats import numerals
-from reprokit.formats.document import from_document
+from reprokit.core.tree import Tree
+from reprokit.formats.document import TOO_DEEP, from_document, number
 from reprokit.formats.encoding import read_text
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    return from_document(parse(read_text(path)))
+
+
+def parse(text: str) -> Any:
     try:
-        return from_document(
-            json.loads(
-                read_text(path), object_pairs_hook=_mapping, parse_float=_number, parse_int=_number
-            )
-        )
+        return json.loads(text, object_pairs_hook=_mapping, parse_float=number, parse_int=number)
     except json.JSONDecodeError as error:
         raise ReadError(f"not valid JSON: {error}; `reader: text` compares it as text") from None
     except RecursionError:
-        raise ReadError("the JSON is nested too deeply") from None
-
-
-def _number(token: str) -> Number | str:
-    return numerals.parse(token) if numerals.IN_TEXT.fullmatch(token) else token
+        raise ReadError(TOO_DEEP) from None
 
 
 def _mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:

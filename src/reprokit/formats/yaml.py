@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -13,16 +13,16 @@ import yaml
 from reprokit.core.errors import ReadError, UsageError
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Tree
-from reprokit.formats import numerals
-from reprokit.formats.document import Tagged, from_document
+from reprokit.formats.document import DEEPEST, TOO_DEEP, Tagged, from_document, number
 from reprokit.formats.encoding import read_text
 
 MOST_ALIASED_VALUES = 1_000_000
 
-_PLAIN = "plain"
-_STANDARD = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map")}
+# Only its parser is used: the one in C is ten times as fast, but its composer has no depth limit.
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_STANDARD = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map"))}
 _RESOLVED = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
-_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]{1,4000}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?")
 _SPECIAL = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
 _NULL = ("", "~", "null", "Null", "NULL")
 
@@ -42,15 +42,6 @@ class _SpeltInt(_Spelling, int): ...
 class _SpeltFloat(_Spelling, float): ...
 
 
-class _Composer(yaml.SafeLoader):
-    """Leaves unquoted scalars unresolved."""
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        if kind is yaml.ScalarNode and implicit[0]:
-            return _PLAIN
-        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
-
-
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     documents = _load(path, _data_scalar, _data_scalar)
     if not documents:
@@ -61,7 +52,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 def load_settings(path: Path) -> Any:
     """A config or a rules file."""
     try:
-        documents = _load(path, _setting_scalar, str)
+        documents = _unshared(_load(path, _setting_scalar, str), -1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except ReadError as error:
@@ -73,9 +64,18 @@ def load_settings(path: Path) -> Any:
     return documents[0]
 
 
+def _unshared(value: Any, depth: int) -> Any:
+    """With a copy for each alias, so that a change in one place stays there."""
+    if depth > DEEPEST:
+        raise ReadError(TOO_DEEP)
+    if isinstance(value, dict):
+        return {key: _unshared(item, depth + 1) for key, item in value.items()}
+    return [_unshared(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+
 def _data_scalar(text: str) -> object:
     if _NUMBER.fullmatch(text):
-        return numerals.parse(text)
+        return number(text)
     if _SPECIAL.fullmatch(text):
         return float(text.replace(".", ""))
     if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
@@ -85,16 +85,21 @@ def _data_scalar(text: str) -> object:
 
 def _setting_scalar(text: str) -> object:
     if _NUMBER.fullmatch(text):
-        number = _SpeltInt(text) if text.lstrip("+-").isdigit() else _SpeltFloat(text)
-        number.text = text
-        return number
+        spelt = _SpeltInt(text) if text.lstrip("+-").isdigit() else _SpeltFloat(text)
+        spelt.text = text
+        return spelt
     return None if text in _NULL else {"true": True, "false": False}.get(text, text)
 
 
 def _load(path: Path, scalar: Callable[[str], object], key: Callable[[str], object]) -> list[Any]:
+    text = read_text(path)
     try:
-        documents = yaml.compose_all(read_text(path), _Composer)
-        return [_Builder(scalar, key).build(node) for node in documents]
+        events = yaml.parse(text, _LOADER)
+        return [
+            _Builder(events, scalar, key).build(next(events), 0)
+            for event in events
+            if isinstance(event, yaml.DocumentStartEvent)
+        ]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise ReadError(
@@ -102,48 +107,84 @@ def _load(path: Path, scalar: Callable[[str], object], key: Callable[[str], obje
             "that starts with { or * or holds ': ' in quotes"
         ) from None
     except yaml.YAMLError as error:
-        raise ReadError(f"not valid YAML: {error}") from None
+        raise ReadError(f"not valid YAML: {' '.join(str(error).split())}") from None
     except RecursionError:
-        raise ReadError("the YAML is nested too deeply, or an alias holds itself") from None
+        raise ReadError(TOO_DEEP) from None
 
 
 class _Builder:
-    def __init__(self, scalar: Callable[[str], object], key: Callable[[str], object]) -> None:
-        self._scalar, self._key = scalar, key
-        self._seen: set[int] = set()
-        self._aliased = 0
+    """Makes one document's values from the parser's events."""
 
-    def build(self, node: yaml.Node) -> Any:
-        self._aliased += id(node) in self._seen
-        self._seen.add(id(node))
-        if self._aliased > MOST_ALIASED_VALUES:
-            raise ReadError(f"its aliases stand for over {MOST_ALIASED_VALUES:,} values")
-        if isinstance(node, yaml.MappingNode):
-            value: object = self._mapping(node)
-        elif isinstance(node, yaml.SequenceNode):
-            value = [self.build(item) for item in node.value]
-        elif node.tag == _PLAIN or node.tag in _RESOLVED:
-            return self._scalar(node.value)
+    def __init__(
+        self, events: Iterator[Any], scalar: Callable[[str], object], key: Callable[[str], object]
+    ) -> None:
+        self._events, self._scalar, self._key = events, scalar, key
+        self._anchors: dict[str, tuple[object, int]] = {}
+        self._built = self._aliased = 0
+
+    def build(self, event: Any, depth: int) -> Any:
+        if depth > DEEPEST:
+            raise ReadError(TOO_DEEP)
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event)
+        before = self._built + self._aliased
+        self._built += 1
+        self._anchors.pop(event.anchor, None)
+        if isinstance(event, yaml.MappingStartEvent):
+            value: object = self._mapping(depth + 1)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self.build(item, depth + 1) for item in self._members()]
         else:
-            value = node.value
-        return value if node.tag in _STANDARD else Tagged(node.tag, value)
+            resolved = _is_plain(event) or event.tag in _RESOLVED
+            value = self._scalar(event.value) if resolved else event.value
+        if event.tag not in _STANDARD and event.tag not in _RESOLVED:
+            value = Tagged(event.tag, value)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._built + self._aliased - before
+        return value
 
-    def _mapping(self, node: yaml.MappingNode) -> dict[object, Any]:
+    def _members(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _alias(self, event: Any) -> object:
+        if event.anchor not in self._anchors:
+            raise ReadError(
+                f"line {_line(event)}: *{event.anchor} names no anchor that ends before it; "
+                "put text that starts with * in quotes"
+            )
+        value, size = self._anchors[event.anchor]
+        self._aliased += size
+        if self._aliased > MOST_ALIASED_VALUES:
+            raise ReadError(
+                f"its aliases stand for over {MOST_ALIASED_VALUES:,} values; write them out"
+            )
+        return value
+
+    def _mapping(self, depth: int) -> dict[object, Any]:
         merged: dict[object, Any] = {}
         own: dict[object, Any] = {}
-        for name, item in node.value:
-            line = name.start_mark.line + 1
-            if not isinstance(name, yaml.ScalarNode):
-                raise ReadError(f"line {line}: a key must be text; put text with {{ }} in quotes")
-            value = self.build(item)
-            if (name.tag, name.value) == (_PLAIN, "<<"):
+        for name in self._members():
+            key, where = self.build(name, depth), f"line {_line(name)}"
+            if isinstance(getattr(key, "value", key), list | dict):
+                raise ReadError(f"{where}: a key must be text; put text with {{ }} in quotes")
+            value = self.build(next(self._events), depth)
+            if _is_plain(name) and name.value == "<<":
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):
-                        raise ReadError(f"line {line}: << must be followed by a mapping")
+                        raise ReadError(f"{where}: << must be followed by a mapping")
                     merged = source | merged
                 continue
-            key = self._key(name.value) if name.tag == _PLAIN else name.value
+            key = self._key(name.value) if _is_plain(name) else key
             if key in own:
-                raise ReadError(f"line {line}: the key {name.value!r} appears twice; keep one")
+                raise ReadError(f"{where}: the key {key!r} appears twice; keep one")
             own[key] = value
         return merged | own
+
+
+def _is_plain(event: Any) -> bool:
+    return isinstance(event, yaml.ScalarEvent) and event.tag is None and not event.style
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
