@@ -43,6 +43,8 @@ from reprokit.core.tree import (
 
 T = TypeVar("T")
 
+MOST_REPEATED = 30_000_000
+
 
 @dataclass(frozen=True)
 class NotReproducible(Generic[T]):
@@ -220,13 +222,19 @@ def uniform(items: list[Any], loose: bool = False) -> Array | None:
 
     `loose` numbers were written without a width.
     """
-    shape = [len(items)]
+    shape, above = [len(items)], {id(items)}
     while (kinds := set(map(type, items))) == {list}:
         if len(set(map(len, items))) > 1 or len(shape) == 32:
             return None
         shape.append(len(items[0]))
-        if shape[-1] and any(row[0] is items[0] or row[-1] is items[0] for row in items):
+        rows = set(map(id, items))
+        if rows & above:
             return None  # a list that holds itself
+        if (len(items) - len(rows)) * shape[-1] > MOST_REPEATED:
+            raise ReadError(
+                f"a list repeats its rows for over {MOST_REPEATED:,} values; make it an array"
+            )
+        above |= rows
         items = [item for row in items for item in row]
     if kinds == {str}:
         values, name = np.array(items, dtype=object), TEXT
@@ -245,7 +253,13 @@ def uniform(items: list[Any], loose: bool = False) -> Array | None:
 def by_name(items: Iterable[tuple[object, T]]) -> dict[Name, T]:
     named: dict[Name, T] = {}
     for key, item in items:
-        name = key if type(key) in (str, np.str_) else Item(_spelling(key))
+        try:
+            name = key if type(key) in (str, np.str_) else Item(_spelling(key))
+        except RecursionError:
+            raise ReadError(
+                "a key or a set's member leads back to itself, so it cannot be paired; "
+                "set it aside with an ignore rule"
+            ) from None
         if name in named:
             raise ReadError(f"two keys are both spelt {name}, so they cannot be told apart")
         named[str(name) if isinstance(name, str) else name] = item  # type: ignore[index]
@@ -307,6 +321,8 @@ def _values(values: Values) -> Node:
 def _leaf(shape: Shape, dtype: np.dtype[Any], read: arrays.Read) -> Node:
     if dtype.kind != "O":
         return arrays.plain(shape, dtype, read)
+    if 0 in shape:
+        return Array(shape, NUMBER, read)  # as an empty list is, but nested lists lose a shape
     values = read(whole(shape))
     if not shape:
         return Group("object array", children={"item": later(to_tree, values.tolist())})

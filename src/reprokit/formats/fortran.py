@@ -1,0 +1,100 @@
+"""Fortran's unformatted sequential files: records, each between two copies of its length."""
+
+from __future__ import annotations
+
+import struct
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reprokit.core.errors import ReadError
+from reprokit.core.place import Name
+from reprokit.core.rules import Settings
+from reprokit.core.tree import LIST, Deferred, Group, Tree
+from reprokit.formats import raw
+from reprokit.formats.region import Region
+
+MOST_RECORDS = 1_000_000
+_LONGEST_HEADER = 256
+_COPIED = 1 << 24
+_MARKERS = ("<i", ">i", "<q", ">q")
+
+Pieces = list[Region]
+"""A record; compilers split one of over 2 GiB."""
+
+
+def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    content = raw.entire(path, resources)
+    for marker in _MARKERS:
+        if records := _records(content, struct.Struct(marker)):
+            break
+    else:
+        raise ReadError(
+            "its record lengths do not fit the file; it is cut short, or was written with "
+            "stream or direct access, which `reader: raw` reads"
+        )
+    children: dict[Name, Tree] = {
+        str(i): Deferred(partial(_record, pieces, marker[0])) for i, pieces in enumerate(records)
+    }
+    return children["0"] if len(children) == 1 else Group(LIST, children=children)
+
+
+def _records(content: Region, marker: struct.Struct) -> list[Pieces] | None:
+    """None unless markers of this kind lead exactly to the end of the file."""
+    records: list[Pieces] = []
+    position, goes_on, filled = 0, False, False
+    for _ in range(MOST_RECORDS + 1):
+        if (start := position + marker.size) > content.size:
+            return records if position == content.size and filled and not goes_on else None
+        (head,) = marker.unpack(content.take(position, marker.size))
+        if (position := start + abs(head) + marker.size) > content.size:
+            return None
+        (tail,) = marker.unpack(content.take(position - marker.size, marker.size))
+        if tail != (-abs(head) if goes_on else abs(head)):
+            return None
+        if not goes_on:
+            records.append([])
+        records[-1].append(Region(content.file, start, abs(head)))
+        goes_on, filled = head < 0, filled or head != 0
+    raise ReadError(
+        f"it has over {MOST_RECORDS:,} records; if they are all alike, use `reader: raw` with "
+        "a dtype that includes the lengths, such as 'i4,(3,)f8,i4'"
+    )
+
+
+def _record(pieces: Pieces, order: Any, settings: Settings, resources: ExitStack) -> Tree:
+    dtype, region = raw.declared_dtype(settings), _joined(pieces, resources)
+    if not set("<>") & set(str(settings.dtype)):
+        dtype = dtype.newbyteorder(order)
+    if region.size % dtype.itemsize or _holds_integers(region, dtype):
+        warning = (
+            f"this record does not hold {settings.dtype}, so it was compared as bytes; "
+            "give it a dtype in a rule of its own"
+        )
+        return replace(raw.as_bytes(region), warning=warning)
+    return raw.as_elements(region, dtype)
+
+
+def _holds_integers(region: Region, dtype: np.dtype[Any]) -> bool:
+    """Counts in a header, read as floats, are subnormal: any `atol` would take them for equal."""
+    if dtype.base.kind not in "fc" or region.size > _LONGEST_HEADER:
+        return False
+    with np.errstate(all="ignore"):
+        sizes = np.abs(np.frombuffer(region.load(), dtype.base))
+        return bool(((sizes > 0) & (sizes < np.finfo(sizes.dtype).smallest_normal)).any())
+
+
+def _joined(pieces: Pieces, resources: ExitStack) -> Region:
+    if len(pieces) == 1:
+        return pieces[0]
+    from tempfile import TemporaryFile
+
+    copy = resources.enter_context(TemporaryFile())  # noqa: SIM115
+    for piece in pieces:
+        for offset in range(0, piece.size, _COPIED):
+            copy.write(piece.take(offset, min(_COPIED, piece.size - offset)))
+    return Region(copy, 0, copy.tell())
