@@ -195,6 +195,8 @@ def test_settings_as_people_save_them(tmp_path, encoding):
     [
         ("a: 1\nb: 2\na: 3", "line 3: the key 'a' appears twice"),
         ("a:\n\tb: 1", "line 2.*indent with spaces"),
+        ("a:\xa01\nb: 2", "at line 2, 'b: 2'"),
+        ("a: 1\nb:\xa02\nc: 3", "line 2, 'b:<no-break space>2'"),
         ("match: *.txt", "in quotes"),
         ("command: {launcher} run", "in quotes"),
         ("# nothing", "is empty"),

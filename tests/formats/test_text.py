@@ -177,6 +177,20 @@ def test_how_it_was_saved_does_not_count(diff, encoding, ending):
     assert diff(text, text.replace("\n", ending).encode(encoding)).verdict == "identical"
 
 
+def test_composed_accents_equal_precomposed_ones(diff):
+    assert diff("caf\xe9 1.5", "cafe\u0301 1.5").verdict == "identical"
+
+
+def test_a_few_zero_bytes_leave_it_text(diff):
+    sides = (f"{''.join(LOG)}name: \0\0\0\0 e = {e}\n" for e in (1.0, 1.001))
+    assert diff(*sides, rtol=0.01).verdict == "close"
+
+
+def test_binary_data_after_a_long_header_is_compared_as_bytes(diff):
+    sides = [b"a long header\n" * 1000 + bytes([1, blank, 2]) for blank in (9, 32)]
+    assert sole(diff(*sides)).worst[0].index == (14_001,)
+
+
 def test_a_file_cut_short_is_an_error(diff):
     assert "middle of a row, at line 9" in refusal(diff("".join(THERMO)[:-8]))
     assert "cut short" in refusal(diff("".join(THERMO).encode("utf-16")[:-1]))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
@@ -30,7 +32,22 @@ def looks_like_text(head: bytes) -> bool:
         text = head.decode(encoding, errors="replace")
         return sum(map(str.isascii, text)) > len(text) * 0.7 and not _CONTROL.search(text)
     text = head.decode(errors="surrogateescape")
-    return not _CONTROL.search(text) and len(_UNDECODED.findall(text)) <= len(head) * 0.3
+    if _CONTROL.search(text[:16]) or weight_of_binary(text) > len(text):
+        return False
+    return len(_UNDECODED.findall(text)) <= len(head) * 0.3
+
+
+def weight_of_binary(text: str) -> float:
+    """Above the length of the whole, it is no text. Fortran prints zeros for an unset string."""
+    if not _CONTROL.search(text):
+        return 0
+    return math.inf if _CONTROL.search(text.replace("\0", "")) else 20 * text.count("\0")
+
+
+def excerpt(text: str, line: int, column: int) -> str:
+    """What stands around a place, with tabs and no-break spaces made visible. Both count from 1."""
+    found = next(iter(text.split("\n", line)[line - 1 : line]), "")
+    return repr(found[max(column - 40, 0) : column + 40]).replace("\\xa0", "<no-break space>")
 
 
 def read_lines(path: Path, longest: int = LONGEST_LINE) -> Iterator[str]:
@@ -75,7 +92,7 @@ class WantedLines:
             if self._unwanted and any(x.search(line.removesuffix("\n")) for x in self._unwanted):
                 self._skipped += 1
             else:
-                yield number, line
+                yield number, unicodedata.normalize("NFC", line)
 
     @property
     def note(self) -> str | None:

@@ -12,7 +12,7 @@ from reprokit.core.errors import ReadError
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Tree
 from reprokit.formats.document import TOO_DEEP, from_document, number
-from reprokit.formats.encoding import read_text
+from reprokit.formats.encoding import excerpt, read_text
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
@@ -23,7 +23,10 @@ def parse(text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_mapping, parse_float=number, parse_int=number)
     except json.JSONDecodeError as error:
-        raise ReadError(f"not valid JSON: {error}; `reader: text` compares it as text") from None
+        raise ReadError(
+            f"not valid JSON at line {error.lineno}, {excerpt(text, error.lineno, error.colno)}: "
+            f"{error.msg}; mend it, or compare it with `reader: text`"
+        ) from None
     except RecursionError:
         raise ReadError(TOO_DEEP) from None
 

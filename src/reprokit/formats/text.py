@@ -17,8 +17,8 @@ from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
 from reprokit.core.tree import Deferred, Group, Tree, later
-from reprokit.formats import numerals, prose, rows
-from reprokit.formats.encoding import WantedLines
+from reprokit.formats import numerals, prose, raw, rows
+from reprokit.formats.encoding import WantedLines, weight_of_binary
 from reprokit.formats.rows import OVERFLOW, Row
 from reprokit.formats.table import Table, unnamed
 
@@ -34,10 +34,22 @@ _STARS = "has stars where a number did not fit, so its value is not known"
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     lines = WantedLines(path, settings.ignore_lines)
-    document = _Document(
-        (rows.split(number, line) for number, line in lines if not line.isspace()), Spool(resources)
-    )
+    # Binary data may follow a long header. As text, a byte 9 in it would equal a byte 32.
+    allowed = math.inf if settings.reader else path.stat().st_size
+    binary = 0.0
+
+    def source() -> Iterator[Row]:
+        nonlocal binary
+        for number, line in lines:
+            if (binary := binary + weight_of_binary(line)) > allowed:
+                return
+            if not line.isspace():
+                yield rows.split(number, line)
+
+    document = _Document(source(), Spool(resources))
     children = document.read()
+    if binary > allowed:
+        return raw.read(path, settings, resources)
     if not children and not lines.note:
         children = {prose.NAME: document.prose.lines()}
     return Group(children=children, skipped=lines.note, warning=document.warning, own_rows=True)

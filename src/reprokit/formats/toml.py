@@ -11,7 +11,7 @@ from reprokit.core.errors import ReadError
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Tree
 from reprokit.formats.document import DEEPEST, TOO_DEEP, from_document, number
-from reprokit.formats.encoding import read_text
+from reprokit.formats.encoding import excerpt, read_text
 
 # tomllib needs time and memory that grow with the square of a dotted key's length.
 _PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
@@ -25,7 +25,11 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     try:
         document = tomllib.loads(text, parse_float=lambda token: number(token.replace("_", "")))
     except ValueError as error:
-        raise ReadError(f"not valid TOML: {error}; `reader: text` compares it as text") from None
+        place = re.search(r"line (\d+), column (\d+)\)$", str(error))
+        shown = f" in {excerpt(text, int(place[1]), int(place[2]))}" if place else ""
+        raise ReadError(
+            f"not valid TOML: {error}{shown}; mend it, or compare it with `reader: text`"
+        ) from None
     except RecursionError:
         raise ReadError(TOO_DEEP) from None
     return from_document(document)

@@ -14,7 +14,7 @@ from reprokit.core.errors import ReadError, UsageError
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Tree
 from reprokit.formats.document import DEEPEST, TOO_DEEP, Tagged, from_document, number
-from reprokit.formats.encoding import read_text
+from reprokit.formats.encoding import excerpt, read_text
 
 MOST_ALIASED_VALUES = 1_000_000
 
@@ -101,9 +101,11 @@ def _load(path: Path, scalar: Callable[[str], object], key: Callable[[str], obje
             if isinstance(event, yaml.DocumentStartEvent)
         ]
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        marks = filter(None, (error.context_mark, error.problem_mark))
+        places = {mark.line + 1: mark.column + 1 for mark in marks}
+        where = " or ".join(f"line {n}, {excerpt(text, n, at)}" for n, at in places.items())
         raise ReadError(
-            f"not valid YAML at line {line}: {error.problem}; indent with spaces, and put text "
+            f"not valid YAML at {where}: {error.problem}; indent with spaces, and put text "
             "that starts with { or * or holds ': ' in quotes"
         ) from None
     except yaml.YAMLError as error:
