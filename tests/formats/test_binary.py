@@ -75,10 +75,19 @@ def test_a_record_in_pieces_is_one_array(tmp_path):
     assert reprokit.diff(write(tmp_path, content, ".dat"), RAMP, **FORTRAN).verdict == "identical"
 
 
-@pytest.mark.parametrize("count", [1, 2])
-def test_a_header_of_integers_gets_no_tolerance(diff, count):
-    sides = (records(np.int32([step] * count), RAMP) for step in (100, 200))
-    result = diff(*sides, **FORTRAN, atol=1e-9)
+@pytest.mark.parametrize(
+    "headers",
+    [
+        np.int32([[100], [200]]),
+        np.int32([[100, 5], [200, 5]]),
+        np.int32([[100, 5_000_000], [200, 5_000_000]]),
+        np.int32([[100, -1], [200, -1]]),
+        np.array([[b"1st run of today"], [b"2nd run of today"]]),
+    ],
+)
+def test_a_header_gets_no_tolerance(diff, headers):
+    sides = (records(header, RAMP) for header in headers)
+    result = diff(*sides, **FORTRAN, atol=1e-9, rtol=1e-6)
     assert reasons(result) == {"0": "values"}
     assert "as bytes" in result.warnings[0]
 

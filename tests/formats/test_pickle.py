@@ -270,6 +270,17 @@ def test_cycles_are_followed_once(diff):
     assert diff(pickle.dumps([1, outer])).verdict == "identical"
 
 
+def test_an_array_may_hold_itself(tmp_path):
+    values = np.array([None, None, 1.5], dtype=object)
+    values[0] = values[1] = values
+    assert reprokit.diff(write(tmp_path, pickle.dumps(values), ".pkl"), values).compared == 1
+
+
+def test_a_character_that_does_not_exist_is_an_error(diff):
+    damaged = pickle.dumps(np.str_("a")).replace(b"a\0\0\0", b"a\0\0\x7f")
+    assert "damaged" in refusal(diff(damaged))
+
+
 def test_limits(diff):
     doubled = [1]
     for _ in range(60):

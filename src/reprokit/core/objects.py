@@ -141,7 +141,10 @@ def _scalar(value: Any) -> Tree:
 def _array(value: Values) -> Tree:
     if np.ma.isMA(value):
         return _values(value)
-    return _with_attributes(_values(np.asarray(value)), value)
+    node = _values(np.asarray(value))
+    if isinstance(node, Group):  # an array of objects may hold itself
+        node = replace(node, identity=_Identity(value))
+    return _with_attributes(node, value)
 
 
 @to_tree.register(list)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from contextlib import ExitStack
 from dataclasses import replace
@@ -20,6 +21,7 @@ from reprokit.formats.region import Region
 
 MOST_RECORDS = 1_000_000
 _LONGEST_HEADER = 256
+_TITLE = re.compile(rb"[ -~]{16,}")
 _COPIED = 1 << 24
 _MARKERS = ("<i", ">i", "<q", ">q")
 
@@ -70,22 +72,24 @@ def _record(pieces: Pieces, order: Any, settings: Settings, resources: ExitStack
     dtype, region = raw.declared_dtype(settings), _joined(pieces, resources)
     if not set("<>") & set(str(settings.dtype)):
         dtype = dtype.newbyteorder(order)
-    if region.size % dtype.itemsize or _holds_integers(region, dtype):
+    if region.size % dtype.itemsize or _is_header(region, dtype):
         warning = (
-            f"this record does not hold {settings.dtype}, so it was compared as bytes; "
+            f"this record does not seem to hold {settings.dtype}, so it was compared as bytes; "
             "give it a dtype in a rule of its own"
         )
         return replace(raw.as_bytes(region), warning=warning)
     return raw.as_elements(region, dtype)
 
 
-def _holds_integers(region: Region, dtype: np.dtype[Any]) -> bool:
-    """Counts in a header, read as floats, are subnormal: any `atol` would take them for equal."""
+def _is_header(region: Region, dtype: np.dtype[Any]) -> bool:
+    """Read as floats, integers are tiny or NaN and texts differ in last digits: all would pass."""
     if dtype.base.kind not in "fc" or region.size > _LONGEST_HEADER:
         return False
+    data = region.load()
     with np.errstate(all="ignore"):
-        sizes = np.abs(np.frombuffer(region.load(), dtype.base))
-        return bool(((sizes > 0) & (sizes < np.finfo(sizes.dtype).smallest_normal)).any())
+        sizes = np.abs(np.frombuffer(data, dtype.base))
+        plausible = (sizes == 0) | (sizes > np.finfo(sizes.dtype).smallest_normal * 2**20)
+    return not plausible.all() or bool(_TITLE.fullmatch(data))
 
 
 def _joined(pieces: Pieces, resources: ExitStack) -> Region:

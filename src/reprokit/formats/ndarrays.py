@@ -14,7 +14,7 @@ from reprokit.core.blocks import Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.objects import to_tree
 from reprokit.core.place import Attribute, Name
-from reprokit.core.tree import Node, Tree, later
+from reprokit.core.tree import Group, Node, Tree, later
 from reprokit.formats.opcodes import Mutable
 from reprokit.formats.records import Global, Record
 from reprokit.formats.region import Region, c_strides, counts, fortran_strides
@@ -32,11 +32,12 @@ def view(record: Record) -> Node | None:
     if record.keywords or record.items or record.pairs:
         return None
     try:
-        return _view(record)
+        node = _view(record)
     except _Unknown:
         return None
     except (TypeError, ValueError, LookupError, OverflowError, RecursionError):
         raise ReadError(_DAMAGED) from None
+    return replace(node, identity=record) if isinstance(node, Group) else node
 
 
 def scalar(record: Record) -> object:
@@ -46,6 +47,9 @@ def scalar(record: Record) -> object:
                 dtype = _dtype(kind)
             except _Unknown:
                 return record
+            if dtype.kind == "U" and dtype.itemsize:  # NumPy does not check the characters
+                order = "be" if dtype.str[0] == ">" else "le"
+                return np.str_(region(data).load().decode(f"utf-32-{order}", "surrogatepass"))
             if dtype.itemsize and not dtype.hasobject:
                 (value,) = np.frombuffer(region(data).load(), dtype)
                 return value
