@@ -71,6 +71,7 @@ def test_spelling_and_padding_do_not_count(diff, reference, candidate):
         ("from 12.25-100 Hz", "from 12.25-200 Hz"),
         ("x " + "1" * 5000, "x " + "1" * 4999 + "2"),
         ("one\ntwo", "two\none"),
+        ("WARNING: odd\nx\n1\n2\n", "x\nWARNING: odd\n1\n2\n"),
         ("", "word"),
     ],
     ids=lambda text: text[:20],

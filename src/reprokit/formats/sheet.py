@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from reprokit.core.errors import ReadError
@@ -18,6 +19,7 @@ ONE_COLUMN = "\0"
 
 _DELIMITERS = "\t;|,"
 """In the order of preference: text and decimal commas make the last the least telling."""
+_MOST_WIDE_TITLES = 3
 _COMMENT = re.compile(r"#+\s*(?=[^#\s])")
 
 NumberedLines = Iterable[tuple[int, str]]
@@ -45,7 +47,10 @@ class Record(NamedTuple):
 
     @property
     def has_numbers(self) -> bool:
-        return any(map(is_number, self.cells))
+        return any(cell.isdigit() or is_number(cell) for cell in self.cells if cell)
+
+    def is_sentence(self, delimiter: str) -> bool:
+        return f"{delimiter} " in self.line and not self.has_numbers
 
 
 @dataclass(frozen=True)
@@ -97,8 +102,9 @@ def find_delimiter(sample: NumberedLines) -> str:
     """The one that gives the most rows of one width."""
     fits = {}
     for delimiter in _DELIMITERS:
-        widths = _widths(records(sample, delimiter, whole=False))
-        fits[delimiter] = max((n for width, n in widths.items() if width > 1), default=0)
+        parted = [row for row in records(sample, delimiter, whole=False) if len(row.cells) > 1]
+        telling = _widths(row for row in parted if not row.is_sentence(delimiter))
+        fits[delimiter] = max(telling.values(), default=0) + bool(_widths(parted)) / 2
     best = max(fits, key=fits.__getitem__)
     if not fits[best]:
         return ONE_COLUMN
@@ -117,7 +123,7 @@ def find_layout(sample: Sequence[Record], delimiter: str) -> Layout:
         return Layout(0, 0, 0)
     width = max(widths, key=lambda n: (n > 1, widths[n], n))
     used = max(row.reach for row in sample if len(row.cells) == width and not row.is_comment)
-    start = _start(sample, width, used)
+    start = _start(sample, width, used, delimiter)
     names: list[str] | None
     if _is_header(sample[start], sample[start + 1 : start + 2]):
         names, above, first = sample[start].cells, sample[:start], start + 1
@@ -134,7 +140,7 @@ def _widths(rows: Iterable[Record]) -> Counter[int]:
     return Counter(len(row.cells) for row in rows if row.reach and not row.is_comment)
 
 
-def _start(sample: Sequence[Record], width: int, used: int) -> int:
+def _start(sample: Sequence[Record], width: int, used: int, delimiter: str) -> int:
     """The position of the header, or else of the first row."""
     spanning = [
         i
@@ -142,16 +148,23 @@ def _start(sample: Sequence[Record], width: int, used: int) -> int:
         if not row.is_comment
         and (row.reach == used or (len(row.cells) == width and is_number(row.cells[0])))
     ]
-    data = next((i for i in spanning if sample[i].has_numbers), 0)
-    wordy = [i for i in spanning if i < data and any(map(is_word, sample[i].cells))]
-    # A title may be as wide as the table. Then a gap follows it, or a blank follows its commas.
-    while len(wordy) > 1:
-        row, below = sample[wordy[0]], sample[wordy[1]]
-        apart = below.number > row.number + 1 or (", " in row.line and ", " not in below.line)
-        if not (used == 1 or apart):
+    # A title may be as wide as the table. Only numbers below show that it is not a row itself.
+    for is_data in (lambda row: is_number(row.cells[0]), lambda row: row.has_numbers):
+        data = next((i for i in spanning if is_data(sample[i])), 0)
+        above = [i for i in spanning if i < data]
+        numeric = 2 * sum(map(is_data, sample[data:])) > len(sample) - data
+        if numeric and len(above) <= _MOST_WIDE_TITLES + 1:
             break
-        del wordy[0]
-    return (wordy or spanning)[0]
+    else:
+        return spanning[0]
+    wordy = [i for i in above if _is_header(sample[i], [])]
+    # Two rows of words are a header and its units, unless the first looks like a title.
+    for position, following in pairwise(wordy):
+        row, below = sample[position], sample[following]
+        prose = row.is_sentence(delimiter) and not below.is_sentence(delimiter)
+        if not (used == 1 or prose or below.number > row.number + 1):
+            return position
+    return wordy[-1] if wordy else spanning[0]
 
 
 def _is_header(row: Record, below: Sequence[Record]) -> bool:
@@ -168,7 +181,7 @@ def _names_above(row: Record, first: Record, used: int, delimiter: str) -> list[
     if row.is_comment:  # as NumPy writes a header
         names = [_COMMENT.sub("", row.cells[0], count=1), *row.cells[1:]]
         return names if row.reach == used and not row.has_numbers else None
-    if row.reach < 2 or row.has_numbers or ", " in row.line:
+    if row.reach < 2 or row.has_numbers or row.is_sentence(delimiter):
         return None
     if row.reach == used - 1 and (delimiter == "\t" or first.line.startswith('"')):
         return ["", *row.cells]  # as R writes one, with no name for the names of the rows

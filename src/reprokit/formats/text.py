@@ -129,7 +129,7 @@ class _Document:
         self._ahead.popleft()
         if header.title:
             self.prose.write(line.number, header.title)
-        self._write(position - 1)
+        self._write(position - 1, after_row=0)
         return header.names
 
     def _table(self, names: Sequence[str]) -> None:
