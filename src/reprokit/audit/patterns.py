@@ -77,4 +77,6 @@ class Glob:
             return "(?:.*?/)?"
         if token.startswith("*"):
             return "[^/]*?"
+        if position % 2 and token not in self._names:
+            return "[0-9]+"  # a piece's number, written as for `stitch`
         return re.escape(self._names.get(token, token))

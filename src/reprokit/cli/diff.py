@@ -13,7 +13,13 @@ from reprokit.core.result import Json, Result
 from reprokit.core.rules import KEYS
 from reprokit.report import terminal
 
-_REPEATABLE = {"ignore": "GLOB", "only": "GLOB", "ignore_lines": "REGEX", "key": "NAME"}
+_REPEATABLE = {
+    "ignore": "GLOB",
+    "only": "GLOB",
+    "ignore_lines": "REGEX",
+    "key": "NAME",
+    "stitch": "PATTERN",
+}
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from reprokit.core import signs
 from reprokit.core.blocks import Block, Index, Shape, grid, unravel
 from reprokit.core.deviation import Deviation, over_scale
 from reprokit.core.errors import ReadError, explain
@@ -28,6 +29,7 @@ def compare_leaves(
 ) -> Result:
     """Two arrays, or two texts. `locate` translates the indices of rows that were moved."""
     path = spell(place)
+    is_attribute = any(isinstance(name, Attribute) for name in place)
     if isinstance(reference, Lines) and isinstance(candidate, Lines):
         finding, found, values = compare_lines(path, reference, candidate, settings)
     else:
@@ -35,6 +37,9 @@ def compare_leaves(
         assert isinstance(candidate, Array)
         if problem := incompatibility(reference, candidate, settings):
             return Result([Finding(path, Verdict.DIFFERENT, *problem)], [], compared=1)
+        turned = 0
+        if settings.sign_axis is not None and not (settings.bitwise or is_attribute):
+            candidate, turned = signs.aligned(reference, candidate, settings.sign_axis)
         found = measure_arrays(reference, candidate, settings)
         if locate:
             found = found.located(locate)
@@ -45,6 +50,11 @@ def compare_leaves(
         if not found.differing and types[0] != types[1] and NUMBER not in types:
             message = f"equal values, stored as {types[0]} and {types[1]}"
             finding = replace(finding, verdict=Verdict.CLOSE, reason="dtype", message=message)
+        if turned:
+            message = f"with {turned:,} of its vectors turned round, {finding.message}"
+            finding = replace(finding, message=message)
+            if finding.verdict is Verdict.IDENTICAL:
+                finding = replace(finding, verdict=Verdict.CLOSE, reason="sign")
         values = 0 if reference.incidental else found.count - found.shared_masks
 
     shown = settings.only or finding.verdict is not Verdict.IDENTICAL
@@ -53,7 +63,7 @@ def compare_leaves(
         findings=[finding] if shown else [],
         warnings=[nans] if found.shared_nans else [],
         compared=1,
-        values=0 if any(isinstance(name, Attribute) for name in place) else values,
+        values=0 if is_attribute else values,
         printed=_printed(reference, candidate, found),
     )
 

@@ -14,7 +14,7 @@ from reprokit.core.blocks import Index
 from reprokit.core.deviation import WORST_KEPT, Deviation, Sample
 from reprokit.core.judge import judge
 from reprokit.core.kernel import measure, unlike
-from reprokit.core.result import Finding, Verdict
+from reprokit.core.result import Finding
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Line, Lines, Number
 
@@ -26,19 +26,10 @@ Pair = tuple[Line | None, Line | None]
 Likeness = Callable[[Line], Hashable]
 
 
-class Title(Lines):
-    """Lines above a table, which count only where both sides have some."""
-
-
 def compare_lines(
     path: str, reference: Lines, candidate: Lines, settings: Settings
 ) -> tuple[Finding, Deviation, int]:
     """The finding, the deviation of the numbers, and how many lines were compared."""
-    if isinstance(reference, Title) and isinstance(candidate, Title):
-        firsts = [line for side in (reference, candidate) if (line := next(side.read(), None))]
-        if len(firsts) == 1:
-            message = f"a title on one side only: {firsts[0].text[:100]!r}"
-            return Finding(path, Verdict.IGNORED, "ignored", message), Deviation(), 0
     settings = _one_by_one(settings)
     numbers, changed, count = _sweep(reference, candidate, settings, _words)
     if changed.count and numbers.mismatches:

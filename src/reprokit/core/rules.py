@@ -80,6 +80,44 @@ def _reason(value: object) -> str | None:
     return _word(value)
 
 
+def _axis(value: object) -> int:
+    if not re.fullmatch(r"-?[0-9]{1,2}", str(value)):
+        raise UsageError("an axis's number, such as 0 for the first or -1 for the last")
+    return int(str(value))
+
+
+PIECE = re.compile(r"\{(?!round\})\w+\}")
+
+
+@dataclass(frozen=True)
+class Stitch:
+    pattern: str
+    """The name of a piece, with one placeholder for each of the axes."""
+    axes: tuple[int | str, ...]
+    halos: tuple[int, ...]
+
+
+def _stitches(value: object) -> tuple[Stitch, ...]:
+    return tuple(map(_stitch, value if isinstance(value, list | tuple) else [value]))
+
+
+def _stitch(value: object) -> Stitch:
+    given = value if isinstance(value, Mapping) else {"pattern": value}
+    if "pattern" not in given or given.keys() - {"pattern", "axis", "halo"}:
+        raise UsageError("a pattern, or the keys pattern, axis and halo")
+    names = [name for name in _word(given["pattern"]).split("/") if PIECE.search(name)]
+    if len(names) != 1:
+        raise UsageError("a pattern that numbers the pieces in one name, such as 'u.{rank}.npy'")
+    count = len(PIECE.findall(names[0]))
+    axis, halo = given.get("axis", list(range(count))), given.get("halo", 0)
+    axes = axis if isinstance(axis, list | tuple) else [axis]
+    halos = halo if isinstance(halo, list | tuple) else [halo] * count
+    if len(axes) != count or len(halos) != count:
+        raise UsageError(f"given one axis and one halo for each of its {count} placeholders")
+    named = [a if isinstance(a, str) and a[:1].isalpha() else _axis(a) for a in axes]
+    return Stitch(names[0], tuple(named), tuple(map(_steps, halos)))
+
+
 def _key(default: object, parse: Callable[[object], object], help: str) -> Any:
     return field(default=default, metadata={"parse": parse, "help": help})
 
@@ -105,6 +143,10 @@ class Settings:
         (), _expressions, "set aside lines of text that match this regular expression"
     )
     key: tuple[str, ...] = _key((), _words, "match rows on this column, whatever their order")
+    stitch: tuple[Stitch, ...] = _key((), _stitches, "join pieces such as 'u.{rank}.npy'")
+    sign_axis: int | None = _key(
+        None, _axis, "vectors run along this axis, and may flip their sign"
+    )
     follow_links: bool = _key(False, _switch, "compare what HDF5 links lead to")
     all_attributes: bool = _key(False, _switch, "compare attributes such as `history` too")
     reader: str | None = _key(None, _word, "the reader, where name and content do not tell")
@@ -167,6 +209,8 @@ def _parse_value(key: str, value: object) -> Any:
         raise UsageError("'when' has a meaning only in an audit's rules; remove it here")
     if key != "match" and key not in KEYS:
         raise UsageError(f"unknown key {key!r}; {suggest(key, [*KEYS, 'match'])}")
+    if value is None and key == "ignore":
+        raise UsageError("ignore is empty; give the reason, or false to compare it after all")
     if value is None and key != "match":
         return KEYS[key].default
     try:

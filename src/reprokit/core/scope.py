@@ -82,6 +82,7 @@ class Scope:
 class Rulebook:
     def __init__(self, rules: tuple[Rule, ...]) -> None:
         self.rules = rules
+        self.stitches = dict.fromkeys(piece for rule in rules for piece in rule.get("stitch", ()))
         self._matches = dict.fromkeys(glob for rule in rules for glob in rule.match)
         self._selections = dict.fromkeys(glob for rule in rules for glob in rule.get("only", ()))
         self._reprieves = {

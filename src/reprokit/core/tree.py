@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reprokit.core.blocks import Block, Index, Shape
+from reprokit.core.blocks import Block, Index, Shape, whole
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 
@@ -40,6 +40,8 @@ class Node:
     """Why only the stored bytes can be compared. Equal ones pass; others prove no difference."""
     skipped: str | None = None
     """What the reader set aside on a rule's orders."""
+    optional: bool = False
+    """Set aside where the other side has no such thing, as a table's title is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,14 @@ class Array(Node):
     def flat(self, block: Block) -> Values:
         values: Values = np.asanyarray(self.read(block)).reshape(block.stop - block.start)
         return values
+
+    def box(self, slices: tuple[slice, ...]) -> Values:
+        """Any box, cut from the smallest unbroken range that holds it."""
+        wide = (axis for axis, part in enumerate(slices) if part.stop - part.start > 1)
+        cut = next(wide, len(slices)) + 1
+        block = Block.of(self.shape, slices[:cut] + whole(self.shape[cut:]).slices)
+        outer = whole(block.shape[:cut]).slices
+        return self.flat(block).reshape(block.shape)[outer + slices[cut:]]
 
 
 class Line(NamedTuple):

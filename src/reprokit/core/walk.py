@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Generator, Hashable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+from reprokit.core import stitch
 from reprokit.core.errors import ReadError, explain
 from reprokit.core.join import Join, is_column, join
 from reprokit.core.leaves import SIDES, Locate, compare_leaves
 from reprokit.core.place import Attribute, Name, Place, natural_order, spell
 from reprokit.core.result import Finding, Printed, Result, Verdict
-from reprokit.core.rules import Rule, Settings
+from reprokit.core.rules import Rule, Settings, Stitch
 from reprokit.core.scope import Rulebook, Scope
 from reprokit.core.tree import Array, Aside, Group, Lines, Node, Tree, describe, opened
 
@@ -26,20 +27,22 @@ class Comparison:
 
     def __init__(self, rules: tuple[Rule, ...]) -> None:
         self._rulebook = Rulebook(rules)
-        self._keys_found: set[Key] = set()
+        self._found: set[Key | Stitch] = set()
 
     def compare(self, reference: Tree, candidate: Tree) -> Result:
-        walk = _Walk(self._rulebook, self._keys_found)
+        walk = _Walk(self._rulebook, self._found)
         walk.run(_Pair((), reference, candidate, self._rulebook.top(), {}))
         return Result(walk.findings, walk.warnings, walk.compared, walk.values, walk.printed)
 
     def loose_ends(self) -> Result:
         book = self._rulebook
         result = Result([], [f"{glob!r} in a rule met nothing" for glob in book.unmet_matches()])
+        unmet = (rule.pattern for rule in book.stitches if rule not in self._found)
+        result += Result([], [f"stitch: {pattern!r} met no piece" for pattern in unmet])
         for glob in book.unmet_selections():
             result += Result.error("unmet_rule", f"only: {glob!r} met nothing; check its spelling")
         for key in dict.fromkeys(rule.get("key") for rule in book.rules):
-            if key and key not in self._keys_found:
+            if key and key not in self._found:
                 message = f"key: no column or array {', '.join(key)!r} lies where the rule applies"
                 result += Result.error("unmet_rule", f"{message}; check its spelling")
         return result
@@ -67,7 +70,7 @@ class _Pair:
 @dataclass
 class _Walk:
     rulebook: Rulebook
-    keys_found: set[Key]
+    found: set[Key | Stitch]
     findings: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     compared: int = 0
@@ -95,7 +98,10 @@ class _Walk:
             self._note(pair.place, Verdict.IGNORED, "ignored", scope.aside)
         elif not scope.aside and (pair.reference is None or pair.candidate is None):
             side = SIDES[pair.reference is None]
-            self._note(pair.place, Verdict.DIFFERENT, f"only_in_{side}", f"only in the {side}")
+            if getattr(pair.reference or pair.candidate, "optional", False):
+                self._note(pair.place, Verdict.IGNORED, "ignored", f"only in the {side}")
+            else:
+                self._note(pair.place, Verdict.DIFFERENT, f"only_in_{side}", f"only in the {side}")
         else:
             try:
                 with ExitStack() as resources:
@@ -180,6 +186,7 @@ class _Walk:
     def _children(
         self, pair: _Pair, reference: Node, candidate: Node, resources: ExitStack
     ) -> Iterator[_Pair]:
+        reference, candidate = self._stitched(pair.scope, reference, candidate)
         names = sorted(reference.children.keys() | candidate.children.keys(), key=natural_order)
         scopes = {name: self.rulebook.below(pair.scope, name) for name in names}
         joins = {} if getattr(reference, "own_rows", False) else dict(pair.joins)
@@ -190,6 +197,20 @@ class _Walk:
             sides = reference.children.get(name), candidate.children.get(name)
             inherited = {} if isinstance(name, Attribute) else joins
             yield _Pair((*pair.place, name), *sides, scope, inherited)
+
+    def _stitched(self, scope: Scope, reference: Node, candidate: Node) -> tuple[Node, Node]:
+        if not self.rulebook.stitches:
+            return reference, candidate
+        names = reference.children.keys() | candidate.children.keys()
+        rules = {
+            rule for name in names for rule in self.rulebook.below(scope, name).settings.stitch
+        }
+        for rule in sorted(rules, key=repr):
+            if sides := stitch.gather(reference.children, candidate.children, rule, _same):
+                self.found.add(rule)
+                reference = replace(reference, children=sides[0])
+                candidate = replace(candidate, children=sides[1])
+        return reference, candidate
 
     def _join(
         self,
@@ -203,7 +224,7 @@ class _Walk:
         present = [all(name in side.children for name in key) for side in (reference, candidate)]
         if not all(present):
             if any(present):
-                self.keys_found.add(key)  # its absence on one side is a finding of its own
+                self.found.add(key)  # its absence on one side is a finding of its own
             return None
         r_columns, c_columns = {}, {}
         for name in key:
@@ -216,7 +237,7 @@ class _Walk:
             if r.numeric != c.numeric:
                 return None
             r_columns[name], c_columns[name] = r, c
-        self.keys_found.add(key)
+        self.found.add(key)
         rows = join(r_columns, c_columns)
         place = (*pair.place, key[0])
         for name, side in zip(SIDES, (rows.reference, rows.candidate), strict=True):
@@ -234,6 +255,11 @@ class _Walk:
 
     def _note(self, place: Place, verdict: Verdict, reason: str, message: str) -> None:
         self.findings.append(Finding(spell(place), verdict, reason, message))
+
+
+def _same(one: Node, other: Node) -> bool:
+    findings = Comparison(()).compare(one, other).findings
+    return all(finding.verdict is Verdict.IGNORED or finding.verdict.passed for finding in findings)
 
 
 def _open(

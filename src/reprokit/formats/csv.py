@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from reprokit.core.errors import ReadError
-from reprokit.core.lines import Title
 from reprokit.core.place import Attribute, Item, Name
 from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
@@ -27,13 +26,6 @@ SAMPLED_LINES = 200
 """The layout is told from so many lines, besides comments and blank ones."""
 _SAMPLED_CHARACTERS = 1 << 22
 _HINT = re.compile(r'"?sep=([^\w\s"]|\t)"?[,;\s]*', re.IGNORECASE)
-
-
-class _Children(dict[Name, Tree]):
-    """A file with no title offers an empty one, but only to a file that has one."""
-
-    def get(self, name: Name, default: Any = None, /) -> Any:
-        return super().get(name, Title(lambda: iter(())) if name == TITLE else default)
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
@@ -116,7 +108,7 @@ class _Body:
     def children(self, delimiter: str) -> dict[Name, Tree]:
         width = self._layout.width
         columns = Columns(self._table, width, delimiter)
-        children = _Children()
+        children: dict[Name, Tree] = {}
         for column, given in enumerate([*(self._layout.names or ()), *[""] * width][:width]):
             if given or not columns.is_empty(column):
                 name: Name = " ".join(given.split()) or unnamed(column)
@@ -124,7 +116,7 @@ class _Body:
                     name = Item(f"{name} ({unnamed(column)})")
                 children[name] = Deferred(partial(_column, columns, column, name))
         if self._title.written:
-            children[TITLE] = self._title.lines(Title)
+            children[TITLE] = replace(self._title.lines(), optional=True)
         if self._notes.written:
             children[Item(f"({prose.NAME})")] = self._notes.lines()
         return children

@@ -35,8 +35,8 @@ class Prose:
         """For a table, so that its place among the lines is compared too."""
         self._keep(Line(number, "(a table)", ("\n",), ()))
 
-    def lines(self, kind: type[Lines] = Lines) -> Lines:
-        return kind(self._read, digits=self._digits or None)
+    def lines(self) -> Lines:
+        return Lines(self._read, digits=self._digits or None)
 
     def _keep(self, line: Line) -> None:
         self._lines.append(line)

@@ -1,0 +1,49 @@
+"""Turns vectors round, such as eigenvectors, whose sign means nothing."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from reprokit.core.blocks import Block, grid
+from reprokit.core.tree import Array, Values
+
+
+def aligned(reference: Array, candidate: Array, axis: int) -> tuple[Array, int]:
+    """The candidate with each vector turned the way that is nearer, and how many were turned."""
+    rank = len(reference.shape)
+    if not -rank <= axis < rank or not candidate.numeric or candidate.type.startswith("uint"):
+        return candidate, 0
+    axis %= rank
+
+    def vectors(block: Block) -> tuple[slice, ...]:
+        return (*block.slices[:axis], slice(None), *block.slices[axis + 1 :])
+
+    leaning = np.zeros((*reference.shape[:axis], 1, *reference.shape[axis + 1 :]))
+    with np.errstate(all="ignore"):
+        for block in grid(reference.shape):
+            r, c = (side.flat(block).reshape(block.shape) for side in (reference, candidate))
+            leaning[vectors(block)] += _agreement(r, c).sum(axis=axis, keepdims=True)
+    if not (turned := leaning < 0).any():
+        return candidate, 0
+
+    def read(block: Block) -> Values:
+        values = candidate.flat(block).reshape(block.shape).copy()
+        if values.dtype.kind in "iu":
+            values = values.astype(object)  # the lowest integer has no negative
+        where = np.broadcast_to(turned[vectors(block)], block.shape) & ~np.ma.getmaskarray(values)
+        values[where] = -values[where]
+        return values
+
+    return replace(candidate, read=read), int(turned.sum())
+
+
+def _agreement(reference: Values, candidate: Values) -> Values:
+    """Half of |c+r| - |c-r|. Unlike a product, it neither overflows nor underflows."""
+    r, c = (np.ma.filled(side, 0).astype(np.complex128) for side in (reference, candidate))
+    total: Values = np.zeros(r.shape)
+    for one, other in ((r.real, c.real), (r.imag, c.imag)):
+        share = np.sign(one) * np.sign(other) * np.minimum(abs(one), abs(other))
+        total += np.nan_to_num(share, nan=0, posinf=1e200, neginf=-1e200).clip(-1e200, 1e200)
+    return total

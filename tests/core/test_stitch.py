@@ -1,0 +1,126 @@
+import h5py
+import numpy as np
+import pytest
+from helpers import reasons, sole
+from hypothesis import given
+from hypothesis import strategies as st
+
+import reprokit
+from reprokit.core import blocks
+
+FIELD = np.arange(7.0 * 9 * 2).reshape(7, 9, 2)
+
+
+def cuts(length):
+    return st.lists(st.integers(0, length), max_size=3).map(lambda c: [0, *sorted(c), length])
+
+
+def tiles(field, rows, columns, halo):
+    padded = np.pad(field, [(halo, halo), (halo, halo), (0, 0)], constant_values=np.nan)
+    return {
+        f"u.{j}.{i}": padded[
+            rows[j] : rows[j + 1] + 2 * halo, columns[i] : columns[i + 1] + 2 * halo
+        ]
+        for j in range(len(rows) - 1)
+        for i in range(len(columns) - 1)
+    }
+
+
+@given(cuts(7), cuts(9), st.integers(0, 2), st.integers(1, 130), st.integers(0, FIELD.size - 1))
+def test_any_tiling_gives_the_whole_and_a_fault_is_found_where_it_lies(
+    rows, columns, halo, size, at
+):
+    rule = {"pattern": "u.{j}.{i}", "axis": [0, 1], "halo": halo}
+    faulty = FIELD.copy()
+    faulty.flat[at] += 1
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "BLOCK_SIZE", size)
+        same = reprokit.diff({"u": FIELD}, tiles(FIELD, rows, columns, halo), stitch=rule)
+        apart = reprokit.diff({"u": FIELD}, tiles(faulty, rows, columns, halo), stitch=rule)
+    assert same.verdict == "identical"
+    assert (sole(apart).mismatches, sole(apart).path) == (1, "u.{j}.{i}")
+    assert sole(apart).max_abs_index == np.unravel_index(at, FIELD.shape)
+
+
+def test_files_are_joined_in_numeric_order_and_read_in_boxes(tmp_path):
+    wide = np.arange(3.0 * 12).reshape(3, 12)
+    for side in "rc":
+        (tmp_path / side).mkdir()
+    np.save(tmp_path / "r/u.0.npy", np.pad(wide, [(0, 0), (1, 1)]))
+    for i in range(12):
+        np.save(tmp_path / f"c/u.{i}.npy", np.pad(wide[:, i : i + 1], [(0, 0), (1, 1)]))
+    rule = {"pattern": "u.{rank}.npy", "axis": -1, "halo": 1}
+    assert reprokit.diff(tmp_path / "r", tmp_path / "c", stitch=rule).verdict == "identical"
+
+
+def test_tiles_with_named_dimensions_and_coordinates(tmp_path):
+    netcdf = pytest.importorskip("netCDF4")
+
+    def write(path, y, x):
+        path.parent.mkdir(exist_ok=True)
+        with netcdf.Dataset(path, "w") as file:
+            for name, values in (("y", y), ("x", x)):
+                file.createDimension(name, len(values))
+                file.createVariable(name, "f8", (name,))[:] = values
+            file.createVariable("T", "f8", ("y", "x"))[:] = np.add.outer(y, np.multiply(x, 10))
+
+    write(tmp_path / "r/u.nc", [0, 1, 2], [0, 1, 2, 3])
+    for j, y in enumerate([[0], [1, 2]]):
+        for i, x in enumerate([[0, 1, 2], [3]]):
+            write(tmp_path / f"c/u.{j}.{i}.nc", y, x)
+    for axis in ([0, 1], ["y", "x"]):
+        rule = {"pattern": "u.{j}.{i}.nc", "axis": axis}
+        assert reprokit.diff(tmp_path / "r", tmp_path / "c", stitch=rule).verdict == "identical"
+
+
+def test_rows_of_joined_pieces_can_be_matched_on_a_key():
+    whole = {"p.0": {"id": [1, 2, 3], "x": [0.1, 0.2, 0.3]}}
+    pieces = {"p.0": {"id": [3], "x": [0.3]}, "p.1": {"id": [2, 1], "x": [0.2, 0.1]}}
+    assert reprokit.diff(whole, pieces, stitch="p.{rank}", key="id").verdict == "identical"
+
+
+def test_each_round_is_a_family_of_its_own():
+    one = {"u.1.0": [1.0, 2.0], "u.2.0": [3.0, 4.0]}
+    two = {"u.1.0": [1.0], "u.1.1": [2.0], "u.2.0": [3.0], "u.2.1": [5.0]}
+    assert reasons(reprokit.diff(one, two, stitch="u.*.{rank}")) == {"u.2.{rank}": "values"}
+
+
+@pytest.mark.parametrize(
+    ("pieces", "message"),
+    [
+        ({"u.0": [1.0], "u.2": [2.0]}, "piece 1 is missing"),
+        ({"u.2": [1.0], "u.3": [2.0]}, "piece 1 is missing"),
+        ({"u.1": [1.0], "u.01": [2.0]}, "the same number"),
+        ({"u.0": [[1.0]], "u.1": [[2.0, 3.0]]}, "cannot be joined along axis 0"),
+        ({"u.0": np.float32([1]), "u.1": np.float64([2])}, "cannot be joined"),
+        ({"u.0": {"a": [1.0]}, "u.1": {}}, "some of the pieces lack it"),
+        ({"u.0": {"rank": 0}, "u.1": {"rank": 1}}, "differs from piece to piece"),
+    ],
+)
+def test_pieces_that_do_not_fit_are_an_error_on_both_sides_alike(pieces, message):
+    result = reprokit.diff(pieces, pieces, stitch="u.{rank}")
+    assert result.verdict == "error"
+    assert message in sole(result).message
+
+
+def test_what_all_pieces_share_is_compared_once(tmp_path):
+    for side, units, count in (("r", "K", 1), ("c", "C", 2)):
+        (tmp_path / side).mkdir()
+        for rank, part in enumerate(np.split(np.arange(4.0), count)):
+            with h5py.File(tmp_path / side / f"u.{rank}.h5", "w") as file:
+                file.update(T=part, time=0.5, rank=rank)
+                file["T"].attrs["units"] = units
+    result = reprokit.diff(tmp_path / "r", tmp_path / "c", stitch="u.{rank}.h5", ignore="rank")
+    assert reasons(result) == {"u.{rank}.h5/T@units": "values"}
+
+
+def test_a_pattern_that_meets_nothing_is_a_warning():
+    assert "met no piece" in reprokit.diff([1.0], [1.0], stitch="u.{rank}").warnings[0]
+
+
+@pytest.mark.parametrize(
+    "rule", ["u.npy", {"pattern": "u.{j}.{i}", "axis": 0}, {"pattern": "u.{r}", "halo": -1}, {}]
+)
+def test_a_rule_that_cannot_be_followed(rule):
+    with pytest.raises(reprokit.UsageError, match="stitch is"):
+        reprokit.diff([1], [1], stitch=rule)
