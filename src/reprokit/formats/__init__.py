@@ -13,7 +13,7 @@ from pathlib import Path
 from reprokit.core.errors import ReadError, suggest
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
-from reprokit.core.tree import Aside, Deferred, Group, Node, Tree, opened
+from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Tree, opened
 from reprokit.formats import compression, raw
 from reprokit.formats.registry import Format, named, recognise
 
@@ -38,7 +38,11 @@ def locate(location: str) -> Tree:
         tree = at(Path(path))
         for step in filter(None, place.split("/")):
             tree = _child(tree, step, location, settings, resources)
-        return tree
+        node = opened(tree, settings, resources)
+        if isinstance(node, Array) and node.type == "link":  # its target is not compared elsewhere
+            warning = "only the link's target name was compared; follow_links compares its content"
+            return replace(node, warning=warning)
+        return node
 
     return Deferred(find)
 
@@ -48,7 +52,7 @@ def at(path: Path) -> Tree:
 
 
 def _child(tree: Tree, step: str, location: str, settings: Settings, resources: ExitStack) -> Tree:
-    children = opened(tree, settings, resources).children
+    children = _passed_through(tree, settings, resources).children
     spelt = {str(name): child for name, child in children.items()}
     if step in spelt:
         return children.get(step, spelt[step])
@@ -57,6 +61,13 @@ def _child(tree: Tree, step: str, location: str, settings: Settings, resources: 
         return _child(spelt[owner], str(Attribute(attribute)), location, settings, resources)
     fix = suggest(step, list(spelt)[:30]) if spelt else "nothing lies below that place"
     raise ReadError(f"{location} has no {step!r}; {fix}")
+
+
+def _passed_through(tree: Tree, settings: Settings, resources: ExitStack) -> Node:
+    node = opened(tree, replace(settings, follow_links=True), resources)
+    if node.undecoded:
+        raise ReadError(f"no place can be found in it: {node.warning}")
+    return node
 
 
 def _open(path: Path, settings: Settings, resources: ExitStack) -> Tree:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ import h5py
 import numpy as np
 
 from reprokit.core import arrays
-from reprokit.core.blocks import Block, Shape, whole
+from reprokit.core.blocks import Block, Index, Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
@@ -29,25 +30,37 @@ from reprokit.core.tree import (
     constant,
     later,
 )
+from reprokit.formats import hdf5_storage as storage
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
-    return _object(resources.enter_context(h5py.File(path, "r", locking=False)))
+    return _object(resources.enter_context(storage.open_file(path)))
+
+
+def member(group: Any, name: str | bytes) -> Tree:
+    return Deferred(partial(_link, group, name))
+
+
+def attribute(item: Any, name: str | bytes) -> Tree:
+    if name == "REFERENCE_LIST" and isinstance(item, h5py.Dataset) and item.is_scale:
+        return Aside("lists the users of a dimension scale; their DIMENSION_LIST is compared")
+    return later(_attribute, item, name)
 
 
 def _object(item: Any) -> Node:
+    node = _content(item)
     attributes: dict[Name, Tree] = {
-        Attribute(_text(name)): later(_attribute, item, name) for name in item.attrs
+        Attribute(_text(name)): attribute(item, name) for name in item.attrs
     }
-    if isinstance(item, h5py.Group):
-        members: dict[Name, Tree] = {
-            _text(name): Deferred(partial(_link, item, name)) for name in item
-        }
-        return Group(identity=item.id, children={**members, **attributes})
-    if isinstance(item, h5py.Datatype):
-        return constant("datatype", _spell_type(item.dtype), children=attributes)
-    node = _dataset(item)
     return replace(node, children={**node.children, **attributes})
+
+
+def _content(item: Any) -> Node:
+    if isinstance(item, h5py.Group):
+        return Group(identity=item.id, children={_text(name): member(item, name) for name in item})
+    if isinstance(item, h5py.Datatype):
+        return constant("datatype", _spell_type(item.dtype), incidental=True)
+    return _dataset(item)
 
 
 def _text(name: str | bytes) -> str:
@@ -63,86 +76,46 @@ def _link(group: Any, name: str | bytes, settings: Settings, resources: ExitStac
         raise ReadError("a user-defined link, which only its own program can follow")
     value = group.id.links.get_val(raw)
     target = "::".join(map(_text, value)) if isinstance(value, tuple) else _text(value)
+    if isinstance(value, tuple) and (path := storage.beside(group, _text(value[0]))):
+        storage.open_file(path).close()  # or a damaged file would pass for a missing one
     try:
         item = group[name]
-    except (KeyError, RuntimeError) as error:
-        if isinstance(value, tuple) and _is_damaged(group, _text(value[0])):
-            raise ReadError(f"{target} cannot be opened: {error}") from None
+    except (KeyError, RuntimeError):
         reason = f"a link to {target}, which does not exist"
         return Aside(reason, warning=reason)
     if settings.follow_links:
         return _object(item)
-    external = kind == h5py.h5l.TYPE_EXTERNAL
     warning = f"only the name {target} was compared; follow_links compares what it holds"
+    external = kind == h5py.h5l.TYPE_EXTERNAL
     return constant("link", target, incidental=True, warning=warning if external else None)
 
 
-def _beside(item: Any, name: str) -> Path | None:
-    """A file that another names, sought where HDF5 seeks it."""
-    folder = Path(item.file.filename).parent
-    places = (folder / name, Path(name), folder / Path(name).name)
-    return next((path for path in places if path.exists()), None)
-
-
-def _is_damaged(item: Any, name: str) -> bool:
-    if (path := _beside(item, name)) is None:
-        return False
-    try:
-        h5py.File(path, "r", locking=False).close()
-    except OSError:
-        return True
-    return False
-
-
 def _dataset(dataset: Any) -> Node:
-    if dataset.shape is None:
-        return _empty(dataset.dtype)
-    _check_sources(dataset)
+    shape, dtype = dataset.shape, dataset.dtype
+    if shape is None:
+        return _empty(dtype)
+    storage.check(dataset)
 
-    def read_block(block: Block) -> Values:
-        return _as_array(dataset[block.slices], dataset.dtype, block.shape)
+    def values(dtype: np.dtype[Any], field: str | None = None) -> Node:
+        return arrays.typed(shape, dtype, storage.reader(dataset, field), partial(_leaf, dataset))
 
-    return arrays.typed(dataset.shape, dataset.dtype, read_block, partial(_leaf, dataset))
-
-
-def _check_sources(dataset: Any, depth: int = 0) -> None:
-    """HDF5 reads the fill value in place of a virtual dataset's missing source."""
-    for source in dataset.virtual_sources() if dataset.is_virtual else ():
-        own = source.file_name == "."
-        path = Path(dataset.file.filename) if own else _beside(dataset, source.file_name)
-        missing = f"its source {source.file_name}::{source.dset_name} is missing"
-        if path is None or depth > 32:
-            raise ReadError(missing)
-        with h5py.File(path, "r", locking=False) as file:
-            if not isinstance(found := file.get(source.dset_name), h5py.Dataset):
-                raise ReadError(missing)
-            _check_sources(found, depth + 1)
-    for name, offset, size in dataset.external or ():
-        path = Path(name)  # HDF5 seeks raw storage in the working directory alone
-        if size != h5py.h5f.UNLIMITED and path.exists() and path.stat().st_size < offset + size:
-            raise ReadError(f"its storage {name} is cut short")
+    if dtype.names:
+        return Group(children={name: later(values, dtype[name], name) for name in dtype.names})
+    return values(dtype)
 
 
-def _attribute(item: Any, name: str) -> Node:
+def _attribute(item: Any, name: str | bytes) -> Node:
     stored = item.attrs.get_id(name)
     if stored.shape is None:
         return _empty(stored.dtype)
-    values = _as_array(item.attrs[name], stored.dtype, stored.shape)
-    return arrays.typed(
-        stored.shape,
-        stored.dtype,
-        lambda block: values[block.slices] if block.slices else values,
-        partial(_leaf, item),
-    )
+    return _held(item, stored.shape, stored.dtype, storage.attribute(stored))
 
 
-def _as_array(value: Any, dtype: np.dtype[Any], shape: Shape) -> Values:
-    """h5py gives a lone string, reference or sequence without an array around it."""
-    if shape or dtype.kind != "O":
-        return np.asarray(value)
-    held = np.empty((), dtype=object)
-    held[()] = value
-    return held
+def _held(owner: Any, shape: Shape, dtype: np.dtype[Any], values: Values) -> Node:
+    def read_block(block: Block) -> Values:
+        return values[block.slices] if shape else values
+
+    return arrays.typed(shape, dtype, read_block, partial(_leaf, owner))
 
 
 def _empty(dtype: np.dtype[Any]) -> Node:
@@ -162,36 +135,40 @@ def _leaf(owner: Any, shape: Shape, dtype: np.dtype[Any], read: arrays.Read) -> 
         element = partial(_sequence, owner, np.dtype(h5py.check_vlen_dtype(dtype)))
     if 0 in shape:
         return Array(shape, _spell_type(dtype), read)
-    return _nested(read(whole(shape)).reshape(shape), element)
+    return _nested(shape, read, element, ())
 
 
-def _nested(items: Values, element: Any) -> Node:
+def _nested(shape: Shape, read: arrays.Read, element: Callable[[Any], Node], index: Index) -> Node:
     """Elements that are arrays or objects themselves, as nested lists."""
-    if not items.shape:
-        node: Node = element(items[()])
-        return node
+    if len(index) == len(shape):
+        return element(read(Block.of(shape, tuple(slice(i, i + 1) for i in index))).flat[0])
     children: dict[Name, Tree] = {
-        str(i): later(_nested, items[i, ...], element) for i in range(len(items))
+        str(i): later(_nested, shape, read, element, (*index, i)) for i in range(shape[len(index)])
     }
     return Group(LIST, children=children)
 
 
 def _sequence(owner: Any, dtype: np.dtype[Any], values: Values) -> Node:
-    outer = values.shape[:1]
     if not dtype.isnative and values.dtype.isnative and not dtype.names:
         values = values.view(dtype)  # h5py leaves these bytes as stored, but labels them native
-    return arrays.typed(outer, dtype, lambda block: values[block.slices], partial(_leaf, owner))
+    return _held(owner, values.shape[:1], dtype, values)
 
 
 def _referenced(owner: Any, reference: Any) -> Node:
     if not reference:
         return constant("null reference", None)
     target = owner.file[reference]
+    return Group("reference", children={"target": later(_target, target, reference)})
+
+
+def _target(item: Any, reference: Any) -> Node:
+    """What a reference leads to. Its attributes are compared where it lies."""
     if isinstance(reference, h5py.RegionReference):
-        return arrays.in_memory(np.asarray(target[reference]), partial(_leaf, owner))
-    node = _object(target)
-    # A dimension scale and its users refer to each other, so the way through here needs a mark.
-    return Group("reference", identity=target.id, children={"target": node})
+        storage.check(item)
+        return arrays.in_memory(np.asarray(item[reference]), partial(_leaf, item))
+    node = _content(item)
+    # References can run in a circle. The mark is not the item's own, which covers attributes too.
+    return replace(node, identity=("content", item.id)) if isinstance(node, Group) else node
 
 
 def _spell_type(dtype: np.dtype[Any]) -> str:

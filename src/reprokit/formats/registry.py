@@ -32,7 +32,10 @@ class Format:
     marks: tuple[str, ...] = ()
     """Files that show a folder to be of this format."""
     claims: str | None = None
-    """A `module:function` of the path and its first bytes, where the start alone does not tell."""
+    """A `module:function` of the path and its first bytes, where the start alone does not tell.
+
+    It is asked about files that start with `magic` or, if there is none, about all binary files.
+    """
     needs: str | None = None
     """An optional module, which the `extra` installs."""
     extra: str | None = None
@@ -81,6 +84,8 @@ def _added() -> dict[str, Format]:
             added[entry.name] = entry.load()
         except Exception as error:
             raise UsageError(f"the reader {entry.value} does not load: {explain(error)}") from error
+        if not isinstance(added[entry.name], Format):
+            raise UsageError(f"the reader {entry.value} must be a {__name__}.Format")
     return added
 
 
@@ -102,23 +107,41 @@ def recognise(path: Path) -> Format | None:
     None for a plain folder.
     """
     if path.is_dir():
-        marked = (known for known in _every() if any((path / m).exists() for m in known.marks))
-        return next(marked, None)
+        return next((known for known in _every() if _takes_folder(known, path)), None)
     with path.open("rb") as file:
         head = file.read(_HEAD)
     for known in _every():
-        if head.startswith(known.magic):
+        if head.startswith(known.magic) and (not known.claims or _claims(known, path, head)):
             return known
     text = looks_like_text(head)
     for known in _every():
-        if known.claims and not text and pkgutil.resolve_name(known.claims)(path, head):
+        if not (text or known.magic) and _claims(known, path, head):
             return known
     for known in _every():
         if path.suffix.lower() in known.suffixes:
             return known
-    if any(head.startswith(HDF5_MAGIC, offset) for offset in (512, 1024, 2048, 4096)):
-        return BUILT_IN["hdf5"]  # after a user block, as in MATLAB's files
+    if _has_user_block(path):
+        return BUILT_IN["hdf5"]
     return BUILT_IN["text" if text else "bytes"]
+
+
+def _takes_folder(known: Format, path: Path) -> bool:
+    named_so = bool(known.marks) and path.suffix.lower() in known.suffixes
+    return named_so or any((path / mark).is_file() for mark in known.marks)
+
+
+def _claims(known: Format, path: Path, head: bytes) -> bool:
+    return bool(known.claims and pkgutil.resolve_name(known.claims)(path, head))
+
+
+def _has_user_block(path: Path) -> bool:
+    """HDF5 may start at any power of two from 512 on, as it does in MATLAB's files."""
+    with path.open("rb", buffering=0) as file:
+        for power in range(9, path.stat().st_size.bit_length()):
+            file.seek(1 << power)
+            if file.read(len(HDF5_MAGIC)) == HDF5_MAGIC:
+                return True
+    return False
 
 
 def _every() -> Iterator[Format]:
