@@ -317,6 +317,7 @@ def test_an_unlimited_virtual_dataset(pair):
 
 def test_plugin_filters_load_on_demand(pair):
     hdf5plugin = pytest.importorskip("hdf5plugin")
+    hdf5plugin.register(force=True)  # over the plugins that netCDF4 brings
 
     def fill(file, options):
         file.create_dataset("v", data=np.arange(999.0) % 7, **options)

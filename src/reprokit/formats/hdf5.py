@@ -48,14 +48,15 @@ def attribute(item: Any, name: str | bytes) -> Tree:
 
 
 def _object(item: Any) -> Node:
-    node = _content(item)
+    node = content(item)
     attributes: dict[Name, Tree] = {
         Attribute(_text(name)): attribute(item, name) for name in item.attrs
     }
     return replace(node, children={**node.children, **attributes})
 
 
-def _content(item: Any) -> Node:
+def content(item: Any) -> Node:
+    """A group, dataset or named datatype, without its attributes."""
     if isinstance(item, h5py.Group):
         return Group(identity=item.id, children={_text(name): member(item, name) for name in item})
     if isinstance(item, h5py.Datatype):
@@ -108,10 +109,12 @@ def _attribute(item: Any, name: str | bytes) -> Node:
     stored = item.attrs.get_id(name)
     if stored.shape is None:
         return _empty(stored.dtype)
-    return _held(item, stored.shape, stored.dtype, storage.attribute(stored))
+    return held(item, stored.shape, stored.dtype, storage.attribute(stored))
 
 
-def _held(owner: Any, shape: Shape, dtype: np.dtype[Any], values: Values) -> Node:
+def held(owner: Any, shape: Shape, dtype: np.dtype[Any], values: Values) -> Node:
+    """Values that were read already. References among them count from the file of `owner`."""
+
     def read_block(block: Block) -> Values:
         return values[block.slices] if shape else values
 
@@ -151,7 +154,7 @@ def _nested(shape: Shape, read: arrays.Read, element: Callable[[Any], Node], ind
 def _sequence(owner: Any, dtype: np.dtype[Any], values: Values) -> Node:
     if not dtype.isnative and values.dtype.isnative and not dtype.names:
         values = values.view(dtype)  # h5py leaves these bytes as stored, but labels them native
-    return _held(owner, values.shape[:1], dtype, values)
+    return held(owner, values.shape[:1], dtype, values)
 
 
 def _referenced(owner: Any, reference: Any) -> Node:
@@ -166,7 +169,7 @@ def _target(item: Any, reference: Any) -> Node:
     if isinstance(reference, h5py.RegionReference):
         storage.check(item)
         return arrays.in_memory(np.asarray(item[reference]), partial(_leaf, item))
-    node = _content(item)
+    node = content(item)
     # References can run in a circle. The mark is not the item's own, which covers attributes too.
     return replace(node, identity=("content", item.id)) if isinstance(node, Group) else node
 

@@ -54,6 +54,15 @@ def _own(function: str) -> str:
 
 
 BUILT_IN = {
+    "netcdf3": Format(
+        _own("netcdf3:read"),
+        magic=(b"CDF\x01", b"CDF\x02", b"CDF\x05"),
+        needs="netCDF4",
+        extra="netcdf",
+    ),
+    "netcdf4": Format(
+        _own("netcdf4:read"), (".nc", ".nc4"), (HDF5_MAGIC,), claims=_own("netcdf4:claims")
+    ),
     "hdf5": Format(_own("hdf5:read"), (".h5", ".hdf5", ".he5", ".h5md"), (HDF5_MAGIC,)),
     "npy": Format(_own("npy:read"), (".npy",), (b"\x93NUMPY",)),
     "npz": Format(_own("npz:read"), (".npz",), claims=_own("npz:claims")),

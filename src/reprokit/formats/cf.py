@@ -1,0 +1,115 @@
+"""The conventions by which NetCDF, and Zarr after it, mask, pack and locate values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from reprokit.core.arrays import Read, as_text
+from reprokit.core.blocks import Block, Index, Shape, whole
+from reprokit.core.tree import TEXT, Array, Node, Values
+
+FILL = "_FillValue"
+_MARKS = (FILL, "missing_value")
+_PACKING = ("scale_factor", "add_offset")
+_UNSIGNED = "_Unsigned"
+DECODING = (*_MARKS, *_PACKING, _UNSIGNED)
+
+# What NetCDF puts where nothing was written. Bytes have no value to spare for that.
+_DEFAULT_FILLS = {
+    "int16": -(2**15) + 1,
+    "int32": -(2**31) + 1,
+    "int64": -(2**63) + 2,
+    "uint16": 2**16 - 1,
+    "uint32": 2**32 - 1,
+    "uint64": 2**64 - 2,
+    "float32": 15.0 * 2**119,
+    "float64": 15.0 * 2**119,
+}
+
+
+def netcdf_values(
+    shape: Shape, dtype: np.dtype[Any], read: Read, attributes: Mapping[str, Any]
+) -> tuple[Array, set[str]]:
+    """Like `decoded`, for a NetCDF variable of numbers or characters."""
+    if dtype.kind == "S":
+        return Array(shape[:-1], TEXT, partial(_strings, shape, read)), set()
+    default = {FILL: _DEFAULT_FILLS[dtype.name]} if dtype.name in _DEFAULT_FILLS else {}
+    return decoded(Array(shape, dtype.name, read), {**default, **attributes})
+
+
+def _strings(shape: Shape, read: Read, block: Block) -> Values:
+    """Characters run along the last axis."""
+    if 0 in shape:
+        return np.full(block.shape, "", dtype=object)
+    characters = read(Block.of(shape, block.slices + whole(shape[-1:]).slices))
+    return as_text(np.frombuffer(characters.tobytes(), f"S{math.prod(shape[-1:])}"))
+
+
+def decoded(array: Array, attributes: Mapping[str, Any]) -> tuple[Array, set[str]]:
+    """What the stored numbers stand for, and the attributes that are used up in saying so.
+
+    `valid_range` and its like mask nothing: they would hide how two wild values differ.
+    """
+    if not array.numeric:
+        return array, set()
+    numbers = {name: np.ravel(attributes[name]) for name in _MARKS + _PACKING if name in attributes}
+    numbers = {name: values for name, values in numbers.items() if values.dtype.kind in "iuf"}
+    marks = {name: numbers[name] for name in _MARKS if name in numbers}
+    packing = {
+        name: float(numbers[name][0]) for name in _PACKING if len(numbers.get(name, ())) == 1
+    }
+    flag = as_text(np.ravel(attributes.get(_UNSIGNED, "")))
+    unsigned = array.type.startswith("int") and [str(word).lower() for word in flag] == ["true"]
+
+    def read(block: Block) -> Values:
+        stored = array.flat(block)
+        values = stored.view(stored.dtype.str.replace("i", "u")) if unsigned else stored
+        mask = np.zeros(len(stored), dtype=bool)
+        with np.errstate(all="ignore"):
+            for mark in (mark for listed in marks.values() for mark in listed):
+                mask |= _marked(stored, mark) | (unsigned and _marked(values, mark))
+            if packing:
+                values = values.astype(kind) * packing.get("scale_factor", 1.0)
+            if "add_offset" in packing:
+                values += packing["add_offset"]
+        return np.ma.array(values, mask=mask) if mask.any() else values
+
+    kind = "u" * unsigned + array.type
+    if packing:
+        kind = "complex128" if kind.startswith("complex") else "float64"
+    return replace(array, type=kind, read=read), {*marks, *packing, *[_UNSIGNED] * unsigned}
+
+
+def _marked(values: Values, mark: np.number[Any]) -> Any:
+    if values.dtype.kind in "iu":
+        return float(mark).is_integer() and values == int(mark)
+    if np.isnan(mark):
+        return np.isnan(values)
+    rounded = values.dtype.type(mark)  # a float32 variable's mark is often written as a double
+    return np.isinf(rounded) == np.isinf(mark) and values == rounded
+
+
+def located(array: Array, dimensions: tuple[str, ...], find: Callable[[str], Node]) -> Array:
+    """With named axes. `find` gives the variable of a dimension's name, if there is one."""
+
+    def position(name: str, length: int, i: int) -> str:
+        with suppress(Exception):  # a missing or damaged coordinate must not hide the difference
+            axis = find(name)
+            if isinstance(axis, Array) and axis.shape == (length,):
+                value = axis.flat(Block.of(axis.shape, (slice(i, i + 1),)))[0]
+                if value is not np.ma.masked:
+                    return f"{name}={value!s}"
+        return f"{name}[{i}]"
+
+    def label(index: Index) -> str:
+        return ", ".join(map(position, dimensions, array.shape, index))
+
+    dimensions = dimensions[: len(array.shape)]  # a string's length is no axis
+    return replace(array, dimensions=dimensions, label=label) if dimensions else array
