@@ -81,7 +81,7 @@ def _open(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     if stat.S_ISDIR(mode):
         known = asked if asked and asked.marks else None if asked else recognise(path)
         if known is None:
-            return _folder(path, at)
+            return folder(path)
     else:
         if settings.reader != "bytes":
             path = compression.unpacked(path, resources)
@@ -92,7 +92,7 @@ def _open(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     return known.load()(path, settings, resources)
 
 
-def _folder(path: Path, child: Callable[[Path], Tree]) -> Group:
+def folder(path: Path, child: Callable[[Path], Tree] = at) -> Group:
     status = path.stat()
     children: dict[Name, Tree] = {entry.name: child(entry) for entry in path.iterdir()}
     return Group(identity=(status.st_dev, status.st_ino), children=children, own_rows=True)
@@ -101,7 +101,7 @@ def _folder(path: Path, child: Callable[[Path], Tree]) -> Group:
 def _undecoded(path: Path, known: Format, resources: ExitStack) -> Node:
     def as_bytes(entry: Path) -> Tree:
         if entry.is_dir():
-            return _folder(entry, as_bytes)
+            return folder(entry, as_bytes)
         return Deferred(lambda _, held: raw.read(entry, Settings(reader="bytes"), held))
 
     fix = f"install reprokit with the extra [{known.extra}]"

@@ -63,6 +63,16 @@ BUILT_IN = {
     "netcdf4": Format(
         _own("netcdf4:read"), (".nc", ".nc4"), (HDF5_MAGIC,), claims=_own("netcdf4:claims")
     ),
+    "zarr": Format(
+        _own("zarr:read"),
+        (".zarr",),
+        marks=("zarr.json", ".zarray", ".zgroup"),
+        needs="zarr",
+        extra="zarr",
+    ),
+    "parquet": Format(
+        _own("parquet:read"), (".parquet", ".pq"), (b"PAR1\x15",), needs="pyarrow", extra="parquet"
+    ),
     "hdf5": Format(_own("hdf5:read"), (".h5", ".hdf5", ".he5", ".h5md"), (HDF5_MAGIC,)),
     "npy": Format(_own("npy:read"), (".npy",), (b"\x93NUMPY",)),
     "npz": Format(_own("npz:read"), (".npz",), claims=_own("npz:claims")),

@@ -1,0 +1,127 @@
+"""Zarr 2 and 3, in folders."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+import struct
+import warnings
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from reprokit import formats
+from reprokit.core import arrays
+from reprokit.core.blocks import Block, Shape
+from reprokit.core.errors import ReadError, explain
+from reprokit.core.place import Attribute, Name
+from reprokit.core.rules import Settings
+from reprokit.core.tree import Array, Node, Tree, Values, later
+from reprokit.formats import cf, slabs
+from reprokit.formats.document import from_document
+
+_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+_DIMENSIONS = "_ARRAY_DIMENSIONS"
+_CHUNK = re.compile(r"[c0-9][.0-9]*")
+_BLOSC_HEADER = 16
+
+
+def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    stored = _open(path)
+    if isinstance(stored, zarr.Array):
+        return _array(stored, path)
+    # The folder is listed, as the library passes over members that it cannot read.
+    folder = formats.folder(path)
+    members = {name: child for name, child in folder.children.items() if name not in _METADATA}
+    return replace(folder, children=members | _attributes(stored, set()), own_rows=False)
+
+
+def _open(path: Path) -> Any:
+    store = zarr.storage.LocalStore(path, read_only=True)
+    with warnings.catch_warnings(action="ignore"):  # of codecs and types outside the standard
+        try:
+            if _holds_array(path):
+                return zarr.open_array(store, mode="r")
+            return zarr.open_group(store, mode="r", use_consolidated=False)  # which may be stale
+        except Exception as error:
+            raise ReadError(f"its Zarr metadata is missing or damaged: {explain(error)}") from None
+
+
+def _holds_array(path: Path) -> bool:
+    if (path / "zarr.json").exists():
+        return bool(json.loads((path / "zarr.json").read_bytes())["node_type"] == "array")
+    return (path / ".zarray").exists()
+
+
+def _array(stored: Any, path: Path) -> Node:
+    node, used_up = _values(stored, path)
+
+    def coordinate(name: str) -> Node:
+        return _values(_open(path.parent / name), path.parent / name)[0]
+
+    names = getattr(stored.metadata, "dimension_names", None) or stored.attrs.get(_DIMENSIONS, ())
+    if isinstance(node, Array) and len(names) == len(node.shape) and None not in names:
+        node = cf.located(node, tuple(names), coordinate)
+        used_up.add(_DIMENSIONS)
+    return replace(node, children={**node.children, **_attributes(stored, used_up)})
+
+
+def _values(stored: Any, path: Path) -> tuple[Node, set[str]]:
+    _check_chunks(stored, path)
+
+    def read_block(block: Block) -> Values:
+        return np.asarray(stored[block.slices], stored.dtype)
+
+    read = slabs.by_chunks(stored.shape, stored.chunks, stored.dtype.itemsize, read_block)
+    node = arrays.typed(stored.shape, stored.dtype, read, _leaf)
+    return cf.decoded(node, _conventions(stored)) if isinstance(node, Array) else (node, set())
+
+
+def _leaf(shape: Shape, dtype: np.dtype[Any], read: arrays.Read) -> Node:
+    # The only objects that Zarr holds are strings of bytes.
+    return arrays.plain(shape, np.dtype("S") if dtype.kind == "O" else dtype, read)
+
+
+def _conventions(stored: Any) -> dict[str, Any]:
+    """xarray keeps the mark of a masked cell as the fill value in version 2, and in base64 in 3."""
+    attributes = dict(stored.attrs)
+    if stored.metadata.zarr_format == 2 and _DIMENSIONS in attributes:
+        attributes.setdefault(cf.FILL, stored.metadata.fill_value)
+    if isinstance(mark := attributes.get(cf.FILL), str) and stored.dtype.kind == "f":
+        with suppress(ValueError, struct.error):
+            (attributes[cf.FILL],) = struct.unpack("<d", base64.b64decode(mark, validate=True))
+    return attributes
+
+
+def _check_chunks(stored: Any, path: Path) -> None:
+    codecs = [_name(codec) for codec in (*stored.filters, *stored.compressors)]
+    if "pickle" in codecs:
+        raise ReadError("its chunks are pickles, which are not loaded; save plain arrays")
+    # The library takes an empty shard for an absent one, and Blosc reads on past a chunk's end.
+    blosc = codecs[-1:] == ["blosc"] and not stored.shards
+    for chunk in path.rglob("*") if blosc or stored.shards else ():
+        if not (_CHUNK.fullmatch(chunk.name) and chunk.is_file()):
+            continue
+        if chunk.stat().st_size < (_blosc_size(chunk) if blosc else 1):
+            name = chunk.relative_to(path)
+            raise ReadError(f"its chunk {name} is cut short; write or copy it again")
+
+
+def _blosc_size(chunk: Path) -> int:
+    with chunk.open("rb") as file:
+        return max(int.from_bytes(file.read(_BLOSC_HEADER)[12:], "little"), _BLOSC_HEADER)
+
+
+def _name(codec: Any) -> str:
+    name: str = getattr(codec, "codec_id", None) or codec.to_dict()["name"]
+    return name.removeprefix("numcodecs.")
+
+
+def _attributes(stored: Any, used_up: set[str]) -> dict[Name, Tree]:
+    kept = {name: value for name, value in stored.attrs.items() if name not in used_up}
+    return {Attribute(name): later(from_document, value) for name, value in kept.items()}
