@@ -15,7 +15,7 @@ from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Tree, opened
 from reprokit.formats import compression, raw
-from reprokit.formats.registry import Format, named, recognise
+from reprokit.formats.registry import Format, companion, named, recognise
 
 INSIDE = "::"
 
@@ -79,7 +79,7 @@ def _open(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         raise ReadError(f"{path} is a pipe, socket or device; write its content to a file")
     asked = named(settings.reader) if settings.reader else None
     if stat.S_ISDIR(mode):
-        known = asked if asked and asked.marks else None if asked else recognise(path)
+        known = recognise(path) if asked is None else asked if asked.marks else None
         if known is None:
             return folder(path)
     else:
@@ -89,24 +89,36 @@ def _open(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         assert known
     if not known.installed:
         return _undecoded(path, known, resources)
+    if asked and not asked.companion and companion(path):
+        return _as_bytes(path, resources)
     return known.load()(path, settings, resources)
 
 
 def folder(path: Path, child: Callable[[Path], Tree] = at) -> Group:
-    status = path.stat()
-    children: dict[Name, Tree] = {entry.name: child(entry) for entry in path.iterdir()}
+    status, entries = path.stat(), list(path.iterdir())
+    parts = set(map(companion, entries))
+    children: dict[Name, Tree] = {e.name: child(e) for e in entries if e not in parts}
     return Group(identity=(status.st_dev, status.st_ino), children=children, own_rows=True)
 
 
-def _undecoded(path: Path, known: Format, resources: ExitStack) -> Node:
-    def as_bytes(entry: Path) -> Tree:
-        if entry.is_dir():
-            return folder(entry, as_bytes)
-        return Deferred(lambda _, held: raw.read(entry, Settings(reader="bytes"), held))
+def _as_bytes(path: Path, resources: ExitStack) -> Node:
+    def child(entry: Path) -> Tree:
+        return Deferred(lambda _, held: _as_bytes(entry, held))
 
+    if path.is_dir():
+        return folder(path, child)
+    node = opened(raw.read(path, Settings(reader="bytes"), resources), Settings(), resources)
+    if part := companion(path):
+        # Named by what follows the file's own name, which the two sides need not share.
+        inner = folder(part, child).children
+        return replace(node, children={str(n).removeprefix(path.name): inner[n] for n in inner})
+    return node
+
+
+def _undecoded(path: Path, known: Format, resources: ExitStack) -> Node:
     fix = f"install reprokit with the extra [{known.extra}]"
     return replace(
-        opened(as_bytes(path), Settings(), resources),
+        _as_bytes(path, resources),
         warning=f"compared as bytes; to read its values, {fix}",
         undecoded=f"the bytes differ, and reading the values needs {known.needs}: {fix}",
     )

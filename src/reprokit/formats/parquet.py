@@ -135,7 +135,7 @@ def _vectors(kind: Any, length: int, rows: Rows) -> Node:
     def read_block(block: Block) -> Values:
         vectors = rows(block.slices[0].start, block.slices[0].stop)
         present = ~vectors.is_null().to_numpy(zero_copy_only=False)
-        values = np.ma.masked_all((len(vectors), kind.list_size), dtype)
+        values = np.ma.array(np.zeros((len(vectors), kind.list_size), dtype), mask=True)
         values[present] = _values(vectors.flatten(), dtype).reshape(-1, kind.list_size)
         return values[:, block.slices[1]]  # type: ignore[no-any-return, unused-ignore]
 

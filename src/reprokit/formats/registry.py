@@ -36,6 +36,8 @@ class Format:
 
     It is asked about files that start with `magic` or, if there is none, about all binary files.
     """
+    companion: str | None = None
+    """What is added to a file's name to name a folder that holds part of it."""
     needs: str | None = None
     """An optional module, which the `extra` installs."""
     extra: str | None = None
@@ -72,6 +74,15 @@ BUILT_IN = {
     ),
     "parquet": Format(
         _own("parquet:read"), (".parquet", ".pq"), (b"PAR1\x15",), needs="pyarrow", extra="parquet"
+    ),
+    "adios": Format(
+        _own("adios:read"),
+        (".bp", ".bp4", ".bp5"),
+        marks=("md.idx",),
+        claims=_own("adios_files:claims"),
+        companion=".dir",
+        needs="adios2",
+        extra="adios",
     ),
     "hdf5": Format(_own("hdf5:read"), (".h5", ".hdf5", ".he5", ".h5md"), (HDF5_MAGIC,)),
     "npy": Format(_own("npy:read"), (".npy",), (b"\x93NUMPY",)),
@@ -142,6 +153,14 @@ def recognise(path: Path) -> Format | None:
     if _has_user_block(path):
         return BUILT_IN["hdf5"]
     return BUILT_IN["text" if text else "bytes"]
+
+
+def companion(path: Path) -> Path | None:
+    """The folder beside a file that is part of it, as `out.bp.dir` is of `out.bp`."""
+    for known in BUILT_IN.values():
+        if known.companion and (folder := Path(f"{path}{known.companion}")).is_dir():
+            return folder if path.is_file() and recognise(path) is known else None
+    return None
 
 
 def _takes_folder(known: Format, path: Path) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from reprokit.core.arrays import Read
 from reprokit.core.blocks import BLOCK_SIZE, Block, Shape, whole
+from reprokit.core.spool import concatenate
 from reprokit.core.tree import Values
 
 MOST_BYTES = 32 << 20
@@ -54,6 +55,6 @@ def buffered(shape: Shape, size: int, read: Read) -> Read:
         while start < block.stop:
             pieces.append(piece(start, block.stop))
             start += len(pieces[-1])
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, dtype=pieces[0].dtype)
+        return pieces[0] if len(pieces) == 1 else concatenate(pieces)
 
     return read_block
