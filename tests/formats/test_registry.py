@@ -67,7 +67,7 @@ def test_suffixes_in_upper_case(tmp_path):
 
 
 @pytest.mark.parametrize("content", [b"", b"\0" * 600, b"Segmentation fault\n"])
-@pytest.mark.parametrize("name", ["a.h5", "A.H5", "a.npy", "a.npz"])
+@pytest.mark.parametrize("name", ["a.h5", "A.H5", "a.npy", "a.npz", "a.nc"])
 def test_a_file_that_belies_its_name_is_an_error(tmp_path, name, content):
     path = written(tmp_path / name, content)
     assert reasons(diff(path, path)) == {".": "unreadable"}

@@ -1,0 +1,156 @@
+"""VTK's legacy files and unstructured grids, through meshio.
+
+meshio silently leaves out much that it does not know. So what a file declares is counted first,
+and a file of which anything is lacking is compared as text or bytes.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack, redirect_stderr
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reprokit.core import arrays
+from reprokit.core.errors import ReadError, explain
+from reprokit.core.place import Name
+from reprokit.core.rules import Settings
+from reprokit.core.tree import Group, Node, Tree, Values, opened
+from reprokit.formats import raw, text
+
+_LEGACY = b"# vtk DataFile"
+_GRID = re.compile(rb"<VTKFile\s[^>]*type=[\"']UnstructuredGrid")
+_KEYWORD = re.compile(rb"\n[ \t]*([A-Z_]{5,20})[ \t]+([!-~]+)[ \t]*(\d*)", re.IGNORECASE)
+_ARRAYS = (b"SCALARS", b"VECTORS", b"TENSORS")
+_UNREAD = (b"COLOR_SCALARS", b"NORMALS", b"TEXTURE_COORDINATES", b"GLOBAL_IDS", b"PEDIGREE_IDS")
+_TAG = re.compile(rb"<(?:Data)?Array\s|<Piece\s[^>]*>")
+_CELL_COUNT = re.compile(rb"NumberOfCells\s*=\s*[\"']\s*(\d+)")
+_GEOMETRY_ARRAYS = 4
+
+
+class _Census(NamedTuple):
+    arrays: int
+    cells: int | None
+    obstacle: str | None = None
+    """What is known beforehand to be beyond meshio."""
+    is_text: bool = False
+
+
+def claims(path: Path, head: bytes) -> bool:
+    return head.startswith(_LEGACY) or bool(_GRID.search(head))
+
+
+def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    with path.open("rb") as file:
+        legacy = file.read(len(_LEGACY)) == _LEGACY
+    census = (_legacy_census if legacy else _xml_census)(path.read_bytes())
+    if not (obstacle := census.obstacle):
+        mesh = _mesh(path, legacy)
+        found = len(mesh.point_data) + len(mesh.cell_data) + len(mesh.field_data)
+        if census.cells not in (None, sum(map(len, mesh.cells))):
+            obstacle = "some of its cells"
+        elif found != census.arrays:
+            obstacle = "some of its arrays"
+        else:
+            return replace(_tree(mesh), skipped="its title line" if legacy else None)
+    cause = f"meshio does not read {obstacle}"
+    if census.is_text:
+        node = opened(text.read(path, settings, resources), settings, resources)
+        return replace(node, warning=f"compared as text, since {cause}")
+    return replace(
+        opened(raw.read(path, settings, resources), settings, resources),
+        warning=f"compared as bytes, since {cause}",
+        undecoded=f"the bytes differ, and {cause}; write it as ASCII or as VTKHDF",
+    )
+
+
+def _legacy_census(content: bytes) -> _Census:
+    body = content.split(b"\n", 2)[-1]  # after the title, which may hold any word
+    census = _Census(0, None, is_text=body.lstrip()[:5].upper() == b"ASCII")
+    for keyword, word, number in _KEYWORD.findall(body):
+        keyword = keyword.upper()
+        if keyword in _ARRAYS or keyword == b"FIELD":
+            count = int(number or 0) if keyword == b"FIELD" else 1
+            census = census._replace(arrays=census.arrays + count)
+        elif keyword == b"CELL_TYPES" and word.isdigit():
+            census = census._replace(cells=int(word))
+        elif keyword == b"DATASET" and word.upper() == b"POLYDATA":
+            return census._replace(obstacle="POLYDATA")
+        elif keyword in _UNREAD or (keyword == b"LOOKUP_TABLE" and number):
+            return census._replace(obstacle=keyword.decode())
+    return census
+
+
+def _xml_census(content: bytes) -> _Census:
+    if not content.rstrip().endswith(b"</VTKFile>"):
+        raise ReadError("it is cut short or not VTK; write or copy it again")
+    tags = _TAG.findall(content.partition(b"<AppendedData")[0])
+    cells = [int(count) for tag in tags for count in _CELL_COUNT.findall(tag)]
+    obstacle = (
+        "several pieces" if len(cells) > 1 else "polyhedra" if b'"faces"' in content else None
+    )
+    return _Census(len(tags) - len(cells) - _GEOMETRY_ARRAYS, sum(cells), obstacle)
+
+
+def _mesh(path: Path, legacy: bool) -> Any:
+    import meshio
+
+    with redirect_stderr(io.StringIO()) as complaints:
+        try:
+            mesh = (meshio.vtk if legacy else meshio.vtu).read(path)
+            if legacy:
+                mesh.field_data |= _leading_fields(path)
+        except Exception as error:
+            fix = "if it is whole, `reader: text` or `reader: bytes` compares it as it is"
+            raise ReadError(f"meshio cannot read it ({explain(error)}); {fix}") from None
+    if "corrupt" in (said := " ".join(complaints.getvalue().split())):
+        raise ReadError(f"it is damaged; meshio says: {said}")
+    return mesh
+
+
+def _leading_fields(path: Path) -> dict[str, Values]:
+    """The time and cycle that many writers put before the points. meshio parses and drops them."""
+    from meshio.vtk import _vtk_42
+
+    with path.open("rb") as file:
+        file.readline()
+        file.readline()  # the title
+        lines = filter(None, (line.upper().split() for line in iter(file.readline, b"")))
+        encoding, _dataset, first = next(lines), next(lines), next(lines)
+        if first[0] != b"FIELD":
+            return {}
+        return dict(_vtk_42._read_fields(file, int(first[2]), encoding == [b"ASCII"]))
+
+
+def _tree(mesh: Any) -> Node:
+    """How meshio groups cells into blocks is left out: each array runs over all of them."""
+    lengths = [len(block) for block in mesh.cells]
+    cells = {
+        "type": np.repeat(np.array([block.type for block in mesh.cells], object), lengths),
+        "size": np.repeat([block.data.shape[1] for block in mesh.cells], lengths).astype(np.int64),
+        "nodes": np.concatenate(
+            [np.empty(0, int), *(b.data.ravel() for b in mesh.cells)], dtype="i8"
+        ),
+    }
+    cell_data = {name: np.concatenate(blocks) for name, blocks in mesh.cell_data.items()}
+    groups = {"point_data": mesh.point_data, "cell_data": cell_data, "field_data": mesh.field_data}
+    children: dict[Name, Tree] = {"points": _leaf(mesh.points), "cells": _group(cells)}
+    return Group(
+        children=children | {name: _group(group) for name, group in groups.items() if group}
+    )
+
+
+def _group(members: Mapping[str, Values]) -> Node:
+    return Group(children={name: _leaf(values) for name, values in members.items()})
+
+
+def _leaf(values: Values) -> Node:
+    if values.dtype.kind == "O":
+        return arrays.plain(values.shape, np.dtype(str), lambda block: values[block.slices])
+    # Writers differ on whether a scalar has an axis for its one component.
+    return arrays.in_memory(values[:, 0] if values.shape[1:] == (1,) else values)

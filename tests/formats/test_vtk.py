@@ -1,0 +1,176 @@
+import os
+
+import numpy as np
+import pytest
+from helpers import reasons, sole
+
+from reprokit import diff
+
+meshio = pytest.importorskip("meshio")
+
+WRITERS = {
+    "4.2 ascii": lambda path, mesh: meshio.vtk.write(path, mesh, "4.2", binary=False),
+    "4.2 binary": lambda path, mesh: meshio.vtk.write(path, mesh, "4.2"),
+    "5.1 ascii": lambda path, mesh: meshio.vtk.write(path, mesh, binary=False),
+    "5.1 binary": meshio.vtk.write,
+    "xml ascii": lambda path, mesh: meshio.vtu.write(path, mesh, binary=False),
+    "xml zlib": meshio.vtu.write,
+}
+
+LEGACY = """# vtk DataFile Version 3.0
+FIELD of the run
+ASCII
+DATASET {kind}
+{before}POINTS 3 float
+0 0 0 1 0 0 0 1 0
+{cells}
+{after}
+"""
+TRIANGLE = "CELLS 1 4\n3 0 1 2\nCELL_TYPES 1\n{}"
+
+PIECE = """<Piece NumberOfPoints="2" NumberOfCells="1">
+<Points><DataArray type="Float32" NumberOfComponents="3">0 0 0 1 0 0</DataArray></Points>
+<Cells><DataArray type="Int32" Name="connectivity">{nodes}</DataArray>
+<DataArray type="Int32" Name="offsets">2</DataArray>
+<DataArray type="UInt8" Name="types">{kind}</DataArray></Cells>
+<PointData>{data}</PointData></Piece>
+"""
+
+
+@pytest.fixture
+def fresh(tmp_path):
+    return lambda: tmp_path / f"mesh{len(list(tmp_path.iterdir()))}"
+
+
+@pytest.fixture
+def square(fresh):
+    def write(writer, x=1.0, corner=3, heat=4.0, stress=7.0):
+        mesh = meshio.Mesh(
+            [[0.0, 0, 0], [1, 0, 0], [x, 1, 0], [0, 1, 0]],
+            [("triangle", [[0, 1, 2], [0, 2, corner]]), ("line", [[0, 2]])],
+            point_data={"T": [1.0, 2, 3, heat], "u": np.ones((4, 3))},
+            cell_data={"stress": [[5.0, 6], [stress]]},
+        )
+        WRITERS[writer](path := fresh(), mesh)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def legacy(fresh):
+    def write(kind="UNSTRUCTURED_GRID", before="", cells=None, after=""):
+        cells = cells or TRIANGLE.format(5)
+        (path := fresh()).write_text(
+            LEGACY.format(kind=kind, before=before, cells=cells, after=after)
+        )
+        return path
+
+    return write
+
+
+@pytest.fixture
+def xml(fresh):
+    def write(*pieces):
+        body = "".join(
+            PIECE.format_map({"nodes": "0 1", "kind": 3, "data": ""} | p) for p in pieces
+        )
+        grid = f"<UnstructuredGrid>{body}</UnstructuredGrid>"
+        (path := fresh()).write_text(f'<VTKFile type="UnstructuredGrid">{grid}</VTKFile>\n')
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_the_encoding_does_not_count(square, writer):
+    result = diff(square("xml zlib"), square(writer))
+    assert (result.verdict, result.compared, result.warnings) == ("identical", 7, [])
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_faults_are_found_where_they_lie(square, writer):
+    result = diff(square(writer), square(writer, x=1.5, corner=1, heat=4.5, stress=7.5))
+    assert {f.path: f.max_abs_index for f in result.findings if f.verdict == "different"} == {
+        "points": (2, 0),
+        "cells/nodes": (5,),
+        "point_data/T": (3,),
+        "cell_data/stress": (2,),
+    }
+    assert reasons(diff(square(writer), square(writer, corner=2, heat=4.5), atol=1)) == {
+        "cells/nodes": "values"
+    }
+
+
+def test_against_another_format(square):
+    assert diff(f"{square('5.1 binary')}::/point_data/T", np.arange(1.0, 5)).passed
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_file_cut_short_is_an_error_on_both_sides_too(square, writer):
+    path = square(writer)
+    path = path.rename(path.with_suffix(".vtu" if "xml" in writer else ".vtk"))
+    for length in (path.stat().st_size - 10, path.stat().st_size // 3, 40):
+        os.truncate(path, length)
+        assert reasons(diff(path, path)) == {".": "unreadable"}, length
+
+
+def test_the_time_before_the_points(legacy):
+    sides = (legacy(before=f"FIELD FieldData 1\nTIME 1 1 double\n{t}\n") for t in (0.5, 0.6))
+    assert reasons(diff(*sides)) == {"field_data/TIME": "values"}
+
+
+def test_a_structured_grid(fresh):
+    def side(spacing, last):
+        (path := fresh()).write_text(
+            "# vtk DataFile Version 2.0\n\nASCII\nDATASET STRUCTURED_POINTS\nDIMENSIONS 2 2 1\n"
+            f"ORIGIN 0 0 0\nSPACING {spacing} 1 1\nPOINT_DATA 4\nSCALARS T float 1\n"
+            f"LOOKUP_TABLE default\n1 2\n3 {last}\n"
+        )
+        return path
+
+    assert reasons(diff(side(1, 4), side(2, 5))) == {"points": "values", "point_data/T": "values"}
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"after": "POINT_DATA 3\nCOLOR_SCALARS c 1\n0.1 0.2 0.{}"},
+        {"after": "POINT_DATA 3\nNORMALS n float\n0 0 1 0 0 1 0 0 0.{}"},
+        {"after": "POINT_DATA 3\nFIELD f 2\nT 1 3 float\n1 2 0.{}\nT 1 3 float\n1 2 3"},
+        {"cells": TRIANGLE.format(7), "after": "CELL_DATA 1\nFIELD f 1\nT 1 1 float\n0.{}"},
+        {
+            "kind": "POLYDATA",
+            "cells": "POLYGONS 1 4\n3 0 1 2",
+            "after": "FIELD f 1\nT 1 1 float\n0.{}",
+        },
+    ],
+    ids=["colours", "normals", "a name twice", "data on polygons", "polydata"],
+)
+def test_what_meshio_leaves_out_is_compared_as_text(legacy, parts):
+    reference, candidate = (legacy(**parts | {"after": parts["after"].format(n)}) for n in (3, 4))
+    assert diff(reference, candidate).verdict == "different"
+    result = diff(reference, candidate, atol=0.2)
+    assert result.verdict == "close"
+    assert "as text" in result.warnings[0]
+
+
+@pytest.mark.parametrize("others", [[{}], []], ids=["an earlier piece", "unknown cells"])
+def test_what_meshio_leaves_out_of_xml_passes_only_on_equal_bytes(xml, others):
+    kind = 3 if others else 2
+    reference, candidate = (xml({"nodes": n, "kind": kind}, *others) for n in ("0 1", "1 0"))
+    result = diff(reference, reference)
+    assert result.verdict == "identical"
+    assert "as bytes" in result.warnings[0]
+    assert reasons(diff(reference, candidate)) == {".": "unreadable"}
+
+
+def test_an_array_that_meshio_skips_is_an_error(xml, capsys):
+    path = xml({"data": '<DataArray type="Float32" Name="u" NumberOfComponents="3">1</DataArray>'})
+    assert "damaged" in sole(diff(path, path)).message
+    assert not capsys.readouterr().err
+
+
+def test_other_xml_is_not_taken_for_a_mesh(fresh):
+    (path := fresh()).write_text('<?xml version="1.0"?>\n<energy>1.5</energy>\n')
+    assert diff(path, path).verdict == "identical"
