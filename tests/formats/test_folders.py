@@ -85,7 +85,9 @@ def test_a_pipe_is_an_error_and_is_not_waited_for(sides):
     assert reasons(diff(*sides)) == {"pipe": "unreadable"}
 
 
-@pytest.mark.parametrize("name", ["a b.npy", "a::b.npy", "größe.npy", os.fsdecode(b"\xff.npy")])
+@pytest.mark.parametrize(
+    "name", ["a b.npy", "a::b.npy", "größe.npy", "n" * 251 + ".npy", os.fsdecode(b"\xff.npy")]
+)
 def test_odd_names(sides, name):
     for side, value in zip(sides, (1, 2), strict=True):
         np.save(side / name, [value])

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from contextlib import ExitStack
 
 import h5py
 import numpy as np
@@ -11,8 +12,10 @@ from helpers import reasons, sole
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reprokit import diff
+from reprokit import diff, formats
 from reprokit.core.blocks import grid
+from reprokit.core.rules import Settings
+from reprokit.core.tree import opened
 from reprokit.formats import slabs
 
 RAMP = np.arange(6.0)
@@ -216,6 +219,17 @@ def test_a_dimension_scale_does_not_repeat_its_users(pair):
             file[name].dims[0].attach_scale(file["x"])
 
     assert reasons(diff(*pair(fill))) == {"u": "values"}
+
+
+def test_dimension_labels_name_the_axes(pair):
+    def fill(file, label):
+        file.create_dataset("v", (2, 3), "f8").dims[0].label = label
+
+    reference, candidate = pair(fill, "time", "depth")
+    assert reasons(diff(reference, candidate)) == {"v@DIMENSION_LABELS": "values"}
+    with ExitStack() as resources:
+        array = opened(formats.locate(f"{reference}::/v"), Settings(), resources)
+        assert array.dimensions == ("time", "")
 
 
 def test_soft_links(pair):

@@ -49,6 +49,9 @@ def attribute(item: Any, name: str | bytes) -> Tree:
 
 def _object(item: Any) -> Node:
     node = content(item)
+    if isinstance(node, Array) and "DIMENSION_LABELS" in item.attrs:
+        labels = tuple(map(_text, np.ravel(item.attrs["DIMENSION_LABELS"]).tolist()))
+        node = replace(node, dimensions=labels if len(labels) == len(node.shape) else ())
     attributes: dict[Name, Tree] = {
         Attribute(_text(name)): attribute(item, name) for name in item.attrs
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -166,7 +167,7 @@ def recognise(path: Path) -> Format | None:
 def companion(path: Path) -> Path | None:
     """The folder beside a file that is part of it, as `out.bp.dir` is of `out.bp`."""
     for known in BUILT_IN.values():
-        if known.companion and (folder := Path(f"{path}{known.companion}")).is_dir():
+        if known.companion and os.path.isdir(folder := Path(f"{path}{known.companion}")):
             return folder if path.is_file() and recognise(path) is known else None
     return None
 
