@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprokit import diff, formats
-from reprokit.core.blocks import grid
+from reprokit.core.blocks import Block, grid
 from reprokit.core.rules import Settings
 from reprokit.core.tree import opened
 from reprokit.formats import slabs
@@ -230,6 +230,17 @@ def test_dimension_labels_name_the_axes(pair):
     with ExitStack() as resources:
         array = opened(formats.locate(f"{reference}::/v"), Settings(), resources)
         assert array.dimensions == ("time", "")
+
+
+@pytest.mark.parametrize("storage", ["compression", "external"])
+def test_a_record_along_an_inner_axis(pair, storage, tmp_path):
+    values = np.arange(24.0).reshape(2, 3, 4)
+    options = {storage: {"compression": "gzip", "external": tmp_path / "raw"}[storage]}
+    path, _ = pair(lambda file, _: file.create_dataset("v", data=values, **options))
+    block = Block.of(values.shape, (slice(0, 2), slice(0, 3), slice(1, 2)))
+    with ExitStack() as resources:
+        array = opened(formats.locate(f"{path}::/v"), Settings(), resources)
+        assert array.flat(block).tolist() == values[:, :, 1].ravel().tolist()
 
 
 def test_soft_links(pair):

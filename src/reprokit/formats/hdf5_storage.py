@@ -98,6 +98,11 @@ def _external(dataset: Any, field: str | None) -> Read:
     width = dataset.dtype.itemsize
 
     def read(block: Block) -> Values:
+        if not slabs.is_unbroken(block, dataset.shape):
+            axis = next(axis for axis, length in enumerate(block.shape) if length > 1)
+            before, along, after = block.slices[:axis], block.slices[axis], block.slices[axis + 1 :]
+            rows = ((*before, slice(i, i + 1), *after) for i in range(along.start, along.stop))
+            return np.concatenate([read(Block.of(dataset.shape, row)) for row in rows], axis)
         data, start, stop = b"", block.start * width, block.stop * width
         for name, offset, size in dataset.external:
             first, last = max(start, 0), min(stop, size)

@@ -49,7 +49,7 @@ def buffered(shape: Shape, size: int, read: Read) -> Read:
         return values[start - slab.start : stop - slab.start].copy()  # a view would keep the slab
 
     def read_block(block: Block) -> Values:
-        if not 0 < block.stop - block.start < size:
+        if not (0 < block.stop - block.start < size and is_unbroken(block, shape)):
             return read(block)
         pieces, start = [], block.start
         while start < block.stop:
@@ -58,3 +58,9 @@ def buffered(shape: Shape, size: int, read: Read) -> Read:
         return pieces[0] if len(pieces) == 1 else concatenate(pieces)
 
     return read_block
+
+
+def is_unbroken(block: Block, shape: Shape) -> bool:
+    """False for a box with gaps in C order, such as one record along an inner axis."""
+    last = Block.of(shape, tuple(slice(part.stop - 1, part.stop) for part in block.slices))
+    return last.stop == block.stop
