@@ -156,13 +156,25 @@ def test_what_meshio_leaves_out_is_compared_as_text(legacy, parts):
 
 
 @pytest.mark.parametrize("others", [[{}], []], ids=["an earlier piece", "unknown cells"])
-def test_what_meshio_leaves_out_of_xml_passes_only_on_equal_bytes(xml, others):
+def test_what_meshio_leaves_out_of_xml_is_compared_as_text(xml, others):
     kind = 3 if others else 2
     reference, candidate = (xml({"nodes": n, "kind": kind}, *others) for n in ("0 1", "1 0"))
     result = diff(reference, reference)
     assert result.verdict == "identical"
+    assert "as text" in result.warnings[0]
+    assert diff(reference, candidate).verdict == "different"
+
+
+def test_base64_passes_only_on_equal_bytes(fresh):
+    def image(data):
+        array = f'<DataArray format="binary">\n{data}\n</DataArray>'
+        (path := fresh()).write_text(f'<VTKFile type="ImageData">\n{array}</VTKFile>\n')
+        return path
+
+    result = diff(image("AAA+1e3/"), image("AAA+1e3/"))
+    assert result.verdict == "identical"
     assert "as bytes" in result.warnings[0]
-    assert reasons(diff(reference, candidate)) == {".": "unreadable"}
+    assert reasons(diff(image("AAA+1e3/"), image("AAA+1E3/"))) == {".": "unreadable"}
 
 
 def test_an_array_that_meshio_skips_is_an_error(xml, capsys):

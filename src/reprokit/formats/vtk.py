@@ -24,7 +24,8 @@ from reprokit.core.tree import Group, Node, Tree, Values, opened
 from reprokit.formats import raw, text
 
 _LEGACY = b"# vtk DataFile"
-_GRID = re.compile(rb"<VTKFile\s[^>]*type=[\"']UnstructuredGrid")
+_KIND = re.compile(rb"<VTKFile\s(?:[^>]*\s)?type\s*=\s*[\"'](\w+)")
+_ENCODED = re.compile(rb"format\s*=\s*[\"'](?:binary|appended)", re.IGNORECASE)
 _KEYWORD = re.compile(rb"\n[ \t]*([A-Z_]{5,20})[ \t]+([!-~]+)[ \t]*(\d*)", re.IGNORECASE)
 _ARRAYS = (b"SCALARS", b"VECTORS", b"TENSORS")
 _UNREAD = (b"COLOR_SCALARS", b"NORMALS", b"TEXTURE_COORDINATES", b"GLOBAL_IDS", b"PEDIGREE_IDS")
@@ -42,7 +43,7 @@ class _Census(NamedTuple):
 
 
 def claims(path: Path, head: bytes) -> bool:
-    return head.startswith(_LEGACY) or bool(_GRID.search(head))
+    return head.startswith(_LEGACY) or bool(_KIND.search(head))
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
@@ -87,14 +88,20 @@ def _legacy_census(content: bytes) -> _Census:
 
 
 def _xml_census(content: bytes) -> _Census:
-    if not content.rstrip().endswith(b"</VTKFile>"):
+    """Base64 is never read as text, where `1e3` in it would pass for `1E3`."""
+    if not ((kind := _KIND.search(content)) and content.rstrip().endswith(b"</VTKFile>")):
         raise ReadError("it is cut short or not VTK; write or copy it again")
-    tags = _TAG.findall(content.partition(b"<AppendedData")[0])
+    markup = content.partition(b"<AppendedData")[0]
+    tags = _TAG.findall(markup)
     cells = [int(count) for tag in tags for count in _CELL_COUNT.findall(tag)]
-    obstacle = (
-        "several pieces" if len(cells) > 1 else "polyhedra" if b'"faces"' in content else None
-    )
-    return _Census(len(tags) - len(cells) - _GEOMETRY_ARRAYS, sum(cells), obstacle)
+    obstacles = {
+        kind[1].decode(): kind[1] != b"UnstructuredGrid",
+        "several pieces": len(cells) > 1,
+        "polyhedra": b'"faces"' in markup,
+    }
+    obstacle = next(filter(obstacles.get, obstacles), None)
+    count = len(tags) - len(cells) - _GEOMETRY_ARRAYS
+    return _Census(count, sum(cells), obstacle, is_text=not _ENCODED.search(markup))
 
 
 def _mesh(path: Path, legacy: bool) -> Any:
