@@ -13,7 +13,7 @@ from reprokit.core.errors import ReadError
 from reprokit.core.rules import Settings
 from reprokit.core.tree import opened
 from reprokit.core.walk import compare
-from reprokit.formats import adios_variables, isolated
+from reprokit.formats import adios_files, adios_variables, isolated
 
 adios2 = pytest.importorskip("adios2")
 
@@ -167,6 +167,19 @@ def test_what_bp5_tells_of_other_writers(bp, monkeypatch, first, printed, verdic
         verdict,
         [note] if note else [],
     )
+
+
+def test_a_struct_is_an_error_though_the_library_does_not_list_it(bp):
+    # Only C++ can write one, so another variable's spelling is changed to that of a struct.
+    path = bp("BP5", split(RAMP) + split(RAMP, name="0a1b_particles"))
+    formats_file = path / "mmd.0"
+    original = formats_file.read_bytes()
+    formats_file.write_bytes(original.replace(b"_8_10_0a1b_", b"_8_16_0a1b_"))
+    layout = adios_files.survey(path)
+    formats_file.write_bytes(original)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(adios_files, "survey", lambda _: layout)
+        assert reasons(diff(path, path)) == {"particles": "unreadable"}
 
 
 def padded(blocks, width, *, fill=0.0, sizes=True, offsets=None):

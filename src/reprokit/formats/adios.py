@@ -29,20 +29,21 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     layout = adios_files.survey(path)
     file = File(Source(str(path.absolute()), layout.engine, next(_openings)), layout)
     resources.callback(file.ask, "close")
-    names = {name for step in file.steps for name in step.variables}
+    names = {name for step in file.steps for name in step.variables} | layout.structs
     owners, lasting = _with_groups(names), _lasting(file.steps)
     general = {name: lasting[name] for name in lasting if not _place(name, owners)[0]}
 
     def content(number: int, shared: _Attributes) -> Group:
         """A variable's lasting attributes go wherever it does; the file's are `shared`."""
         step = file.steps[number]
-        present = _with_groups(step.variables)
+        present = _with_groups([*step.variables, *layout.structs])
         attributes = {name: step.attributes[name] for name in step.attributes.keys() - lasting}
         attributes |= {
             name: lasting[name] for name in lasting if _place(name, owners)[0] in present
         }
         variables = {name: Variable(file, number, name) for name in _users(step.variables)}
-        return _nested(without_padding(variables), {**attributes, **shared}, owners)
+        nodes = without_padding(variables) | dict.fromkeys(layout.structs, later(_struct))
+        return _nested(nodes, {**attributes, **shared}, owners)
 
     numbers = range(len(file.steps))
     if len(numbers) == 1:
@@ -56,6 +57,12 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         steps=[later(content, i, general) for i in numbers],
         skipped=f"the timers and dates that ADIOS keeps in {_OWN}" if own else None,
         warning=None if layout.finished else "its writer did not close it, so steps may be missing",
+    )
+
+
+def _struct() -> Tree:
+    raise ReadError(
+        "ADIOS reads no structs in Python; write each field as a variable, or ignore it"
     )
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,6 +24,8 @@ _DTYPES = {0: "i1", 1: "i2", 2: "i4", 4: "i8", 5: "f4", 6: "f8", 7: "g", 10: "c8
 _DTYPES |= {50: "u1", 51: "u2", 52: "u4", 54: "u8", 55: "i1"}
 _VALUE, _DIMENSIONS, _STEP = 0, 4, 8
 _FIELD_WIDTHS = {3: 8, 5: 4, 6: 8, 7: 4}
+# BP5 spells a variable as its kind, width, type (16 is a struct), the struct's id, and its name.
+_STRUCT = re.compile(rb"\0BP[^\0_]+_\d+_16_[0-9a-f]+_([^\0]+)")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Layout:
     order: str = "<"
     indices: tuple[int, ...] = ()
     """Where in the metadata of BP3 and BP4 the lists of variables start."""
+    structs: frozenset[str] = frozenset()
+    """Variables that the library's Python side does not even list."""
 
 
 def claims(path: Path, head: bytes) -> bool:
@@ -62,6 +67,9 @@ def survey(path: Path) -> Layout:
     else:
         ends = list(_step_ends(index, order, path / "md.idx"))
         end, layout = max(ends, default=0), Layout(f"BP{version}", not index[39], len(ends))
+        _require((path / "mmd.0").is_file(), path / "mmd.0")
+        structs = _STRUCT.findall((path / "mmd.0").read_bytes())
+        layout = replace(layout, structs=frozenset(map(os.fsdecode, structs)))
     size = (path / "md.0").stat().st_size
     _require(size >= end, path / "md.0")
     _require(size == end or not layout.finished, path / "md.idx")

@@ -165,5 +165,7 @@ def _filled(variable: Any, shape: Shape, byte: int) -> Values:
 
 
 def _get(stream: _Stream, variable: Any, into: Values) -> Values:
-    stream.engine.Get(variable, into, bindings.Mode.Sync)
+    # The bindings take long doubles only by their address.
+    target = into.ctypes.data if into.dtype.char == "g" else into
+    stream.engine.Get(variable, target, bindings.Mode.Sync)
     return into

@@ -146,6 +146,6 @@ class Variable:
         elif len(set(printed)) == 1 and first is not None:
             return [first], unread + " (they agree to six digits)" * (dtype.kind == "f")
         raise ReadError(
-            f"{len(printed)} writers each gave it a value, which ADIOS cannot read back; "
-            "write it as an array, or ignore it"
+            "ADIOS cannot read back the value that each writer gave it; "
+            "write it as an array of numbers, or ignore it"
         )
