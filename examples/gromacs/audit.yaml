@@ -10,7 +10,10 @@ audits:
     # Thread-MPI needs no launcher: this is one task with ranks x threads CPUs.
     command: gmx mdrun -deffnm md -ntmpi {ranks} -ntomp {threads} -reprod -pin off
     confirm: "Using {ranks} MPI thread"
-    after: GMX_PRINT_LONGFORMAT=1 gmx dump -f md.trr | awk -f frames.awk
+    # Which periodic image of an atom is written depends on the domains, so that is undone first.
+    after: >-
+      echo System | gmx trjconv -f md.trr -s md.tpr -pbc nojump -o whole.trr &&
+      GMX_PRINT_LONGFORMAT=1 gmx dump -f whole.trr | awk -f frames.awk
     checkpoints: "frame.{round}.txt"
     vary:
       ranks: [1, 2]

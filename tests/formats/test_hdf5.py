@@ -226,7 +226,7 @@ def test_dimension_labels_name_the_axes(pair):
         file.create_dataset("v", (2, 3), "f8").dims[0].label = label
 
     reference, candidate = pair(fill, "time", "depth")
-    assert reasons(diff(reference, candidate)) == {"v@DIMENSION_LABELS": "values"}
+    assert reasons(diff(reference, candidate)) == {"v": "shape", "v@DIMENSION_LABELS": "values"}
     with ExitStack() as resources:
         array = opened(formats.locate(f"{reference}::/v"), Settings(), resources)
         assert array.dimensions == ("time", "")

@@ -278,3 +278,11 @@ def test_plugin_filters_after_the_library_has_brought_its_own(create):
     values = np.arange(999.0) % 7
     path = create(put, values, options={"compression": "zstd"})
     assert diff(path, {"v": values}).verdict == "identical"
+
+
+def test_a_square_array_differs_from_one_with_its_dimensions_swapped(tmp_path):
+    for name, dimensions in (("r.nc", ("x", "y")), ("c.nc", ("y", "x"))):
+        with netCDF4.Dataset(tmp_path / name, "w") as file:
+            file.createDimension("x", 2), file.createDimension("y", 2)
+            file.createVariable("T", "f8", dimensions)[:] = [[1, 2], [3, 4]]
+    assert reasons(diff(tmp_path / "r.nc", tmp_path / "c.nc")) == {"T": "shape"}

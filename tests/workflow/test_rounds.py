@@ -266,3 +266,51 @@ def test_results_fit_their_schema(project):
     assert len(paths) > 20
     for path in paths:
         check_result(path)
+
+
+RECORDS = """
+import sys, adios2, netCDF4, numpy as np
+fault = float(sys.argv[1])
+with netCDF4.Dataset("history.nc", "w") as file:
+    file.createDimension("time", None), file.createDimension("x", 3)
+    file.createVariable("x", "f8", ("x",))[:] = [10, 20, 30]
+    file.createVariable("depth", "f8", ("x",))[:] = fault
+    file.createVariable("T", "f8", ("x", "time"))[:] = np.outer([0, 0, fault], [0, 0, 1, 1])
+with adios2.Stream("out.bp", "w") as stream:
+    for step, _ in enumerate(stream.steps(3)):
+        stream.write("u", np.array([1, fault * step]), [2], [0], [2])
+"""
+
+
+def test_rounds_along_a_dimension_or_steps_and_in_pieces(tmp_path):
+    pytest.importorskip("adios2"), pytest.importorskip("netCDF4")
+    config = """
+    audits:
+      netcdf: &records
+        command: python records.py {v}
+        inputs: records.py
+        checkpoints: {file: history.nc, along: time}
+        vary: {v: [1, 2]}
+        repeats: 1
+      adios: {<<: *records, checkpoints: {file: out.bp, along: step}}
+      mistyped: {<<: *records, checkpoints: {file: history.nc, along: tiem}}
+      pieces:
+        <<: *records
+        command: for r in 1 2; do seq 0.5 3.5 | split -d -l $(( 4 / {v} )) - u.$r.; done
+        checkpoints: "u.{round}.{rank}"
+        rules: [{stitch: "u.{round}.{rank}"}]
+    """
+    project = Project(tmp_path, config, records__py=RECORDS)
+    assert project.audit() == 1
+    (found,) = project.result("netcdf")["comparisons"]
+    assert [(part["round"], [f["path"] for f in part["findings"]]) for part in found["rounds"]] == [
+        (0, []),
+        (1, []),
+        (2, ["history.nc/T"]),
+        (3, ["history.nc/T"]),
+        (None, ["history.nc/depth"]),
+    ]
+    assert "x=30" in found["first_failure"]["label"]
+    assert first(project, "adios") == (1, "out.bp/u")
+    assert "has no dimension 'tiem'" in errors(project.result("mistyped"))
+    assert (rounds(project, "pieces"), project.passed("pieces")) == ([1, 2], True)

@@ -4,18 +4,20 @@ rule report:
         jobs.needs("report"),
         order=jobs.order("report"),
     output:
-        result=RESULTS + "/{job}/result.json",
-        junit=RESULTS + "/{job}/junit.xml",
+        result=jobs.path("{job}/result.json"),
+        junit=jobs.path("{job}/junit.xml"),
         page=report(
-            RESULTS + "/{job}/report.html", caption="../report/audit.rst", category="reprokit"
+            jobs.path("{job}/report.html"), caption="../report/audit.rst", category="reprokit"
         ),
     log:
-        RESULTS + "/{job}/report.log",
+        jobs.path("{job}/report.log"),
     wildcard_constraints:
         job=jobs.among("report"),
     localrule: True
+    params:
+        python=jobs.python,
     shell:
-        "{PYTHON:q} -P -m reprokit.audit do {input.order:q} 1 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} 1 2>{log:q}"
 
 
 rule overview:
@@ -24,26 +26,30 @@ rule overview:
         results=jobs.each("result.json"),
         pages=jobs.each("report.html") + jobs.each("junit.xml"),
     output:
-        RESULTS + "/report.html",
+        jobs.path("report.html"),
     log:
-        RESULTS + "/overview.log",
+        jobs.path("overview.log"),
     localrule: True
+    params:
+        python=jobs.python,
     shell:
-        "{PYTHON:q} -P -m reprokit.audit overview {output:q} {input.results:q} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit overview {output:q} {input.results:q} 2>{log:q}"
 
 
 # The gates have no log, since what they print is the verdict that the user waits for.
 rule gate:
     """Fail unless this audit or diff passed."""
     input:
-        RESULTS + "/{job}/result.json",
+        jobs.path("{job}/result.json"),
     output:
-        RESULTS + "/{job}/passed",
+        jobs.path("{job}/passed"),
     wildcard_constraints:
         job=jobs.among("report"),
     localrule: True
+    params:
+        python=jobs.python,
     shell:
-        "{PYTHON:q} -P -m reprokit.audit gate {output:q} {input:q}"
+        "{params.python:q} -P -m reprokit.audit gate {output:q} {input:q}"
 
 
 rule gate_all:
@@ -52,7 +58,9 @@ rule gate_all:
         rules.overview.output,
         results=jobs.each("result.json"),
     output:
-        RESULTS + "/passed",
+        jobs.path("passed"),
     localrule: True
+    params:
+        python=jobs.python,
     shell:
-        "{PYTHON:q} -P -m reprokit.audit gate {output:q} {input.results:q}"
+        "{params.python:q} -P -m reprokit.audit gate {output:q} {input.results:q}"

@@ -9,9 +9,9 @@ rule run:
         jobs.needs("run"),
         order=jobs.order("run"),
     output:
-        RESULTS + "/{job}/run.json",
+        jobs.path("{job}/run.json"),
     log:
-        RESULTS + "/{job}/run.job.log",
+        jobs.path("{job}/run.job.log"),
     wildcard_constraints:
         job=jobs.among("run"),
     retries: 1
@@ -19,9 +19,10 @@ rule run:
     resources:
         **jobs.resources("run"),
     params:
+        python=jobs.python,
         launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
-        "{PYTHON:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {params.launcher:q} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {params.launcher:q} 2>{log:q}"
 
 
 rule after:
@@ -30,17 +31,19 @@ rule after:
         jobs.needs("after"),
         order=jobs.order("after"),
     output:
-        RESULTS + "/{job}/after.json",
+        jobs.path("{job}/after.json"),
     log:
-        RESULTS + "/{job}/after.job.log",
+        jobs.path("{job}/after.job.log"),
     wildcard_constraints:
         job=jobs.among("after"),
     retries: 1
     threads: jobs.cores("after")
     resources:
         **jobs.resources("after"),
+    params:
+        python=jobs.python,
     shell:
-        "{PYTHON:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
 
 
 rule compare:
@@ -49,17 +52,19 @@ rule compare:
         jobs.needs("compare"),
         order=jobs.order("compare"),
     output:
-        RESULTS + "/{job}.json",
+        jobs.path("{job}.json"),
     log:
-        RESULTS + "/{job}.log",
+        jobs.path("{job}.log"),
     wildcard_constraints:
         job=jobs.among("compare"),
     retries: 1
     threads: jobs.cores("compare")
     resources:
         **jobs.resources("compare"),
+    params:
+        python=jobs.python,
     shell:
-        "{PYTHON:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
 
 
 rule diff:
@@ -68,14 +73,16 @@ rule diff:
         jobs.needs("diff"),
         order=jobs.order("diff"),
     output:
-        RESULTS + "/{job}/diff.json",
+        jobs.path("{job}/diff.json"),
     log:
-        RESULTS + "/{job}/diff.log",
+        jobs.path("{job}/diff.log"),
     wildcard_constraints:
         job=jobs.among("diff"),
     retries: 1
     threads: jobs.cores("diff")
     resources:
         **jobs.resources("diff"),
+    params:
+        python=jobs.python,
     shell:
-        "{PYTHON:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import uuid
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -38,7 +39,7 @@ class Jobs:
             self._orders = self._give_orders(files, workflow.is_main_process)
         except UsageError as error:
             raise WorkflowError(visible(error)) from None
-        self.results = self._shown(self._plan.results)
+        self.python = sys.executable
 
     def _make_plan(self, workflow: Any, config: Mapping[str, Any]) -> tuple[Plan, list[str]]:
         files = [Path(path) for path in workflow.configfiles]
@@ -132,9 +133,13 @@ class Jobs:
         keys = sorted({"attempt", *(key for order in jobs.values() for key in asked(order))})
         return {key: function(key) for key in keys}
 
+    def path(self, name: str) -> str:
+        """In the results."""
+        return self._shown(self._plan.results / name)
+
     def each(self, name: str) -> list[str]:
         """That file of every audit and diff."""
-        return [f"{self.results}/{folder}/{name}" for folder in self._plan.names]
+        return [self.path(f"{folder}/{name}") for folder in self._plan.names]
 
 
 _SIZED = re.compile(r"(mem|disk)(_mb|_mib)?")

@@ -83,6 +83,9 @@ def incompatibility(
     """Why two arrays cannot be compared element by element: a reason and a message."""
     if reference.shape != candidate.shape:
         return "shape", f"shape {reference.shape} against {candidate.shape}"
+    names = zip(reference.dimensions, candidate.dimensions, strict=False)
+    if any(one and other and one != other for one, other in names):
+        return "shape", f"dimensions {reference.dimensions} against {candidate.dimensions}"
     if reference.type == candidate.type:
         return None
     types = f"{reference.type} against {candidate.type}"

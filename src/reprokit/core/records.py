@@ -57,7 +57,7 @@ def rest(tree: Tree, along: str) -> Tree:
     def view(settings: Settings, resources: ExitStack) -> Tree:
         top = opened(tree, settings, resources)
         if isinstance(top, Group) and top.steps:
-            return Group(children=_children(top, attributes=True))
+            return replace(top, children=_children(top, attributes=True), steps=())
         return _rebuilt(top, along, leave, resources) or Group()
 
     return Deferred(view)

@@ -66,7 +66,7 @@ class Array(Node):
     incidental: bool = False
     """Describes data rather than being data, as a link's target does."""
     dimensions: tuple[str, ...] = ()
-    """The names of its axes, if the format has such."""
+    """The names of its axes, if the format has such. Then `read` takes any box, by its slices."""
     label: Callable[[Index], str] | None = None
     """An index in the user's terms, such as `lat=45.5` or `line 12`."""
 
