@@ -37,6 +37,8 @@ def snakefile() -> str:
 
 def __getattr__(name: str) -> Any:
     # On first use, since every rank of an audited job imports this package to record itself.
+    if name == "job":
+        return import_module(f"{__name__}.job")
     for home in _HOMES if name in __all__ else ():
         if hasattr(module := import_module(f"{__name__}.{home}"), name):
             return getattr(module, name)

@@ -3,6 +3,27 @@
 # one retry only records that.
 
 
+rule build:
+    """Build one environment, which all audits share."""
+    input:
+        jobs.needs("build"),
+        order=jobs.order("build"),
+    output:
+        jobs.path("{job}/build.json"),
+    log:
+        jobs.path("{job}/build.job.log"),
+    wildcard_constraints:
+        job=jobs.among("build"),
+    retries: 1
+    threads: jobs.cores("build")
+    resources:
+        **jobs.resources("build"),
+    params:
+        python=jobs.python,
+    shell:
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+
+
 rule run:
     """Run the user's command once, in a fresh folder."""
     input:
@@ -46,6 +67,28 @@ rule after:
         "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
 
 
+rule replay:
+    """Run each round again, from the reference's checkpoint before it."""
+    input:
+        jobs.needs("replay"),
+        order=jobs.order("replay"),
+    output:
+        jobs.path("{job}/replay.json"),
+    log:
+        jobs.path("{job}/replay.job.log"),
+    wildcard_constraints:
+        job=jobs.among("replay"),
+    retries: 1
+    threads: jobs.cores("replay")
+    resources:
+        **jobs.resources("replay"),
+    params:
+        python=jobs.python,
+        launcher=lambda wildcards, resources: resources.get("launcher", ""),
+    shell:
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {params.launcher:q} 2>{log:q}"
+
+
 rule compare:
     """Compare two runs, round by round."""
     input:
@@ -61,6 +104,27 @@ rule compare:
     threads: jobs.cores("compare")
     resources:
         **jobs.resources("compare"),
+    params:
+        python=jobs.python,
+    shell:
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+
+
+rule agree:
+    """Sort the values of an axis into groups that agree."""
+    input:
+        jobs.needs("agree"),
+        order=jobs.order("agree"),
+    output:
+        jobs.path("{job}.json"),
+    log:
+        jobs.path("{job}.log"),
+    wildcard_constraints:
+        job=jobs.among("agree"),
+    retries: 1
+    threads: jobs.cores("agree")
+    resources:
+        **jobs.resources("agree"),
     params:
         python=jobs.python,
     shell:

@@ -9,9 +9,10 @@ import traceback
 from pathlib import Path
 
 from reprokit import formats, report
-from reprokit.audit import comparing, fingerprints, orders, running
+from reprokit.audit import building, comparing, fingerprints, folders, orders, resuming, running
 from reprokit.audit.orders import Order
-from reprokit.audit.plan import Audit, Comparison, Diff, Run
+from reprokit.audit.plan import Agreement, Audit, Comparison, Diff, Run, Software
+from reprokit.audit.summary import summarise
 from reprokit.core import walk
 from reprokit.core.errors import UsageError, explain
 from reprokit.core.result import Json, Result
@@ -35,8 +36,7 @@ def main(verb: str, *arguments: str) -> int:
     if verb == "overview":
         publishing.write_overview(output, results)
         return 0
-    tokens = {path: orders.load(orders.path_of(path)).token for path in results}
-    return publishing.gate(output, {path: orders.product(path, tokens[path]) for path in results})
+    return publishing.gate(output, {path: orders.current(path) for path in results})
 
 
 def _do(order: Order, attempt: int, launcher: str) -> None:
@@ -49,29 +49,47 @@ def _do(order: Order, attempt: int, launcher: str) -> None:
         traceback.print_exc()
         record = _failure(order, explain(error))
     report.write(order.product, report.as_json(record | {"order": order.seal}))
-    if isinstance(run := order.work, Run):
-        title = f"{run.folder.parents[1]}, {wording.settings(run.settings)}"
+    if isinstance(work := order.work, Run):
+        title = f"{work.folder.parents[1]}, {wording.settings(work.settings)}"
         print(wording.visible(f"{order.rule} of {title}: {record['problem'] or 'done'}"))
+    elif isinstance(work, Software):
+        print(wording.visible(f"build of {work.folder}: {record['problem'] or 'done'}"))
 
 
 def _carry_out(order: Order, launcher: str) -> Json:
-    needs, work = order.load_needs(), order.work
+    needs = order.load_needs()
     invocation = os.environ.get(orders.INVOCATION, "")
-    match order.rule, work:
-        case "run", Run():
-            return running.make(work, launcher, order.own) | {"invocation": invocation}
-        case "after", Run():
+    match work := order.work:
+        case Software():
+            return building.build(work, order.own)
+        case Run() if order.rule == "after":
+            folders.claim(work)
             return running.convert(work, needs[work.folder / "run.json"], order.own)
-        case "compare", Comparison(reference=reference, candidate=candidate):
-            return comparing.compare(work, needs[reference.run.record], needs[candidate.run.record])
-        case "diff", Diff():
+        case Run():
+            return _run(work, needs, launcher, order) | {"invocation": invocation}
+        case Comparison():
+            with fingerprints.of_reading(filter(None, [work.golden])) as prints:
+                return comparing.compare(work, needs) | {"prints": prints}
+        case Agreement():
+            return comparing.agree(work, needs)
+        case Diff() if order.rule == "diff":
             sides = (work.reference, work.candidate)
-            prints = fingerprints.take({formats.split_location(side)[0]: False for side in sides})
-            reference_tree, candidate_tree = map(formats.locate, sides)
-            result = walk.compare(reference_tree, candidate_tree, work.rules)
-            return result.to_json() | {"prints": prints}
-    assert isinstance(work, Audit | Diff)
-    return _report(work, needs, invocation)
+            with fingerprints.of_reading(formats.split_location(s)[0] for s in sides) as prints:
+                reference, candidate = map(formats.locate, sides)
+                return walk.compare(reference, candidate, work.rules).to_json() | {"prints": prints}
+        case Audit() | Diff():
+            return _report(work, needs, invocation)
+
+
+def _run(run: Run, needs: dict[Path, Json], launcher: str, order: Order) -> Json:
+    built = needs[software.record] if (software := run.recipe.software) else {}
+    if built.get("problem"):
+        return running.void(built["problem"]) | {"log": built.get("log")}
+    setup = running.Setup.of(run, launcher, built.get("activation", ""), order.own)
+    if not run.resume:
+        return running.make(setup)
+    go_on = resuming.replay if run.replays else resuming.restart
+    return go_on(setup, run.resume, needs[run.resume.source.record])
 
 
 def _report(work: Audit | Diff, records: dict[Path, Json], invocation: str) -> Json:
@@ -91,10 +109,17 @@ def _report(work: Audit | Diff, records: dict[Path, Json], invocation: str) -> J
 
 
 def _failure(order: Order, problem: str) -> Json:
-    if isinstance(order.work, Run):
-        return running.void(problem if order.rule == "run" else f"`after`: {problem}")
     result = Result.error("not_compared", f"the comparison failed: {problem}")
-    return result.to_json() if order.rule == "diff" else comparing.summarise(result, {})
+    match order.work:
+        case Software():
+            return {"problem": f"its software could not be built: {problem}", "installed": {}}
+        case Run():
+            return running.void(f"`after`: {problem}" if order.rule == "after" else problem)
+        case Agreement(runs=runs):
+            return {"groups": [None] * len(runs), "errors": len(runs)}
+        case Comparison():
+            return summarise(result, {}, {})
+    return result.to_json()
 
 
 def _interrupt_once() -> None:

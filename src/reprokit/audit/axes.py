@@ -14,7 +14,10 @@ from reprokit.core.result import Json
 
 LAID_OVER = ("env", "resources", "software", "launcher", "timeout", "expect")
 """The audit's keys that a named value may set."""
-RESERVED = ("from", "golden", "launcher", "prefix", "repeat", "restart", "root", "round", "until")
+RESERVED = (
+    *("from", "launcher", "prefix", "root", "round", "until"),
+    *("golden", "repeat", "replay", "restart"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +72,13 @@ def _label(name: object) -> str | int | float:
     return text(name)
 
 
+def number(round: str) -> str | int | float:
+    """A round as results show it."""
+    if not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", round):
+        return round
+    return float(round) if "." in round else int(round)
+
+
 def product(axes: Axes) -> list[Point]:
     return list(itertools.product(*axes.values()))
 
@@ -76,19 +86,19 @@ def product(axes: Axes) -> list[Point]:
 def one_at_a_time(axes: Axes) -> list[Point]:
     baseline = tuple(values[0] for values in axes.values())
     others = (value for values in axes.values() for value in values[1:])
-    return [baseline, *(_with(baseline, value) for value in others)]
+    return [baseline, *(moved(baseline, value) for value in others)]
 
 
 def previous(point: Point, axes: Axes) -> Iterator[Point]:
     """The points one step back along each axis."""
     for value in point:
         if position := axes[value.axis].index(value):
-            yield _with(point, axes[value.axis][position - 1])
+            yield moved(point, axes[value.axis][position - 1])
 
 
 def departures(point: Point, axes: Axes) -> Json:
     return {value.axis: value.label for value in point if value is not axes[value.axis][0]}
 
 
-def _with(point: Point, new: Value) -> Point:
+def moved(point: Point, new: Value) -> Point:
     return tuple(new if value.axis == new.axis else value for value in point)

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from reprokit.audit.plan import Checkpoint, Comparison, Side
-from reprokit.audit.rounds import FINAL, Collection, Round, collect
+from reprokit.audit import golden, resuming
+from reprokit.audit.plan import Agreement, Comparison, Run, Side
+from reprokit.audit.rounds import FINAL, Collection, Round, of_run
 from reprokit.audit.running import FINISHED, VOID
+from reprokit.audit.summary import Rounds, emptiness, point, summarise
+from reprokit.core.diagnosis import loses_step
+from reprokit.core.errors import ReadError
 from reprokit.core.leaves import SIDES
-from reprokit.core.result import Finding, Json, Result, Verdict, to_json
+from reprokit.core.result import Finding, Json, Result, Verdict
 from reprokit.core.walk import Comparison as Walker
 from reprokit.report import wording
 
-Rounds = dict[Round, Result]
+Records = Mapping[Path, Json]
 
 
 @dataclass(frozen=True)
 class _Side:
     name: str
     found: Collection
-    crashed: bool
+    crashed: bool = False
 
     @property
     def whole(self) -> bool:
@@ -31,56 +36,177 @@ class _Side:
         return max(self.found.rounds.keys() - {FINAL}, default=None)
 
 
-def gather(
-    side: Side, record: Json, checkpoints: Sequence[Checkpoint], outputs: Sequence[str]
-) -> Collection:
-    files = {name: side.run.work / name for name in record["written"]}
-    streams = {name: side.run.folder / name for name in ("stdout", "stderr")}
-    return collect(files, streams, side.names, checkpoints, outputs)
+def compare(comparison: Comparison, records: Records) -> Json:
+    """`records` are those of its runs."""
+    return _Comparer(comparison, records).record()
 
 
-def compare(comparison: Comparison, reference: Json, candidate: Json) -> Json:
-    """The two records are those of the runs."""
-    pairs = [(comparison.reference, reference), (comparison.candidate, candidate)]
-    overall, sides = Result([], []), []
-    for name, (side, record) in zip(SIDES, pairs, strict=True):
-        who = f"the run {wording.settings(side.run.settings)}"
+def agree(agreement: Agreement, records: Records) -> Json:
+    """Each run joins the first group whose first member it passes against."""
+    firsts: list[int] = []
+    groups: list[int | None] = []
+    for position, (run, pairs) in enumerate(zip(agreement.runs, agreement.pairs, strict=True)):
+        group = None
+        if not records[run.record]["problem"]:
+            for number, first in enumerate(firsts):
+                verdict = Verdict(compare(pairs[first], records)["verdict"])
+                if verdict is not Verdict.DIFFERENT:
+                    group = number if verdict.passed else None
+                    break
+            else:
+                group = len(firsts)
+                firsts.append(position)
+        groups.append(group)
+    return {"groups": groups, "errors": groups.count(None)}
+
+
+class _Comparer:
+    def __init__(self, comparison: Comparison, records: Records) -> None:
+        self._comparison, self._records = comparison, records
+        self._walker = Walker(comparison.rules)
+        self._overall = Result([], [])
+
+    def record(self) -> Json:
+        comparison = self._comparison
+        resumed_at = self._records[comparison.candidate.run.record].get("resumed_at")
+        outputs = ["stdout"] if resumed_at else comparison.outputs
+        reference = self._golden() if comparison.golden else self._side(0, outputs)
+        candidate = self._side(1, outputs)
+        if not (reference and candidate):
+            return summarise(self._overall, {}, {})
+        sides = (reference, candidate)
+        if resumed_at and not self._keep_later(sides, Round.spelt(resumed_at)):
+            return summarise(self._overall, {}, {})
+        replayed = comparison.candidate.replay is not None
+        rounds, more = self._walk(sides, in_step=not replayed), {}
+        if replayed:
+            more["free_rounds"] = [point(round, result) for round, result in rounds.items()]
+            rounds = self._replayed(rounds, sides)
+        if all(side.whole for side in sides):
+            self._overall += self._walker.loose_ends() + emptiness(rounds)
+        strays = (self._records[side.run.record].get("strays", []) for side in self._planned)
+        left_out = {
+            name for names in (*strays, *(s.found.left_out() for s in sides)) for name in names
+        }
+        record = summarise(self._overall, rounds, candidate.found.spellings)
+        return record | more | {"not_compared": sorted(left_out)}
+
+    @property
+    def _planned(self) -> tuple[Side, Side]:
+        return self._comparison.reference, self._comparison.candidate
+
+    def _error(self, reason: str, message: str) -> None:
+        self._overall += Result.error(reason, message)
+
+    def _aside(self, message: str) -> None:
+        self._overall += Result([Finding(".", Verdict.IGNORED, "ignored", message)], [])
+
+    def _side(self, which: int, outputs: Sequence[str]) -> _Side | None:
+        run = self._planned[which].run
+        return self._gather(which, run, self._records[run.record], outputs)
+
+    def _gather(self, which: int, run: Run, record: Json, outputs: Sequence[str]) -> _Side | None:
+        who = f"the run {wording.settings(run.settings)}"
         if record["problem"]:
-            overall += Result.error("run_failed", f"{who}: {record['problem']}")
-        if record["state"] != VOID:
-            found = gather(side, record, comparison.checkpoints, comparison.outputs)
-            sides.append(_Side(name, found, record["state"] != FINISHED))
-            for problem in found.problems if record["state"] == FINISHED else ():
-                overall += Result.error("no_match", f"{who}: {problem}")
-    if len(sides) < 2:
-        return summarise(overall, {})
+            self._error("run_failed", f"{who}: {record['problem']}")
+        if record["state"] == VOID:
+            return None
+        names = self._planned[which].names
+        found = of_run(run, record, names, self._comparison.checkpoints, outputs)
+        for problem in found.problems if record["state"] == FINISHED else ():
+            self._error("no_match", f"{who}: {problem}")
+        return _Side(SIDES[which], found, crashed=record["state"] != FINISHED)
 
-    walker = Walker(comparison.rules)
-    rounds = _walk(walker, sides)
-    if unreached := sorted({r for side in sides for r in side.found.rounds} - rounds.keys()):
-        first = "the final outputs" if unreached[0] == FINAL else f"round {unreached[0].to_json()}"
-        more = f" and {len(unreached) - 1:,} more" * (len(unreached) > 1)
-        overall += Result.error("not_reached", f"not compared: {first}{more}")
-    if all(side.whole for side in sides):
-        overall += walker.loose_ends() + _emptiness(rounds)
-    left_out = sorted({name for side in sides for name in side.found.left_out()})
-    return summarise(overall, rounds) | {"not_compared": left_out}
+    def _golden(self) -> _Side | None:
+        try:
+            found = golden.load(Path(str(self._comparison.golden)), self._comparison)
+        except ReadError as error:
+            self._error("no_golden", str(error))
+            return None
+        for problem in found.problems:
+            self._error("no_match", f"the golden copy: {problem}; bless it again")
+        return _Side(SIDES[0], found)
 
+    def _keep_later(self, sides: Sequence[_Side], at: Round) -> bool:
+        """Of a restart, only the rounds after it count."""
+        if (first := min(sides[1].found.rounds, default=FINAL)) < at:
+            self._error(
+                "not_resumed",
+                f"the run that should resume at {at.to_json()} wrote round {first.to_json()}, "
+                "so it started over; check resume's `command`",
+            )
+            return False
+        for side in sides:
+            for round in [r for r in side.found.rounds if r <= at or r == FINAL]:
+                del side.found.rounds[round]
+        self._aside("the final outputs: a restart is judged by the rounds after it")
+        return True
 
-def _walk(walker: Walker, sides: Sequence[_Side]) -> Rounds:
-    rounds = {}
-    for round in sorted({round for side in sides for round in side.found.rounds}):
-        lacking = any(round not in side.found.rounds for side in sides)
-        if round == FINAL and any(side.crashed for side in sides):
-            continue
-        if lacking and not all(side.whole for side in sides):
-            continue
-        result = walker.compare(*(side.found.tree(round) for side in sides))
+    def _walk(self, sides: Sequence[_Side], *, in_step: bool) -> Rounds:
+        """`in_step` stops at the round where the two runs' times part."""
+        rounds, unreached = {}, []
+        every = sorted({round for side in sides for round in side.found.rounds})
+        for round in every:
+            lacking = any(round not in side.found.rounds for side in sides)
+            if (round == FINAL and any(side.crashed for side in sides)) or (
+                lacking and not all(side.whole for side in sides)
+            ):
+                unreached.append(round)
+                continue
+            rounds[round] = result = self._compare(sides, round)
+            parted = in_step and any(loses_step(finding.to_json()) for finding in result.findings)
+            if parted and round != every[-1]:
+                self._aside(f"all after round {round.to_json()}, where the times stop matching")
+                break
+        if unreached:
+            first = (
+                "the final outputs" if unreached[0] == FINAL else f"round {unreached[0].to_json()}"
+            )
+            more = f" and {len(unreached) - 1:,} more" * (len(unreached) > 1)
+            self._error("not_reached", f"not compared: {first}{more}")
+        return rounds
+
+    def _compare(self, sides: Sequence[_Side], round: Round) -> Result:
+        result = self._walker.compare(*(side.found.tree(round) for side in sides))
         for side in sides:
             if not side.whole:
                 result = _doubted(result, side, last=side.crashed and round == side.last)
-        rounds[round] = result
-    return rounds
+        return result
+
+    def _replayed(self, free: Rounds, sides: Sequence[_Side]) -> Rounds:
+        """The first round and those on one side only are judged as they ran freely."""
+        shared = sides[0].found.rounds.keys() & sides[1].found.rounds.keys()
+        first = min(free, default=FINAL)
+        rounds = {r: result for r, result in free.items() if r == first or r not in shared}
+        runs = [side.replay for side in self._planned if side.replay]
+        records = [self._records[run.record] for run in runs]
+        for run, record in zip(runs, records, strict=True):
+            if "replays" not in record:
+                self._error(
+                    "run_failed", f"the run {wording.settings(run.settings)}: {record['problem']}"
+                )
+        for spelling in records[0].get("replays", {}) if "replays" in records[1] else ():
+            round = Round.spelt(spelling)
+            pair = [
+                self._gather(
+                    i, resuming.part(run, spelling), record["replays"][spelling], ["stdout"]
+                )
+                for i, (run, record) in enumerate(zip(runs, records, strict=True))
+            ]
+            if (
+                both := [side for side in pair if side and side.whole]
+            ) != pair or round not in shared:
+                continue
+            earlier = max(r for r in sides[0].found.rounds if r < round)
+            if any(round not in s.found.rounds or min(s.found.rounds) < earlier for s in both):
+                message = f"a replay did not run from round {earlier.to_json()} to {spelling}"
+                self._error("not_resumed", f"{message}; check resume's `command`")
+            else:
+                rounds[round] = self._compare(both, round)
+        if unjudged := sorted(free.keys() - rounds.keys()):
+            names = ["final" if round == FINAL else str(round.to_json()) for round in unjudged]
+            self._aside(f"not replayed, and so not judged: {', '.join(names)}")
+        return dict(sorted(rounds.items(), key=lambda item: item[0]))
 
 
 def _doubted(result: Result, side: _Side, *, last: bool) -> Result:
@@ -93,11 +219,9 @@ def _doubted(result: Result, side: _Side, *, last: bool) -> Result:
     def proven(finding: Finding) -> bool:
         if finding.reason.startswith("only_in") or cut_short:
             return False
-        if not last:
-            return finding.reason in ("values", "mask", "dtype", "kind") or not side.crashed
         # Space that was set aside reads as zeros, and a number that was cut off as a shorter one.
         written = [s for s in finding.worst or () if getattr(s, side.name) not in (0, "")]
-        return bool(written) and not (result.printed and finding.mismatches == 1)
+        return not last or (bool(written) and not (result.printed and finding.mismatches == 1))
 
     def doubt(finding: Finding) -> Finding:
         message = f"{finding.message}, but the {side.name} did not write all that it should"
@@ -107,73 +231,3 @@ def _doubted(result: Result, side: _Side, *, last: bool) -> Result:
         doubt(f) if f.verdict is Verdict.DIFFERENT and not proven(f) else f for f in result.findings
     ]
     return replace(result, findings=findings)
-
-
-def _is_empty(result: Result) -> bool:
-    failing = (Verdict.DIFFERENT, Verdict.ERROR)
-    return not result.values and not any(f.verdict in failing for f in result.findings)
-
-
-def _emptiness(rounds: Rounds) -> Result:
-    empty = [round for round, result in rounds.items() if _is_empty(result)]
-    aside = any(f.verdict is Verdict.IGNORED for round in empty for f in rounds[round].findings)
-    if len(empty) == len(rounds):
-        cause = "the runs wrote only empty files or attributes"
-        cause += ", apart from what the rules set aside" * aside
-        return Result.error("nothing_compared", f"nothing was compared: {cause}")
-    if not (hollow := [round for round in empty if round != FINAL]):
-        return Result([], [])
-    if len(hollow) == len(rounds.keys() - {FINAL}) and not aside:
-        return Result.error("nothing_compared", "the checkpoints hold no values")
-    shown = ", ".join(str(round.to_json()) for round in hollow[:5]) + ", ..." * (len(hollow) > 5)
-    return Result([], [f"no values were compared in round {shown}"])
-
-
-def summarise(overall: Result, rounds: Rounds) -> Json:
-    """`overall` holds the findings that belong to no round."""
-    total = Result([], [])
-    for part in (overall, *rounds.values()):
-        total.findings.extend(part.findings)
-        total.warnings.extend(part.warnings)
-        total += replace(part, findings=[], warnings=[])
-    return {
-        "verdict": total.verdict.value,
-        "errors": total.errors,
-        "compared": total.compared,
-        "first_bit_difference": _first(rounds, Verdict.CLOSE, Verdict.DIFFERENT),
-        "first_failure": _first(rounds, Verdict.DIFFERENT),
-        "findings": [finding.to_json() for finding in overall.findings],
-        "rounds": [_round(round, result) for round, result in rounds.items()],
-        "warnings": list(dict.fromkeys(total.warnings)),
-        "printed": total.printed and total.printed._asdict(),
-        "not_compared": [],
-    }
-
-
-def _first(rounds: Rounds, *verdicts: Verdict) -> Json | None:
-    for round, result in rounds.items():
-        for finding in result.findings:
-            if finding.verdict in verdicts:
-                sample = to_json(finding.worst[0]) if finding.worst else {}
-                where = {key: sample[key] for key in ("index", "label", *SIDES) if key in sample}
-                return {
-                    "round": round.to_json(),
-                    "path": finding.path,
-                    "message": finding.message,
-                    **where,
-                }
-    return None
-
-
-def _round(round: Round, result: Result) -> Json:
-    judged = [f for f in result.findings if f.verdict is not Verdict.IGNORED]
-    sizes = [f.scaled for f in judged if f.scaled is not None]
-    unsized = any(f.scaled is None and not f.verdict.passed for f in judged)
-    verdict = Verdict.IGNORED if _is_empty(result) else result.verdict
-    return {
-        "round": round.to_json(),
-        "verdict": verdict.value,
-        "compared": result.compared,
-        "scaled": None if unsized else to_json(max(sizes, default=0.0)),
-        "findings": [finding.to_json() for finding in result.findings],
-    }

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,8 @@ from reprokit.core.errors import UsageError, suggest
 from reprokit.core.result import Json
 from reprokit.formats import split_location
 from reprokit.formats.yaml import load_settings
+
+_MAY_BE_EMPTY = ("audits", "diffs", "env", "inputs", "resources", "rules")
 
 
 def read(paths: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> Json:
@@ -72,7 +76,10 @@ def validated(config: Mapping[str, Any]) -> Json:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {text(key): _plain(item) for key, item in value.items()}
+        given = {
+            key: item for key, item in value.items() if item is not None or key not in _MAY_BE_EMPTY
+        }
+        return {text(key): _plain(item) for key, item in given.items()}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     return value if isinstance(value, str | int | float | None) else str(value)
@@ -98,6 +105,14 @@ def _complaint(error: jsonschema.ValidationError) -> str:
         return f"`{missing}` is missing; add it"
     shown = "empty" if found is None else json.dumps(found, ensure_ascii=False)
     return f"is {shown[:100]}, but must be {schema['description']}"
+
+
+def guess_results(path: Path) -> Json:
+    """Where the results of a config lie, even if it is not valid YAML."""
+    with suppress(UsageError):
+        return read([path])
+    found = re.search(rb"""(?m)^results: *["']?([^"'#\r\n]*[^"'#\s])""", path.read_bytes())
+    return {"results": os.fsdecode(found[1])} if found else {}
 
 
 def revoke(results: Path) -> None:

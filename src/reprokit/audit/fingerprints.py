@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 
 from reprokit.audit.plan import digest
 from reprokit.core.result import Json
+from reprokit.formats.registry import REFERS_TO
 
 Prints = dict[str, Json]
 """For each path its `stamp`, its `size` and, unless it is tracked by times alone, its `sha256`."""
@@ -24,6 +27,23 @@ def take(paths: Mapping[str, bool]) -> Prints:
         if by_content:
             prints[path]["sha256"] = _content(path, prints[path]["stamp"])
     return prints
+
+
+@contextmanager
+def of_reading(paths: Iterable[str]) -> Iterator[Prints]:
+    """The times of these, and of the other files that they turn out to refer to."""
+    prints = take(dict.fromkeys(paths, False))
+    listening = [True]
+
+    def note(event: str, arguments: tuple[object, ...]) -> None:
+        if event == REFERS_TO and listening and str(arguments[0]) not in prints:
+            prints.update(take({str(arguments[0]): False}))
+
+    sys.addaudithook(note)
+    try:
+        yield prints
+    finally:
+        listening.clear()
 
 
 def changed(prints: Prints) -> list[str]:

@@ -20,18 +20,21 @@ Survey = dict[str, list[int] | None]
 SPARE = ".after.json"
 """A copy of the record of `after`, which Snakemake deletes if it missed the job's end."""
 _MARK = ".made-by-reprokit"
-_CONTENTS = ("work", "ranks", "stdout", "stderr", "before.log", "after.log", SPARE)
+_CONTENTS = ("work", "from", "ranks", "stdout", "stderr", "before.log", "after.log", SPARE)
 _FULL = 1 << 16
 _ROOM = 1 << 24
 
 
 def claim(run: Run) -> None:
+    claim_at(run.folder, run.work, _CONTENTS)
+
+
+def claim_at(folder: Path, work: Path, contents: Iterable[str]) -> None:
     """Become the only process at work here: an earlier one may have outlived its workflow."""
-    mark = run.folder / _MARK
-    if not mark.exists() and any(os.path.lexists(run.folder / name) for name in _CONTENTS):
-        raise UsageError(f"{run.folder} holds files that reprokit did not make; move them away")
-    if mark.exists():
-        process.stop(run.work)
+    if (mark := folder / _MARK).exists():
+        process.stop(work)
+    elif any(os.path.lexists(folder / name) for name in contents):
+        raise UsageError(f"{folder} holds files that reprokit did not make; move them away")
     locks.hold(mark, wait=True)
 
 
@@ -52,9 +55,26 @@ def _place(source: Input, target: Path) -> None:
     if source.link:
         target.symlink_to(Path(source.path).resolve(strict=True))
     elif os.path.isdir(source.path):
-        shutil.copytree(source.path, target)  # through links, or a job could write to an original
+        # Through links, or a job could write to an original.
+        shutil.copytree(source.path, target, ignore=_dangling)
     else:
         shutil.copy2(source.path, target)
+
+
+def _dangling(folder: str, names: list[str]) -> list[str]:
+    return [name for name in names if not os.path.exists(os.path.join(folder, name))]
+
+
+def stage(run: Run, files: Mapping[str, Path]) -> Path:
+    """A folder with these files of an earlier run. They are linked, since they may be huge."""
+    (folder := (run.folder / "from").absolute()).mkdir()
+    for name, path in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(path, folder / name, follow_symlinks=False)
+        except OSError:
+            shutil.copy2(path, folder / name, follow_symlinks=False)
+    return folder
 
 
 def remove(path: Path) -> None:
@@ -84,7 +104,9 @@ def survey(work: Path) -> Survey:
     return found
 
 
-def written(work: Path, before: Survey, after: Survey, earlier: Iterable[str] = ()) -> list[str]:
+def written(
+    work: Path, before: Survey, after: Survey, earlier: Iterable[str] = ()
+) -> dict[str, list[str]]:
     """The files that are new or changed, with those of `earlier` that are still there.
 
     A link counts only if it leads to such a file. Two runs may both link to a third thing, and
@@ -97,7 +119,7 @@ def written(work: Path, before: Survey, after: Survey, earlier: Iterable[str] = 
     targets = {*real, *(folder for path in real for folder in path.parents)}
     targets -= {work.resolve(), *work.resolve().parents}
     strays = {name for name in links if Path(os.path.realpath(work / name)) not in targets}
-    return sorted(names - strays)
+    return {"written": sorted(names - strays), "strays": sorted(strays)}
 
 
 def untouched(run: Run, record: Mapping[str, Survey]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import glob
 import itertools
 import os
@@ -10,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,7 +26,8 @@ _LARGEST_HASHED = 1 << 28
 
 VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)\}?")
 _SEPARATORS = re.compile(r"""[=:,;()\[\]'"`]""")
-_IMPORT = re.compile(rb"^\s*(?:from|import)\s+\.?(\w+)", re.MULTILINE)
+_EXPANSION = re.compile(r"\$\{([A-Za-z_]\w*)(?::?[-=]([^{}]*))?\}|\$([A-Za-z_]\w*)")
+_OVERWRITTEN = re.compile(r"""(?<![>=-])>\|? *(?:"(/[^"]+)"|'(/[^']+)'|(/[^\s;&|)]+))""")
 _DEVICES = ("/dev/", "/proc/", "/sys/")
 _SYSTEM = ("/bin/", "/etc/", "/lib/", "/lib64/", "/run/", "/sbin/", "/usr/lib", "/usr/share/")
 
@@ -39,7 +42,11 @@ class Named:
 
 def find(texts: Iterable[str | None], variables: Mapping[str, str], own: Iterable[str]) -> Named:
     """`own` are the config and the results, which a command like `cd {root}` does not mean."""
-    expanded = (VARIABLE.sub(lambda m: variables.get(m[1], m[0]), text or "") for text in texts)
+    # A variable that the command sets itself, as in a loop, may stand for anything.
+    expanded = (
+        _EXPANSION.sub(lambda m: variables.get(m[1] or m[3]) or m[2] or "*", text or "")
+        for text in texts
+    )
     words = dict.fromkeys(word for text in expanded for word in _words(text))
     paths = [path for word in words for path in _resolve(word, variables["PATH"])]
     folders = [path for path in paths if os.path.isdir(path) and _is_the_users(path)]
@@ -60,6 +67,12 @@ def find(texts: Iterable[str | None], variables: Mapping[str, str], own: Iterabl
         if not path.startswith(_DEVICES):
             found.files[path] = os.path.getsize(path) <= _LARGEST_HASHED
     return found
+
+
+def overwritten(command: str) -> list[str]:
+    """The absolute paths to which a command sends its output with `>`."""
+    paths = ("".join(groups) for groups in _OVERWRITTEN.findall(command))
+    return [path for path in paths if not path.startswith(_DEVICES)]
 
 
 def libraries(programs: Iterable[str], loaded: Iterable[str], env: Mapping[str, str]) -> list[str]:
@@ -97,6 +110,8 @@ def _words(text: str) -> tuple[str, ...]:
     for before, token in itertools.pairwise(["", *tokens]):
         if before not in (">", ">>", "&>", "&>>", ">|"):
             parts = [token] if token != text else _SEPARATORS.split(token)
+            # The path in --in=/a b/c or -i/a is whole in the token.
+            parts += re.findall(r"^-[\w-]*=?(/.*)", token)
             words += [word for part in parts if part and part != text for word in _words(part)]
     words += re.findall(r"""(?<!>)(?<!> )['"](/[^'"]+)['"]""", text)
     return tuple(dict.fromkeys(words))
@@ -104,7 +119,7 @@ def _words(text: str) -> tuple[str, ...]:
 
 def _resolve(word: str, search_path: str) -> Iterator[str]:
     word = os.path.expanduser(word) if "\0" not in word else ""
-    if word.startswith("/"):
+    if word.startswith("/") and not word.startswith("/*"):
         matches = [word] if os.path.exists(word) else sorted(glob.glob(word))[:MOST_FILES]
         yield from map(os.path.normpath, matches)
     elif "/" not in word and (program := shutil.which(word, path=search_path)):
@@ -116,11 +131,19 @@ def _imported(script: str, known: list[str]) -> list[str]:
     found: list[str] = []
     pending = [script] if script.endswith(".py") else []
     while pending:
-        with suppress(OSError):
-            for name in _IMPORT.findall(Path(pending.pop()).read_bytes()):
-                place = Path(script).with_name(name.decode())
-                modules = [place.with_suffix(".py"), *sorted(place.rglob("*.py"))]
-                fresh = [str(m) for m in modules if m.is_file() and str(m) not in known + found]
-                found += fresh
-                pending += fresh
+        for name in _imports(pending.pop()):
+            place = Path(script).resolve().with_name(name)
+            modules = [place.with_suffix(".py"), *sorted(place.rglob("*.py"))]
+            fresh = [str(m) for m in modules if m.is_file() and str(m) not in known + found]
+            found += fresh
+            pending += fresh
     return found
+
+
+def _imports(path: str) -> Iterator[str]:
+    with suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        for node in list(ast.walk(ast.parse(Path(path).read_bytes()))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module:
+                yield node.module.partition(".")[0]

@@ -16,7 +16,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprokit.audit.plan import Audit, Comparison, Diff, Run, digest
+from reprokit.audit.plan import Work, digest
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
 
@@ -34,7 +34,7 @@ PASSED = "passed"
 class Order:
     rule: str
     product: Path
-    work: Run | Comparison | Diff | Audit
+    work: Work
     needs: Mapping[Path, str]
     """The products that it builds on, with their tokens."""
     own: tuple[str, ...]
@@ -78,6 +78,11 @@ def read(path: Path) -> Json | None:
     except (OSError, ValueError):
         return None
     return record if isinstance(record, dict) and "order" in record else None
+
+
+def current(path: Path) -> Json:
+    """The product of the order that stands for it now."""
+    return product(path, load(path_of(path)).token)
 
 
 def product(path: Path, token: str) -> Json:

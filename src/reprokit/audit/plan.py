@@ -20,6 +20,31 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Software:
+    """What is loaded and built before a run, in this order."""
+
+    folder: Path
+    modules: tuple[str, ...] = ()
+    conda: str | tuple[str, ...] = ()
+    """An environment file, or packages."""
+    pip: tuple[str, ...] = ()
+    python: str | None = None
+    git: str | None = None
+    ref: str = "HEAD"
+    build: str | None = None
+    commit: str | None = None
+    """What `ref` names just now. The plan leaves that open."""
+
+    @property
+    def prefix(self) -> Path:
+        return (self.folder / ("git" if self.git else "conda" if self.conda else "pip")).absolute()
+
+    @property
+    def record(self) -> Path:
+        return self.folder / "build.json"
+
+
+@dataclass(frozen=True)
 class Recipe:
     """All that decides what a run writes. Only `{launcher}` is still to be filled in."""
 
@@ -32,6 +57,7 @@ class Recipe:
     device: str | None
     launcher: str | None
     """None leaves it to the site."""
+    software: Software | None = None
 
     @property
     def launched(self) -> bool:
@@ -48,6 +74,17 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class Resume:
+    source: Run
+    checkpoints: tuple[Checkpoint, ...]
+    """The source's."""
+    at: str | None
+    """None replays: it resumes at each round, and runs to the next."""
+    only: tuple[str, ...] = ()
+    """The rounds to be replayed, if not all."""
+
+
+@dataclass(frozen=True)
 class Run:
     folder: Path
     settings: Json
@@ -57,6 +94,20 @@ class Run:
     confirm: str | None
     timeout: float | None
     resources: Mapping[str, int | str]
+    resume: Resume | None = None
+
+    @property
+    def replays(self) -> bool:
+        return bool(self.resume and self.resume.at is None)
+
+    @property
+    def needs(self) -> list[Path]:
+        """The records of its build, and of the run that it resumes."""
+        software, resume = self.recipe.software, self.resume
+        return [
+            *([software.record] if software else []),
+            *([resume.source.record] if resume else []),
+        ]
 
     @property
     def work(self) -> Path:
@@ -65,6 +116,8 @@ class Run:
     @property
     def record(self) -> Path:
         """What is known of it once it is ready to be compared."""
+        if self.replays:
+            return self.folder / "replay.json"
         return self.folder / ("after.json" if self.after else "run.json")
 
 
@@ -73,6 +126,7 @@ class Side:
     run: Run
     names: Mapping[str, str]
     """The placeholders left in the patterns, since they differ between the two sides."""
+    replay: Run | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +139,24 @@ class Comparison:
     rules: tuple[Rule, ...]
     expected_by: str | None
     """The part of the config that says `expect: different` of it."""
+    golden: str | None = None
+    """If given, this copy takes the place of the reference's files."""
+
+    @property
+    def runs(self) -> list[Run]:
+        sides = (self.reference, self.candidate)
+        return [run for side in sides for run in (side.run, side.replay) if run]
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Sorts the values of an axis into groups that agree with each other. It is not judged."""
+
+    record: Path
+    axis: str
+    runs: tuple[Run, ...]
+    pairs: tuple[tuple[Comparison, ...], ...]
+    """For each run, its comparisons with all those before it. Few of them are made."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +166,7 @@ class Case:
     baseline: Json
     runs: tuple[Run, ...]
     comparisons: tuple[Comparison, ...]
+    agreements: tuple[Agreement, ...]
 
 
 @dataclass(frozen=True)
@@ -116,6 +189,10 @@ class Diff:
     @property
     def record(self) -> Path:
         return self.folder / "diff.json"
+
+
+Work = Software | Run | Comparison | Agreement | Diff | Audit
+"""What one job is about."""
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from typing import Any
 from reprokit.audit import effects
 from reprokit.audit.axes import Point
 from reprokit.audit.placeholders import fill, text, used
-from reprokit.audit.plan import Input, Recipe, Run, digest
+from reprokit.audit.plan import Input, Recipe, Run, Software, digest
 from reprokit.core.errors import UsageError
+from reprokit.launch.environment import DEFAULT_LAUNCHER
 
 Settings = Mapping[str, Any]
 
@@ -42,13 +43,25 @@ class Resolved:
     """Equal for two points that would run just the same."""
 
 
+def laid_over(under: Settings, over: Settings) -> dict[str, Any]:
+    settings = dict(under)
+    for key, item in over.items():
+        if key == "launcher":  # which may add to the one before
+            item = fill(item, {key: under.get(key) or DEFAULT_LAUNCHER})
+        settings[key] = under.get(key, {}) | item if isinstance(item, dict) else item
+    return settings
+
+
 def resolve(audit: Settings, point: Point) -> Resolved:
     settings, names = dict(audit), everywhere() | {"ranks": "1", "threads": "1"}
     for value in point:
         names |= value.names
-        for key, item in value.settings.items():
-            settings[key] = settings.get(key, {}) | item if key in ("env", "resources") else item
+        settings = laid_over(settings, value.settings)
     effects.check_ranks(settings, names)
+    if software := _software(fill(settings.get("software"), names), settings):
+        names["prefix"] = str(software.prefix)
+    elif "prefix" in used([settings.get(key) for key in (*effects.STARTING, "after")], names):
+        raise UsageError("{prefix} is the built software, but there is no `software`; add it")
 
     def filled(key: str, default: object = None) -> Any:
         return fill(settings.get(key, default), names)
@@ -57,16 +70,22 @@ def resolve(audit: Settings, point: Point) -> Resolved:
         command=filled("command"),
         before=filled("before"),
         env={key: text(value) for key, value in filled("env", {}).items()},
-        inputs=_inputs(listed(filled("inputs", [])), settings["prefix"]),
+        inputs=_inputs(listed(filled("inputs", [])), settings["module_prefix"]),
         ranks=int(names["ranks"]),
         threads=int(names["threads"]),
         device=names.get("device"),
         launcher=None,
+        software=software,
     )
-    if "launcher" in used([recipe.command, recipe.before, recipe.env, filled("after")], {}):
+    texts = [recipe.command, recipe.before, recipe.env, filled("after"), filled("resume")]
+    if "launcher" in used(texts, {}):
         recipe = replace(recipe, launcher=filled("launcher"))
     confirm, timeout = _confirm(filled("confirm")), _seconds(filled("timeout"))
-    run = Run(Path(), {}, recipe, filled("after"), confirm, timeout, filled("resources", {}))
+    asked = filled("resources", {}).items()
+    resources = {
+        key: int(item) if re.fullmatch("0|[1-9][0-9]*", text(item)) else item for key, item in asked
+    }
+    run = Run(Path(), {}, recipe, filled("after"), confirm, timeout, resources)
     # An axis may also act through the machine that it asks for, or through `after` alone.
     hardware = [fill(value.settings.get("resources"), names) for value in point]
     later = used([audit.get("resources"), audit.get("after")], names)
@@ -74,6 +93,37 @@ def resolve(audit: Settings, point: Point) -> Resolved:
     others = {name: value.names[name] for value in point for name in later & value.names.keys()}
     identity = digest([recipe, list(filter(None, hardware)), others])
     return Resolved(point, settings, names, run, identity)
+
+
+def _software(written: Settings | None, settings: Settings) -> Software | None:
+    if not written:
+        return None
+    if lacking := next(
+        (key for key in ("ref", "build") if key in written and "git" not in written), None
+    ):
+        raise UsageError(f"software has `{lacking}` but no `git`; name the repository")
+    if "python" in written and "pip" not in written:
+        raise UsageError("software has `python` but no `pip`; with conda, list python=3.11 there")
+
+    def texts(key: str) -> tuple[str, ...]:
+        return tuple(map(text, listed(written.get(key, []))))
+
+    def path(given: str) -> str:
+        remote = "://" in given or re.match(r"[\w.@-]+:", given)
+        return given if remote else os.path.abspath(located(given, settings["module_prefix"]))
+
+    conda = written.get("conda")
+    software = Software(
+        Path(),
+        modules=texts("modules"),
+        conda=path(conda) if isinstance(conda, str) else texts("conda"),
+        pip=texts("pip"),
+        python=text(written["python"]) if "python" in written else None,
+        git=path(written["git"]) if "git" in written else None,
+        ref=text(written.get("ref", "HEAD")),
+        build=written.get("build"),
+    )
+    return replace(software, folder=settings["results"] / ".software" / digest(software)[:16])
 
 
 def listed(value: Any) -> list[Any]:

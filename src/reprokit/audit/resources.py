@@ -30,7 +30,7 @@ def needed(order: Order, attempt: int = 1) -> Resources:
         least["tasks_per_gpu"] = 0  # or the tasks would count for each GPU
     if "tasks_per_node" in asked:
         least["tasks"] = 0  # Slurm's executor takes only one of the two
-    if run.timeout:
+    if run.timeout and not run.replays:  # the number of rounds is not known yet
         least["runtime"] = math.ceil(run.timeout * (1 + bool(recipe.before)) / 60) + 1
     return least | asked
 

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from reprokit import __version__
-from reprokit.audit.plan import Audit, Case, Diff, Run
+from reprokit.audit import golden
+from reprokit.audit.explaining import explain
+from reprokit.audit.plan import Agreement, Audit, Case, Diff, Run
+from reprokit.core.errors import ReadError
 from reprokit.core.result import FORMAT, Json, Verdict, worst
 from reprokit.launch import proof
 from reprokit.report import wording
 
 Records = Mapping[Path, Json]
+
+_SHOWN = ("state", "problem", "log", "after", "again", "environment", "started", "seconds", "seen")
 
 
 def of_audit(audit: Audit, records: Records, invocation: str) -> tuple[Json, dict[Path, Json]]:
@@ -27,6 +33,7 @@ def of_audit(audit: Audit, records: Records, invocation: str) -> tuple[Json, dic
         audit.name,
         [comparison for case in cases for comparison in case["comparisons"]],
         [run for case in cases for run in case["runs"]],
+        [agreement for case in cases for agreement in case["agreements"]],
         [warning for case in cases for warning in case["warnings"]],
         _gate(exit_status(statuses), "; ".join(notes)),
     )
@@ -56,35 +63,51 @@ def exit_status(statuses: set[int]) -> int:
 
 def _of_case(audit: Audit, case: Case, records: Records, invocation: str) -> Json:
     label: Json = {"case": case.name} if case.name else {}
-    runs = [label | _run(run, records[run.record], invocation) for run in case.runs]
+    runs = [label | _run(run, records, invocation) for run in case.runs]
+    installed = {run["id"]: run["software"] for run in runs}
     comparisons: list[Json] = []
     expected = defaultdict(list)
     for planned in case.comparisons:
         reference, candidate = planned.reference.run, planned.candidate.run
-        record = {key: value for key, value in records[planned.record].items() if key != "order"}
+        record = {k: v for k, v in records[planned.record].items() if k not in ("order", "prints")}
+        before = installed[reference.folder.name]
+        if planned.golden:
+            with suppress(ReadError):  # the comparison has said so
+                before = (golden.provenance(Path(planned.golden)) or {}).get("software", before)
         comparison: Json = label | {
-            "varies": candidate.settings,
+            "varies": {"golden": True} if planned.golden else candidate.settings,
             "against": reference.settings,
             "expect": planned.expected_by and "different",
-            "reference": reference.folder.name,
+            "reference": planned.golden or reference.folder.name,
             "candidate": candidate.folder.name,
+            "again": _failing_round(planned.candidate.replay, record, records),
+            "software": _changes(before, installed[candidate.folder.name]),
             **record,
         }
         comparisons.append(comparison)
         if planned.expected_by:
             expected[planned.expected_by].append(comparison)
+    for comparison, planned in zip(comparisons, case.comparisons, strict=True):
+        ranks = max(run.recipe.ranks for run in planned.runs)
+        comparison["diagnosis"] = explain(comparison, ranks, comparisons)
+    agreements = [label | _agreement(part, case, records[part.record]) for part in case.agreements]
     plain = [comparison for comparison in comparisons if not comparison["expect"]]
     warnings = [
         *audit.warnings,
         *(f"{wording.run_title(run)}: {warning}" for run in runs for warning in run["warnings"]),
         *(warning for comparison in comparisons for warning in comparison["warnings"]),
     ]
-    result = _result(audit.name, comparisons, runs, warnings, _judge(plain, expected))
+    result = _result(audit.name, comparisons, runs, agreements, warnings, _judge(plain, expected))
     return result | label | {"folder": case.folder.name, "baseline": case.baseline}
 
 
 def _result(
-    name: str, comparisons: list[Json], runs: list[Json], warnings: list[str], gate: Json
+    name: str,
+    comparisons: list[Json],
+    runs: list[Json],
+    agreements: list[Json],
+    warnings: list[str],
+    gate: Json,
 ) -> Json:
     return {
         "format": FORMAT,
@@ -98,8 +121,35 @@ def _result(
         "headline": _headline(comparisons),
         "warnings": list(dict.fromkeys(warnings)),
         "comparisons": comparisons,
+        "agreements": agreements,
         "runs": runs,
     }
+
+
+def _failing_round(replay: Run | None, comparison: Json, records: Records) -> str | None:
+    """The command that makes the first replayed round that failed again."""
+    made = records[replay.record].get("replays", {}) if replay else {}
+    failing = (part for part in comparison["rounds"] if part["verdict"] == Verdict.DIFFERENT)
+    return next((made[p["spelling"]]["again"] for p in failing if p["spelling"] in made), None)
+
+
+def _changes(before: Json, after: Json) -> Json:
+    """Of the installed software: both versions of each thing that differs."""
+    names = sorted(name for name in before | after if before.get(name) != after.get(name))
+    return {name: [before.get(name), after.get(name)] for name in names}
+
+
+def _agreement(planned: Agreement, case: Case, record: Json) -> Json:
+    axis = planned.axis
+    values = [
+        {
+            "value": run.settings.get(axis, case.baseline[axis]),
+            "group": group,
+            "folder": str(run.folder),
+        }
+        for run, group in zip(planned.runs, record["groups"], strict=True)
+    ]
+    return {"axis": axis, "values": values}
 
 
 def _headline(comparisons: Sequence[Json]) -> str:
@@ -134,8 +184,8 @@ def _gate(status: int, note: str) -> Json:
     return {"passed": not status, "exit": status, "note": note}
 
 
-def _run(run: Run, record: Json, invocation: str) -> Json:
-    recipe = run.recipe
+def _run(run: Run, records: Records, invocation: str) -> Json:
+    recipe, record = run.recipe, records[run.record]
     checks = record.get("proof", {}).get("checks", [])
     doubts = [
         f"{check['what']}={check['asked']} is unconfirmed: {check['seen']}"
@@ -149,15 +199,15 @@ def _run(run: Run, record: Json, invocation: str) -> Json:
         for noted in depends
         for folder in noted["untracked"]
     ]
-    shown = ("state", "problem", "log", "after", "environment", "started", "seconds", "seen")
     return {
         "id": run.folder.name,
         "folder": str(run.folder),
         "settings": run.settings,
         "asked": {"ranks": recipe.ranks, "threads": recipe.threads, "device": recipe.device},
+        "software": records[recipe.software.record]["installed"] if recipe.software else {},
         "before": recipe.before,
         "command": record.get("command", recipe.command),
-        **{key: record.get(key) for key in shown},
+        **{key: record.get(key) for key in _SHOWN},
         "proof": record.get("proof", {"status": proof.UNCONFIRMED, "checks": []}),
         "programs": {
             path: prints[path].get("sha256") for noted in depends for path in noted["programs"]

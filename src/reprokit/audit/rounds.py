@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from reprokit import formats
 from reprokit.audit.patterns import Glob, Match
-from reprokit.audit.plan import Checkpoint
+from reprokit.audit.plan import Checkpoint, Run
 from reprokit.core import records
 from reprokit.core.errors import explain
 from reprokit.core.place import Attribute, Name, natural_order
+from reprokit.core.result import Json
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Deferred, Group, Tree, opened
-from reprokit.formats.registry import recognise
+from reprokit.formats.registry import BUILT_IN, recognise
 
 Parts = tuple[str, ...]
+STREAMS = ("stdout", "stderr")
 _DEEPEST = 16
+_JOB_MARK = BUILT_IN["checkpoint"].marks[0]
 
 
 @dataclass(frozen=True, order=True)
@@ -57,64 +60,66 @@ class Collection:
     rounds: dict[Round, dict[Parts, Tree]] = field(default_factory=lambda: defaultdict(dict))
     spellings: dict[Round, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    _whole: set[str] = field(default_factory=set)
-    _in_part: set[str] = field(default_factory=set)
+    streams: dict[str, Path] = field(default_factory=dict)
+    """Those that are compared, by the names under which they are."""
+    whole: set[Path] = field(default_factory=set)
+    """The files and folders all of which is compared."""
+    _sources: dict[Round, set[Path]] = field(default_factory=lambda: defaultdict(set))
 
-    def add(self, checkpoint: Checkpoint) -> None:
+    def add(self, checkpoint: Checkpoint, among: Mapping[str, Path] | None = None) -> None:
         outer, _, inner = checkpoint.pattern.partition(formats.INSIDE)
-        found = list(self._entries(Glob(outer, self.names)))
+        found = list(_entries(Glob(outer, self.names), among or self.files))
         try:
             selected = [
-                piece
+                (*piece, path)
                 for match, path in found
                 for piece in _pieces(match, path, inner, checkpoint.along, self.names)
             ]
         except Exception as error:
             self.problems.append(f"{checkpoint.pattern!r} cannot be read: {explain(error)}")
             return
-        for match, tree in selected:
+        for match, tree, path in selected:
+            self._sources[Round.spelt(match.round)].add(path)
             self.rounds[Round.spelt(match.round)][tuple(match.shown.split("/"))] = tree
             if match.round is not None:
                 self.spellings[Round.spelt(match.round)] = match.round
-        (self._in_part if inner else self._whole).update(str(path) for _, path in found)
-        if checkpoint.along and all(match.round is None for match, _ in selected) and found:
+        self.whole.update(path for _, path in found if not inner)
+        if checkpoint.along and all(match.round is None for match, *_ in selected) and found:
             lack = f"has no dimension {checkpoint.along!r} and no steps"
             self.problems.append(f"{checkpoint.pattern!r} {lack}; check `along`")
         elif not selected:
             written = sorted(self.files, key=natural_order)
             shown = ", ".join(written[:8]) + ", ..." * (len(written) > 8)
-            among = "that file" if found else f"what it wrote: {shown}"
-            self.problems.append(f"{checkpoint.pattern!r} matches nothing in {among}")
+            place = "that file" if found else f"what it wrote: {shown or 'no file'}"
+            self.problems.append(f"{checkpoint.pattern!r} matches nothing in {place}")
 
     def tree(self, round: Round) -> Tree:
         return _nested(self.rounds.get(round, {}))
 
+    def files_of(self, rounds: Iterable[Round]) -> set[str]:
+        return self._below({path for round in rounds for path in self._sources[round]})
+
     def left_out(self) -> list[str]:
         """The files that were written and are not compared, or not all of which is."""
-        left = []
-        for name, path in self.files.items():
-            above = {str(path), *map(str, path.parents)}
-            if above.isdisjoint(self._whole):
-                left.append(name + " (in part)" * bool(above & self._in_part))
-        return left
+        whole, touched = self._below(self.whole), self.files_of(self.rounds)
+        return [name + " (in part)" * (name in touched) for name in self.files if name not in whole]
 
-    def _entries(self, glob: Glob) -> Iterator[tuple[Match, Path]]:
-        """The files at or below what matches. A folder of a known format counts as one file."""
-        is_one = cache(lambda path: not path.is_dir() or recognise(path) is not None)
-        done = set()
-        for name, path in self.files.items():
-            parts = name.split("/")
-            prefixes = ((n, glob.match("/".join(parts[:n]) or ".")) for n in range(len(parts) + 1))
-            start, match = next(((n, m) for n, m in prefixes if m and (n or glob.top)), (0, None))
-            if match is None:
-                continue
-            lineage = [*reversed(path.parents[: len(parts)]), path]
-            ends = range(max(start, 1), len(parts))
-            end = next((n for n in ends if is_one(lineage[n])), len(parts))
-            if lineage[end] not in done:
-                done.add(lineage[end])
-                shown = "/".join([match.shown] * bool(start) + parts[start:end])
-                yield Match(match.round, shown), lineage[end]
+    def _below(self, paths: set[Path]) -> set[str]:
+        return {
+            name for name, path in self.files.items() if not paths.isdisjoint((path, *path.parents))
+        }
+
+
+def of_run(
+    run: Run,
+    record: Json,
+    names: Mapping[str, str],
+    checkpoints: Sequence[Checkpoint],
+    outputs: Sequence[str],
+) -> Collection:
+    files = {name: run.work / name for name in record["written"]}
+    streams = {name: run.folder / name for name in STREAMS}
+    return collect(files, streams, names, checkpoints, outputs)
 
 
 def collect(
@@ -125,19 +130,58 @@ def collect(
     outputs: Sequence[str],
 ) -> Collection:
     """`streams`, standard output and error, count only where they are asked for by name."""
-    if not checkpoints and not outputs:
-        outputs = ["."] * bool(files) + ["stdout"]
     collection = Collection(files, names)
+    if not checkpoints:
+        own = files_of_jobs(files)
+        collection.whole.update(files[name] for name in own)
+        rest = {name: path for name, path in files.items() if name not in own}
+        if not outputs and rest:
+            collection.add(Checkpoint("."), rest)
+        marks = [
+            name for name in own if PurePath(name).name == _JOB_MARK and "/.twin" not in f"/{name}"
+        ]
+        checkpoints = [Checkpoint(name.replace(_JOB_MARK, "round.{round}")) for name in marks]
+        outputs = outputs or ["stdout"]
     for output in outputs:
         if output in streams:
             # A file of the job's own may have that name too.
             name = f"({output})" if output in files else output
             collection.rounds[FINAL][(name,)] = formats.at(streams[output])
+            collection.streams[name] = streams[output]
         if output in files or output not in streams:
             collection.add(Checkpoint(output))
     for checkpoint in checkpoints:
         collection.add(checkpoint)
     return collection
+
+
+def files_of_jobs(names: Iterable[str]) -> set[str]:
+    """Those that belong to the checkpoints of a `reprokit.job`."""
+    folders = [name.removesuffix(_JOB_MARK) for name in names if PurePath(name).name == _JOB_MARK]
+    parts = (_JOB_MARK, "constants/", "round.", ".round.", ".twin")
+    starts = tuple(folder + part for folder in folders for part in parts)
+    return {
+        name for name in names if name.startswith(starts) and ("/" in name or name == _JOB_MARK)
+    }
+
+
+def _entries(glob: Glob, files: Mapping[str, Path]) -> Iterator[tuple[Match, Path]]:
+    """The files at or below what matches. A folder of a known format counts as one file."""
+    is_one = cache(lambda path: not path.is_dir() or recognise(path) is not None)
+    done = set()
+    for name, path in files.items():
+        parts = name.split("/")
+        prefixes = ((n, glob.match("/".join(parts[:n]) or ".")) for n in range(len(parts) + 1))
+        start, match = next(((n, m) for n, m in prefixes if m and (n or glob.top)), (0, None))
+        if match is None:
+            continue
+        lineage = [*reversed(path.parents[: len(parts)]), path]
+        ends = range(max(start, 1), len(parts))
+        end = next((n for n in ends if is_one(lineage[n])), len(parts))
+        if lineage[end] not in done:
+            done.add(lineage[end])
+            shown = "/".join([match.shown] * bool(start) + parts[start:end])
+            yield Match(match.round, shown), lineage[end]
 
 
 def _pieces(

@@ -3,107 +3,155 @@
 from __future__ import annotations
 
 import json
-import mmap
 import os
 import re
+import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 
 from reprokit import report
-from reprokit.audit import folders
+from reprokit.audit import folders, witness
 from reprokit.audit.dependencies import Dependencies
+from reprokit.audit.named import VARIABLE, overwritten
 from reprokit.audit.placeholders import fill
 from reprokit.audit.plan import Run
 from reprokit.core.result import Json
-from reprokit.launch import environment, machine, process, proof, rank
-from reprokit.launch.watch import Seen
+from reprokit.launch import environment, handshake, machine, process, proof, rank
 
 FINISHED, CRASHED, VOID = "finished", "crashed", "void"
 """A crashed run's rounds are compared as far as they go; a void run's are not."""
 
 _LOG_LINES, _LOG_BYTES = 30, 6000
-# An option after {launcher} is the launcher's own, and nothing may come between the two.
-_BEFORE_PROGRAM = re.compile(r"(?<!\$)\{launcher\}(?=(?:[ \t]|\\\n)++[^-\s])")
+_BEFORE_WORD = re.compile(r"""(?<!\$)\{launcher\}(?=(?:[ \t]|\\\n)++["']?(\S+))""")
 
 
-def variables(run: Run, launcher: str) -> dict[str, str]:
-    recipe = run.recipe
-    own = fill(recipe.env, {"launcher": launcher})
-    return environment.for_layout(recipe.ranks, recipe.threads, recipe.device) | dict(own)
+@dataclass(frozen=True)
+class Setup:
+    """A run, with what only its job knows."""
+
+    run: Run
+    launcher: str
+    activation: str
+    """Shell code that puts its software first."""
+    own: Sequence[str]
+
+    @classmethod
+    def of(cls, run: Run, site_launcher: str, activation: str, own: Sequence[str]) -> Setup:
+        layout = {"ranks": str(run.recipe.ranks), "threads": str(run.recipe.threads)}
+        default = fill(site_launcher or environment.DEFAULT_LAUNCHER, layout)
+        return cls(
+            run, default if run.recipe.launcher is None else run.recipe.launcher, activation, own
+        )
+
+    @classmethod
+    def recorded(cls, run: Run, record: Json, own: Sequence[str]) -> Setup:
+        return cls(run, record["launcher"], record["activation"], own)
+
+    def filled(self, text: str) -> str:
+        filled: str = fill(text, {"launcher": self.launcher})
+        return filled
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        recipe = self.run.recipe
+        base = environment.for_layout(recipe.ranks, recipe.threads, recipe.device, self.activation)
+        return base | {key: self.filled(value) for key, value in recipe.env.items()}
+
+    def dependencies(self, *, after: bool) -> Dependencies:
+        run, recipe = self.run, self.run.recipe
+        texts = [run.after] if after else [recipe.before, recipe.command, *recipe.env.values()]
+        inputs = [source for source in recipe.inputs if source.link or not after]
+        return Dependencies([self.filled(t) for t in texts if t], self.variables, inputs, self.own)
 
 
-def dependencies(run: Run, launcher: str, own: Sequence[str], *, after: bool) -> Dependencies:
-    recipe = run.recipe
-    texts = [run.after] if after else [recipe.before, recipe.command, *recipe.env.values()]
-    inputs = [source for source in recipe.inputs if source.link or not after]
-    return Dependencies(fill(texts, {"launcher": launcher}), variables(run, launcher), inputs, own)
+@dataclass(frozen=True)
+class Start:
+    """Where a resumed run starts and ends. The rounds are as the earlier run spelt them."""
+
+    round: str
+    until: str
+    files: Mapping[str, Path] = field(repr=False)
+    """What `{from}` is to hold."""
 
 
 def void(problem: str) -> Json:
     return {"state": VOID, "problem": problem, "files": {}, "written": [], "warnings": []}
 
 
-def make(run: Run, site_launcher: str, own: Sequence[str]) -> Json:
-    recipe = run.recipe
-    layout = {"ranks": str(recipe.ranks), "threads": str(recipe.threads)}
-    launcher = recipe.launcher or fill(site_launcher or environment.DEFAULT_LAUNCHER, layout)
-    env, rests_on = variables(run, launcher), dependencies(run, launcher, own, after=False)
-    facts = {
-        "launcher": launcher,
-        "command": fill(recipe.command, {"launcher": launcher}),
-        "environment": environment.recorded(env, recipe.env),
-        "started": time.time(),
-    }
+def make(setup: Setup, start: Start | None = None) -> Json:
+    run, recipe = setup.run, setup.run.recipe
+    rests_on = setup.dependencies(after=False)
     folders.claim(run)
     noted = rests_on.note()
     folders.renew(run)
+    command, resuming = recipe.command, {}
+    if start:
+        earlier = str(folders.stage(run, start.files))
+        command = fill(command, {"from": earlier, "round": start.round, "until": start.until})
+        resuming = {
+            handshake.FROM: earlier,
+            handshake.ROUND: start.round,
+            handshake.UNTIL: start.until,
+        }
+    env = setup.variables | resuming
+    facts = {
+        "launcher": setup.launcher,
+        "activation": setup.activation,
+        "command": setup.filled(command),
+        "environment": environment.recorded(env, recipe.env),
+        "started": time.time(),
+        "again": _write_script(setup, setup.filled(command), resuming),
+    }
     if recipe.device == "gpu" and (lack := machine.missing_gpu(env)):
         fix = "run it where there is one, or take gpu out of `device`"
         return facts | void(f"a GPU was asked for, but {lack}; {fix}")
     slips = []
     if recipe.before:
-        ending = _helper(run, "before", recipe.before, launcher)
+        ending = _helper(setup, "before", recipe.before)
         slips = [f"`before` {slip}" for slip in ending.slips]
         if problem := folders.relieve_full_disk(run.work) or _said("`before`", ending):
-            return facts | void(problem) | {"log": _tail(run.folder / "before.log")}
+            return facts | void(problem) | {"log": tail(run.folder / "before.log")}
 
     given = folders.survey(run.work)
-    env[process.RANK_SCRIPT] = str(rank.install(run.folder / "ranks"))
-    command = _BEFORE_PROGRAM.sub(f'{{launcher}} sh "${process.RANK_SCRIPT}"', recipe.command)
-    logs = (run.folder / "stdout", run.folder / "stderr")
-    ending = process.execute(
-        fill(command, {"launcher": launcher}), run.work, env, logs, run.timeout
-    )
+    script = rank.install(run.folder / "ranks")
+    env |= {process.RANK_SCRIPT: str(script), handshake.REPORT: str(script.with_name("job"))}
+    command = _BEFORE_WORD.sub(partial(_with_recorder, env), command)
+    logs, started = (run.folder / "stdout", run.folder / "stderr"), time.time()
+    ending = process.execute(setup.filled(command), run.work, env, logs, run.timeout)
+    sightings = witness.Sightings.of(run, ending.seen)
     problem = folders.relieve_full_disk(run.work) or _said("the command", ending)
-    recorded = rank.records(run.folder / "ranks")
-    checks = _checks(run, recorded, ending.seen, finished=not problem)
+    problem = problem or sightings.failed_rank()
+    checks = sightings.checks(start.round if start else None, finished=not problem)
     refuted = [check.seen for check in checks if check.status == proof.CONTRADICTED]
     refusal = f"not run as asked: {refuted[0]}" if refuted else _link_problem(rests_on, noted)
     files = folders.survey(run.work)
-    loaded = {path for one in (*recorded, *ending.seen) for path in one.code}
     return facts | {
         "state": VOID if refusal else CRASHED if problem else FINISHED,
         "problem": refusal or problem,
-        "log": _tail(*logs),
+        "log": tail(*logs),
         "seconds": round(ending.seconds, 3),
-        "seen": _summary(recorded, ending.seen),
+        "seen": sightings.summary(),
         "proof": {"status": proof.overall(checks), "checks": [asdict(check) for check in checks]},
-        "warnings": slips + [f"the command {slip}" for slip in ending.slips],
-        "depends": rests_on.settle(noted, loaded, time.time() - ending.seconds - 1e-3),
+        "warnings": slips
+        + [f"the command {slip}" for slip in ending.slips]
+        + [
+            f"{path} is written outside its folder, and not compared"
+            for path in overwritten(command)
+        ],
+        "depends": rests_on.settle(noted, sightings.code(), started),
         "files": files,
-        "written": folders.written(run.work, given, files),
+        **folders.written(run.work, given, files),
     }
 
 
 def convert(run: Run, made: Json, own: Sequence[str]) -> Json:
-    """Run `after`, on the files as the command left them."""
-    assert run.after
-    if made["state"] == VOID:
+    """Run `after`, on the files as the command left them. The folder must be claimed."""
+    if made["state"] == VOID or not run.after:
         return made
-    folders.claim(run)
     if not folders.untouched(run, made):
         with suppress(FileNotFoundError):
             spare: Json = json.loads((run.folder / folders.SPARE).read_bytes())
@@ -113,31 +161,65 @@ def convert(run: Run, made: Json, own: Sequence[str]) -> Json:
     for name in sorted(folders.survey(run.work).keys() - made["files"].keys(), reverse=True):
         folders.remove(run.work / name)
     folders.remove(run.folder / "after.log")
-    rests_on = dependencies(run, made["launcher"], own, after=True)
+    setup = Setup.recorded(run, made, own)
+    rests_on = setup.dependencies(after=True)
     noted, started = rests_on.note(), time.time()
-    ending = _helper(run, "after", run.after, made["launcher"])
+    ending = _helper(setup, "after", run.after)
     problem = folders.relieve_full_disk(run.work) or _said("`after`", ending)
     files = folders.survey(run.work)
     record = made | {
-        "after": fill(run.after, {"launcher": made["launcher"]}),
+        "after": setup.filled(run.after),
         "typed": run.after,
         "after_depends": rests_on.settle(noted, (), started),
         "warnings": made["warnings"] + [f"`after` {slip}" for slip in ending.slips],
         "files": files,
-        "written": folders.written(run.work, made["files"], files, made["written"]),
+        **folders.written(run.work, made["files"], files, made["written"] + made["strays"]),
     }
     if refusal := _link_problem(rests_on, noted):
         record |= {"state": VOID, "problem": refusal}
     elif problem and made["state"] == FINISHED:
-        record |= {"state": CRASHED, "problem": problem, "log": _tail(run.folder / "after.log")}
+        record |= {"state": CRASHED, "problem": problem, "log": tail(run.folder / "after.log")}
     report.write(run.folder / folders.SPARE, report.as_json(record))
     return record
 
 
-def _helper(run: Run, name: str, command: str, launcher: str) -> process.Ending:
-    log = run.folder / f"{name}.log"
-    filled = fill(command, {"launcher": launcher})
-    return process.execute(filled, run.work, variables(run, launcher), (log, log), run.timeout)
+def _with_recorder(env: Mapping[str, str], found: re.Match[str]) -> str:
+    """An option after {launcher} is the launcher's own, and nothing may come between the two."""
+    word = VARIABLE.sub(lambda name: env.get(name[1], ""), found[1])
+    return found[0] if word[:1] in ("-", "") else f'{found[0]} sh "${process.RANK_SCRIPT}"'
+
+
+def _write_script(setup: Setup, command: str, resuming: Mapping[str, str]) -> str:
+    """For the user, who wants to try a debugger or a mended program on just this run."""
+    run, recipe = setup.run, setup.run.recipe
+    asked = environment.asked(recipe.ranks, recipe.threads, recipe.device)
+    own = {key: setup.variables[key] for key in recipe.env}
+    target = f"{shlex.quote(str(run.folder.absolute()))}/again.XXXX"
+    lines = ["#!/usr/bin/env bash", "# Makes this run again, in a new folder.", "set -o pipefail"]
+    lines += [f'cd "$(mktemp -d {target})" && pwd >&2 || exit', setup.activation]
+    for source in recipe.inputs:
+        paths = shlex.join([os.path.abspath(source.path), source.name])
+        folder = shlex.quote(os.path.dirname(source.name) or ".")
+        lines.append(f"mkdir -p {folder}; {'ln -s' if source.link else 'cp -RL'} {paths}")
+    inside = {handshake.RUN: '"$(pwd -P)"'} if resuming else {}
+    quoted = {key: shlex.quote(value) for key, value in (asked | own | dict(resuming)).items()}
+    lines += [f"export {key}={value}" for key, value in (quoted | inside).items()]
+    steps = [
+        recipe.before and setup.filled(recipe.before),
+        command,
+        run.after and setup.filled(run.after),
+    ]
+    lines += [f"(\n{step}\n) || exit" for step in steps if step]
+    report.write(script := run.folder / "again.sh", "\n".join(lines) + "\n")
+    script.chmod(0o700)
+    return shlex.quote(str(script))
+
+
+def _helper(setup: Setup, name: str, command: str) -> process.Ending:
+    run, log = setup.run, setup.run.folder / f"{name}.log"
+    return process.execute(
+        setup.filled(command), run.work, setup.variables, (log, log), run.timeout
+    )
 
 
 def _said(subject: str, ending: process.Ending) -> str | None:
@@ -151,51 +233,7 @@ def _link_problem(rests_on: Dependencies, noted: Json) -> str | None:
     return None
 
 
-def _checks(
-    run: Run, recorded: Sequence[Seen], watched: Sequence[Seen], *, finished: bool
-) -> list[proof.Check]:
-    recipe, checks = run.recipe, []
-    logged = bool(run.confirm) and _log_matches(run)
-    if logged:
-        checks.append(proof.Check("confirm", str(run.confirm), proof.CONFIRMED, "in the log"))
-    checks.append(proof.ranks(recipe.ranks, recorded, watched, finished=finished, logged=logged))
-    if run.confirm and finished and not logged:
-        seen = f"its standard output and error do not match confirm: {run.confirm!r}"
-        checks.append(proof.Check("confirm", run.confirm, proof.CONTRADICTED, seen))
-    if recipe.threads > 1:
-        checks.append(proof.threads(recipe.threads, recorded or watched))
-    if recipe.device == "gpu":
-        in_sight = finished and bool(recorded or recipe.ranks == 1 or not recipe.launched)
-        checks.append(proof.gpu([*recorded, *watched] if recorded else watched, in_sight=in_sight))
-    return checks
-
-
-def _log_matches(run: Run) -> bool:
-    pattern = re.compile(str(run.confirm).encode(), re.MULTILINE)
-    for path in (run.folder / "stdout", run.folder / "stderr"):
-        if path.stat().st_size:
-            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as log:
-                if pattern.search(log):
-                    return True
-    return False
-
-
-def _summary(recorded: Sequence[Seen], watched: Sequence[Seen]) -> Json:
-    seen = recorded or watched or [Seen()]
-    library = proof.library(seen)
-    return {
-        "hosts": sorted({one.host for one in seen}),
-        "cpus": sorted({one.cpu for one in seen}),
-        "processes": sum(one.processes for one in seen),
-        "world_size": max((one.size or 0) for one in seen) or None,
-        "mpi": library and f"{library[0]} ({library[1]})",
-        "threads": max(one.threads for one in seen),
-        "gpu": any(one.gpu for one in seen),
-        "peak_memory": sum({one.rank: one.memory for one in seen}.values()),
-    }
-
-
-def _tail(*logs: Path) -> str:
+def tail(*logs: Path) -> str:
     ends = []
     for path in logs:
         with suppress(OSError), path.open("rb") as file:

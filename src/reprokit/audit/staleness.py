@@ -5,55 +5,84 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from reprokit import __version__
-from reprokit.audit import fingerprints, folders, named, orders, running
+from reprokit.audit import building, fingerprints, folders, git, named, orders, resuming
 from reprokit.audit.orders import Order
-from reprokit.audit.plan import Audit, Comparison, Diff, Plan, Run, digest
+from reprokit.audit.plan import Audit, Comparison, Diff, Plan, Run, Software, Work, digest
+from reprokit.audit.running import Setup
+from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
 from reprokit.launch import environment
 
-Work = Run | Comparison | Diff | Audit
+_JUDGING = ("compare", "agree", "diff", "report")
 
 
 class Orders:
     """All of a plan's, by their products. Without `judge`, none is looked into and none holds."""
 
-    def __init__(self, plan: Plan, own: Iterable[str], *, judge: bool, report_anew: bool) -> None:
+    def __init__(
+        self, plan: Plan, own: Iterable[str], site_launcher: str, *, judge: bool, report_anew: bool
+    ) -> None:
         self.all: dict[Path, Order] = {}
-        self.holding: set[Path] = set()
+        self.holding: dict[Path, Json] = {}
         self._own = (*own, str(plan.results))
-        self._judge = judge
+        self._site_launcher, self._judge, self._report_anew = site_launcher, judge, report_anew
         for audit in plan.audits:
-            runs = [run for case in audit.cases for run in case.runs]
-            comparisons = [comparison for case in audit.cases for comparison in case.comparisons]
-            for run in runs:
-                self._add_run(run)
-            for comparison in comparisons:
-                sides = (comparison.reference.run, comparison.candidate.run)
-                essence = replace(comparison, expected_by=None)
-                needs = [run.record for run in sides]
-                self._add("compare", comparison.record, comparison, essence, needs, _without_errors)
-            records = [run.record for run in runs] + [part.record for part in comparisons]
-            self._add_report(audit, records, report_anew)
+            self._add_audit(audit)
         for diff in plan.diffs:
-            self._add("diff", diff.record, diff, replace(diff, expect=None), [], _sides_unchanged)
-            self._add_report(diff, [diff.record], report_anew)
+            self._add("diff", diff.record, diff, replace(diff, expect=None), [], _read_unchanged)
+            self._add_report(diff, [diff.record])
 
-    def _add_report(self, work: Audit | Diff, needs: list[Path], anew: bool) -> None:
-        self._add("report", work.folder / "result.json", work, work, needs, lambda _: not anew)
+    def _add_audit(self, audit: Audit) -> None:
+        records = []
+        for case in audit.cases:
+            for run in case.runs:
+                self._add_run(run)
+                records += [*run.needs, run.record]
+            for part in case.comparisons:
+                needs = [run.record for run in part.runs]
+                self._add("compare", part.record, part, _essence(part), needs, _read_unchanged)
+                records.append(part.record)
+            for group in case.agreements:
+                essence = [_essence(pairs[0]) for pairs in group.pairs[1:]]
+                needs = [run.record for run in group.runs]
+                self._add("agree", group.record, group, essence, needs, _read_unchanged)
+                records.append(group.record)
+        self._add_report(audit, records)
+
+    def _add_report(self, work: Audit | Diff, needs: list[Path]) -> None:
+        product = work.folder / "result.json"
+        self._add("report", product, work, work, needs, lambda _: not self._report_anew)
+
+    def _add_software(self, software: Software) -> None:
+        if self._judge and software.git:
+            with suppress(UsageError):  # the build will meet it again, and record it
+                software = replace(software, commit=git.resolve(software.git, software.ref))
+        holds = lambda record: building.holds(software, record, self._own)  # noqa: E731
+        self._add(
+            "build", software.record, software, [software, _ambient(software.build)], [], holds
+        )
 
     def _add_run(self, run: Run) -> None:
         recipe, made = run.recipe, run.folder / "run.json"
-        before_after = (run.after, _ambient(run.after))
+        if run.record in self.all:
+            return
+        if recipe.software and recipe.software.record not in self.all:
+            self._add_software(recipe.software)
+        if run.resume:
+            self._add_run(run.resume.source)
+        resume = run.resume and (run.resume.checkpoints, run.resume.at, run.resume.only)
+        site = self._site_launcher if recipe.launched and recipe.launcher is None else None
+        essence = (recipe, run.confirm, resume, site, _ambient(recipe.before, recipe.command))
+        of_after = (run.after, _ambient(run.after))
 
-        def rests(record: Json, key: str) -> bool:
-            rests_on = running.dependencies(
-                run, record["launcher"], self._own, after=key != "depends"
-            )
-            return rests_on.still_hold(record[key])
+        def rests(record: Json, *keys: str) -> bool:
+            setup = Setup.recorded(run, record, self._own)
+            return all(setup.dependencies(after=k != "depends").still_hold(record[k]) for k in keys)
 
         def converted(record: Json) -> bool:
             sound = not record["problem"] and rests(record, "after_depends")
@@ -63,14 +92,23 @@ class Orders:
             if record["problem"] or folders.is_busy(run) or not rests(record, "depends"):
                 return False
             # If `after` changed the command's files, the two hold or fall together.
-            expected = self._digest(before_after, {made: record["order"]["token"]})
+            expected = self._digest(of_after, {made: record["order"]["token"]})
             later = self._standing(run.record, expected, converted) if run.after else None
             return later is not None or folders.untouched(run, record)
 
-        essence = (recipe, run.confirm, _ambient(recipe.before, recipe.command))
-        self._add("run", made, run, essence, [], finished)
+        def replayed(record: Json) -> bool:
+            return not record["problem"] and all(
+                rests(one, "depends", *["after_depends"] * bool(run.after))
+                and folders.untouched(resuming.part(run, spelling), one)
+                for spelling, one in record["replays"].items()
+            )
+
+        if run.replays:
+            self._add("replay", run.record, run, [essence, of_after], run.needs, replayed)
+            return
+        self._add("run", made, run, essence, run.needs, finished)
         if run.after:
-            self._add("after", run.record, run, before_after, [made], converted)
+            self._add("after", run.record, run, of_after, [made], converted)
 
     def _add(
         self,
@@ -84,7 +122,7 @@ class Orders:
         tokens = {path: self.all[path].token for path in needs}
         expected = self._digest((essence, __version__) if rule in _JUDGING else essence, tokens)
         if standing := self._standing(product, expected, holds):
-            self.holding.add(product)
+            self.holding[product] = {"gate": standing.get("gate")}
         token = standing["order"]["token"] if standing else uuid.uuid4().hex
         self.all[product] = Order(rule, product, work, tokens, self._own, expected, token)
 
@@ -93,12 +131,17 @@ class Orders:
 
     def _standing(self, product: Path, expected: str, holds: Callable[[Json], bool]) -> Json | None:
         record = orders.read(product) if self._judge else None
-        return (
-            record if record and record["order"]["digest"] == expected and holds(record) else None
-        )
+        with suppress(UsageError):  # as when its software no longer loads
+            if record and record["order"]["digest"] == expected and holds(record):
+                return record
+        return None
 
 
-_JUDGING = ("compare", "diff", "report")
+def _essence(comparison: Comparison) -> object:
+    sides = [
+        (side.names, side.run.settings) for side in (comparison.reference, comparison.candidate)
+    ]
+    return sides, comparison.checkpoints, comparison.outputs, comparison.rules, comparison.golden
 
 
 def _ambient(*texts: str | None) -> Json:
@@ -107,9 +150,6 @@ def _ambient(*texts: str | None) -> Json:
     return environment.steering() | {name: os.environ.get(name) for name in read - {"_", "OLDPWD"}}
 
 
-def _without_errors(record: Json) -> bool:
-    return not record["errors"]
-
-
-def _sides_unchanged(record: Json) -> bool:
-    return not record["errors"] and not fingerprints.changed(record["prints"])
+def _read_unchanged(record: Json) -> bool:
+    """Errors are tried again, since what they lacked may be there by now."""
+    return not record["errors"] and not fingerprints.changed(record.get("prints", {}))

@@ -63,10 +63,17 @@ class Jobs:
         in_charge = main and _take_charge(plan.results.resolve())
         if self._acting and not in_charge:
             raise UsageError(f"another workflow is at work in {plan.results}; wait for it to end")
-        found = Orders(plan, files, judge=in_charge, report_anew=orders.OUTCOME in os.environ)
+        found = Orders(
+            plan,
+            files,
+            str(getattr(self._defaults.get("launcher"), "raw", "")),
+            judge=in_charge,
+            report_anew=orders.OUTCOME in os.environ,
+        )
         for product, order in found.all.items() if in_charge else ():
             orders.place(order, holds=product in found.holding)
-            if self._acting and order.rule == "report" and product not in found.holding:
+            gate = found.holding.get(product, {}).get("gate") or {}
+            if self._acting and order.rule == "report" and not gate.get("passed"):
                 for folder in (product.parent, plan.results):
                     (folder / orders.PASSED).unlink(missing_ok=True)
         return found.all
@@ -75,7 +82,11 @@ class Jobs:
         return str(path).removeprefix(self._prefix)
 
     def _wildcard(self, order: Order) -> str:
-        place = order.product.with_suffix("") if order.rule == "compare" else order.product.parent
+        place = (
+            order.product.with_suffix("")
+            if order.rule in ("compare", "agree")
+            else order.product.parent
+        )
         return str(place.relative_to(self._plan.results))
 
     def _of(self, rule: str) -> dict[str, Order]:
@@ -157,7 +168,7 @@ def _invocation() -> str:
 
 
 def _users_files(order: Order) -> list[str]:
-    if order.rule == "run" and isinstance(order.work, Run):
+    if order.rule in ("run", "replay") and isinstance(order.work, Run):
         return [source.path for source in order.work.recipe.inputs]
     if order.rule == "diff" and isinstance(order.work, Diff):
         return [split_location(side)[0] for side in (order.work.reference, order.work.candidate)]

@@ -15,6 +15,8 @@ from reprokit.core.errors import UsageError
 _COMMANDS = {
     "diff": "compare two files or folders",
     "audit": "run the audits of a config through Snakemake",
+    "bless": "store an audit's results as its golden copy",
+    "bisect": "find the first version or commit whose results differ",
     "doctor": "say which MPI, launcher, Slurm, GPUs and readers are here",
 }
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from reprokit.core.arrays import in_memory
+from reprokit.core.blocks import whole
 from reprokit.core.errors import ReadError, explain
-from reprokit.core.tree import Array, Node
+from reprokit.core.tree import Array, Node, Values
 
 
 def from_device(array: Any) -> Node:
@@ -32,6 +33,29 @@ def from_device(array: Any) -> Node:
         except Exception as error:
             problems.append(explain(error))
     raise ReadError(f"cannot copy a {type(array).__name__} to the host ({problems[0]})")
+
+
+def to_host(array: Any) -> Values:
+    """The array itself if it is NumPy's, or else a copy that may be written to."""
+    if isinstance(array, np.ndarray):
+        return array
+    if not isinstance(node := from_device(array), Array):
+        raise ReadError(f"a {type(array).__name__} with fields cannot be copied as one array")
+    return node.flat(whole(node.shape)).reshape(node.shape).copy()
+
+
+def to_device(values: Values, target: Any) -> Any:
+    """Put the values into a device's array, or into a new one if it cannot change, as JAX's."""
+    library = sys.modules[type(target).__module__.partition(".")[0]]
+    if hasattr(target, "__array_namespace__"):
+        library = target.__array_namespace__()
+    there = {} if library.__name__ == "cupy" else {"device": target.device}
+    new = library.asarray(values, dtype=target.dtype, **there)
+    try:
+        target[...] = new
+    except TypeError:
+        return new
+    return target
 
 
 def _copy_by_dlpack(array: Any) -> Any:

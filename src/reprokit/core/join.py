@@ -62,14 +62,21 @@ class Join:
         return (*index[:axis], row, *index[axis + 1 :]), self.reference.label(row)
 
     def aligned(
-        self, reference: Node, candidate: Node, axis: int, resources: ExitStack
+        self,
+        reference: Node,
+        candidate: Node,
+        axis: int,
+        resources: ExitStack,
+        *,
+        renumber: bool = False,
     ) -> tuple[Node, Node]:
+        """A list's items keep the reference's numbers, unless they are to be renumbered."""
         if isinstance(reference, Array) and isinstance(candidate, Array):
             return (
                 _take(reference, self.reference.rows, axis, resources),
                 _take(candidate, self.candidate.rows, axis, resources),
             )
-        names = self.reference.rows
+        names = np.arange(len(self.reference.rows)) if renumber else self.reference.rows
         return (
             _pick(reference, self.reference.rows, names),
             _pick(candidate, self.candidate.rows, names),
@@ -93,6 +100,13 @@ def join(reference: Mapping[str, Array], candidate: Mapping[str, Array]) -> Join
     partners = partner[codes[:split]]
     matched = np.flatnonzero(partners >= 0)
     return Join(Side(r_keys, matched), Side(c_keys, partners[matched]), repeats)
+
+
+def in_order(columns: Mapping[str, Array]) -> Join:
+    """A table against itself, with its rows in the order of their keys."""
+    keys = _load(columns)
+    side = Side(keys, np.argsort(_codes(list(keys.values())), kind="stable"))
+    return Join(side, side, repeats=False)
 
 
 def _load(columns: Mapping[str, Array]) -> dict[str, Values]:

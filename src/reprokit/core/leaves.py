@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from reprokit.core import signs
+from reprokit.core import clues, digests, signs
 from reprokit.core.blocks import Block, Index, Shape, grid, unravel
 from reprokit.core.deviation import Deviation, over_scale
+from reprokit.core.digests import Digest
 from reprokit.core.errors import ReadError, explain
+from reprokit.core.growth import Scale
 from reprokit.core.judge import judge
 from reprokit.core.kernel import measure
 from reprokit.core.lines import compare_lines
@@ -25,11 +28,21 @@ Locate = Callable[[Index], tuple[Index, str]]
 
 
 def compare_leaves(
-    place: Place, reference: Node, candidate: Node, settings: Settings, locate: Locate | None
+    place: Place,
+    reference: Node,
+    candidate: Node,
+    settings: Settings,
+    locate: Locate | None,
+    *,
+    closely: bool,
 ) -> Result:
-    """Two arrays, or two texts. `locate` translates the indices of rows that were moved."""
+    """`locate` translates the indices of rows that were moved. `closely` allows a second look."""
     path = spell(place)
     is_attribute = any(isinstance(name, Attribute) for name in place)
+    if isinstance(reference, Digest) and isinstance(candidate, Digest):
+        finding = digests.judge(path, reference, candidate, settings)
+        findings = [finding] if settings.only or finding.verdict is not Verdict.IDENTICAL else []
+        return Result(findings, [], compared=1, values=0 if is_attribute else reference.size)
     if isinstance(reference, Lines) and isinstance(candidate, Lines):
         finding, found, values = compare_lines(path, reference, candidate, settings)
     else:
@@ -57,6 +70,8 @@ def compare_leaves(
                 finding = replace(finding, verdict=Verdict.CLOSE, reason="sign")
         values = 0 if reference.incidental else found.count - found.shared_masks
 
+    if finding.scaled is not None and found.differing:
+        finding = _examined(finding, found, reference, candidate, closely=closely)
     shown = settings.only or finding.verdict is not Verdict.IDENTICAL
     nans = f"{path}: NaN on both sides in {found.shared_nans:,} of {found.count:,} values"
     return Result(
@@ -66,6 +81,20 @@ def compare_leaves(
         values=0 if is_attribute else values,
         printed=_printed(reference, candidate, found),
     )
+
+
+def _examined(
+    finding: Finding, found: Deviation, reference: Node, candidate: Node, *, closely: bool
+) -> Finding:
+    scale = Scale(*clues.precision(reference, candidate))
+    finding = replace(finding, precision=scale.precision, printed=scale.printed or None)
+    noise = 0.0 if found.integers else scale.beyond * found.scale
+    arrays = isinstance(reference, Array) and isinstance(candidate, Array) and reference.size > 1
+    if closely and arrays and not found.unlike and noise < found.max_abs < math.inf:
+        with suppress(OverflowError):  # numbers in text may be beyond float64
+            seen = clues.examine(reference, candidate, found.max_abs, noise)  # type: ignore[arg-type]
+            return replace(finding, clues=seen)
+    return finding
 
 
 def _printed(reference: Node, candidate: Node, found: Deviation) -> Printed | None:

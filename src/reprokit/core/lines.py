@@ -38,7 +38,7 @@ def compare_lines(
         if second[1].count and _faults(*second) < _faults(numbers, changed, count):
             numbers, changed, count = second
     if not changed.count:
-        return judge(path, numbers, settings), numbers, count
+        return _each_its_own_scale(judge(path, numbers, settings)), numbers, count
     message = f"{changed.count:,} of {count:,} lines have other words or are on one side only"
     if numbers.mismatches:
         message += f", and {numbers.mismatches:,} numbers differ"
@@ -71,6 +71,18 @@ def _words(line: Line) -> Hashable:
 
 def _words_and_sizes(line: Line) -> Hashable:
     return line.words, *(x if isinstance(x, int) else f"{x:.2e}" for x in line.values)
+
+
+def _each_its_own_scale(finding: Finding) -> Finding:
+    if not finding.would_pass or finding.max_rel is None:
+        return finding
+    scaled = finding.max_rel / (1 - finding.max_rel) if finding.max_rel < 1 else math.inf
+    kept = {
+        k: v for k, v in finding.would_pass.items() if k not in ("scaled", "l2", "log_energy_ratio")
+    }
+    return replace(
+        finding, scaled=scaled, would_pass=kept | ({"scaled": scaled} if scaled < math.inf else {})
+    )
 
 
 def _one_by_one(settings: Settings) -> Settings:

@@ -12,6 +12,7 @@ import numpy as np
 
 from reprokit.core.blocks import Index
 from reprokit.core.deviation import Sample
+from reprokit.core.diagnosis import diagnose
 
 FORMAT = 1
 
@@ -66,6 +67,11 @@ class Finding:
     allowed: Mapping[str, float] | None = None
     would_pass: Mapping[str, float] | None = None
     """The smallest value of each tolerance that would pass by itself."""
+    precision: float | None = None
+    """The relative step of the coarser type or, if `printed`, of the last printed digit."""
+    printed: bool | None = None
+    clues: Mapping[str, Any] | None = None
+    """Whether the values were rearranged, or else where the large errors lie."""
 
     def to_json(self) -> Json:
         return _present(self)
@@ -133,15 +139,17 @@ class Result:
         )
 
     def to_json(self) -> Json:
+        findings = [finding.to_json() for finding in self.findings]
         return {
             "format": FORMAT,
             "kind": "diff",
             "verdict": self.verdict.value,
             "compared": self.compared,
             "errors": self.errors,
-            "findings": [finding.to_json() for finding in self.findings],
+            "findings": findings,
             "warnings": list(self.warnings),
             "printed": self.printed and self.printed._asdict(),
+            "diagnosis": None if self.errors else diagnose([{"round": None, "findings": findings}]),
         }
 
 

@@ -151,4 +151,6 @@ def describe(node: Node) -> str:
             return f"an array of {node.type} with shape {node.shape}"
         case Aside():
             return f"no value ({node.reason})"
-    return "lines of text"
+        case Lines():
+            return "lines of text"
+    return "the hash of some values"

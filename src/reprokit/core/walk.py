@@ -8,16 +8,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from reprokit.core import stitch
+from reprokit.core.digests import Digest
 from reprokit.core.errors import ReadError, explain
+from reprokit.core.fingerprint import Digester, Fingerprint
 from reprokit.core.join import Join, is_column, join
 from reprokit.core.leaves import SIDES, Locate, compare_leaves
 from reprokit.core.place import Attribute, Name, Place, natural_order, spell
 from reprokit.core.result import Finding, Printed, Result, Verdict
 from reprokit.core.rules import Rule, Settings, Stitch
 from reprokit.core.scope import Rulebook, Scope
-from reprokit.core.tree import Array, Aside, Group, Lines, Node, Tree, describe, opened
+from reprokit.core.tree import Array, Aside, Deferred, Group, Lines, Node, Tree, describe, opened
 
 DEEPEST = 2000
+MOST_EXAMINED = 30
+"""So many leaves that differ by more than rounding are read a second time, for clues."""
 
 Key = tuple[str, ...]
 
@@ -33,6 +37,12 @@ class Comparison:
         walk = _Walk(self._rulebook, self._found)
         walk.run(_Pair((), reference, candidate, self._rulebook.top(), {}))
         return Result(walk.findings, walk.warnings, walk.compared, walk.values, walk.printed)
+
+    def digested(self, tree: Tree) -> tuple[Tree, Scope, Rulebook]:
+        """The tree with digests for leaves, and the rules as they stand at its top."""
+        digester, top = _Walk(self._rulebook, self._found).digester, self._rulebook.top()
+        view = Deferred(lambda rules, held: digester.view(opened(tree, rules, held), top, held, {}))
+        return view, top, self._rulebook
 
     def loose_ends(self) -> Result:
         book = self._rulebook
@@ -78,6 +88,7 @@ class _Walk:
     printed: Printed | None = None
     entered: set[Hashable] = field(default_factory=set)
     cycles_met: int = 0
+    examined: int = 0
 
     def run(self, top: _Pair) -> None:
         # A stack of generators in place of recursion, which Python limits to a few hundred levels.
@@ -91,6 +102,14 @@ class _Walk:
         finally:
             for visit in reversed(stack):
                 visit.close()
+
+    @property
+    def digester(self) -> Digester:
+        return Digester(
+            self.rulebook,
+            lambda scope, node: self._stitched(scope, node, Group())[0],
+            self.found.add,
+        )
 
     def _visit(self, pair: _Pair) -> Generator[_Pair, None, None]:
         scope = pair.scope
@@ -114,6 +133,10 @@ class _Walk:
             raise ReadError(f"nested more than {DEEPEST} levels deep")
         settings = pair.scope.settings
         reference, candidate = _open(pair.reference, pair.candidate, settings, resources)
+        if isinstance(reference, Fingerprint) and not isinstance(candidate, Fingerprint):
+            candidate = self.digester.view(candidate, pair.scope, resources, {})
+        elif isinstance(candidate, Fingerprint) and not isinstance(reference, Fingerprint):
+            reference = self.digester.view(reference, pair.scope, resources, {})
         if pair.scope.aside:
             yield from self._search(pair, reference, candidate, resources)
             return
@@ -152,8 +175,11 @@ class _Walk:
                 pass
             case Aside(reason=reason), Aside(reason=other_reason) if reason == other_reason:
                 self._note(place, Verdict.IGNORED, "ignored", reason)
-            case (Array(), Array()) | (Lines(), Lines()):
-                self._add(compare_leaves(place, reference, candidate, settings, locate))
+            case (Array(), Array()) | (Lines(), Lines()) | (Digest(), Digest()):
+                closely = self.examined < MOST_EXAMINED
+                self._add(
+                    compare_leaves(place, reference, candidate, settings, locate, closely=closely)
+                )
             case _:
                 message = f"{describe(reference)} against {describe(candidate)}"
                 self._note(place, Verdict.DIFFERENT, "kind", message)
@@ -162,6 +188,7 @@ class _Walk:
 
     def _add(self, leaf: Result) -> None:
         self.findings += leaf.findings
+        self.examined += any(finding.clues is not None for finding in leaf.findings)
         self.warnings += leaf.warnings
         self.compared += leaf.compared
         self.values += leaf.values
@@ -230,6 +257,8 @@ class _Walk:
         for name in key:
             sides = reference.children[name], candidate.children[name]
             r, c = _open(*sides, scopes[name].settings, resources)
+            if isinstance(r, Digest):
+                self.found.add(key)  # a fingerprint's rows are in the key's order already
             if not (
                 isinstance(r, Array) and isinstance(c, Array) and is_column(r) and is_column(c)
             ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,7 +16,7 @@ from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Tree, opened
 from reprokit.formats import compression, raw
-from reprokit.formats.registry import Format, companion, named, recognise
+from reprokit.formats.registry import REFERS_TO, Format, companion, named, recognise
 
 INSIDE = "::"
 
@@ -87,9 +88,11 @@ def _open(path: Path, settings: Settings, resources: ExitStack) -> Tree:
             path = compression.unpacked(path, resources)
         known = asked or recognise(path)
         assert known
+    if part := companion(path):
+        sys.audit(REFERS_TO, str(part))
     if not known.installed:
         return _undecoded(path, known, resources)
-    if asked and not asked.companion and companion(path):
+    if asked and not asked.companion and part:
         return _as_bytes(path, resources)
     return known.load()(path, settings, resources)
 

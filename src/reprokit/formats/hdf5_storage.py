@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -16,6 +17,7 @@ from reprokit.core.blocks import Block, Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.tree import Values
 from reprokit.formats import slabs
+from reprokit.formats.registry import REFERS_TO
 
 _DEEPEST_SOURCE = 32
 _OBJECTS_HELD = 256
@@ -37,6 +39,8 @@ def beside(item: Any, name: str) -> Path | None:
     """The file that HDF5 opens when `item` names another."""
     folder, path = Path(item.file.filename).parent, Path(name)
     places = (path, folder / path.name) if path.is_absolute() else (folder / path, path)
+    for place in places:
+        sys.audit(REFERS_TO, str(place))
     found = next((place for place in places if place.exists()), None)
     stray = found is path and not path.is_absolute()
     if stray and not path.resolve().is_relative_to(folder.resolve()):

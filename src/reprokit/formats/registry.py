@@ -16,6 +16,8 @@ from reprokit.core.rules import Rule, Settings
 from reprokit.core.tree import Tree
 from reprokit.formats.encoding import looks_like_text
 
+REFERS_TO = "reprokit.refers_to"
+"""The `sys.audit` event by which a reader names another file that holds some of the values."""
 ENTRY_POINTS = "reprokit.formats"
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _HEAD = 8192
@@ -57,6 +59,10 @@ def _own(function: str) -> str:
 
 
 BUILT_IN = {
+    "checkpoint": Format(
+        _own("checkpoint:read"), marks=("reprokit-job.json", "reprokit-round.json")
+    ),
+    "fingerprint": Format(_own("fingerprint:read"), magic=(b'{"reprokit-fingerprint"',)),
     "netcdf3": Format(
         _own("netcdf3:read"),
         magic=(b"CDF\x01", b"CDF\x02", b"CDF\x05"),

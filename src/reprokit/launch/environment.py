@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import subprocess
 import sys
 from collections.abc import Collection, Mapping
+from functools import cache
+
+from reprokit.core.errors import UsageError
 
 DEFAULT_LAUNCHER = "mpiexec -n {ranks}"
 
@@ -36,6 +40,9 @@ _OPEN_MPI = {
 _INHERITED = re.compile(
     r"REPROKIT_.*|PMIX?_(FD|PORT|RANK|SIZE|NAMESPACE|SERVER_URI\d*)|OMPI_COMM_WORLD_.*|SLURM_PROCID"
 )
+_OF_A_RANK = re.compile(
+    r"(PMIX?|PALS|SLURM|MPI_LOCAL)_?.*|OMPI_(?!MCA_|ALLOW_).*|OMPI_MCA_(ess|initial|orte|pmix).*"
+)
 _RECORDED = re.compile(
     r"\w+_NUM_THREADS|\w+_VISIBLE_DEVICES|OMP_(DYNAMIC|PLACES|PROC_BIND|SCHEDULE|THREAD_LIMIT)"
     r"|CUBLAS_WORKSPACE_CONFIG|JAX_ENABLE_X64|JAX_PLATFORMS|LD_LIBRARY_PATH|LD_PRELOAD"
@@ -45,21 +52,45 @@ _RECORDED = re.compile(
 _SECRET = re.compile(r"AUTH|CREDENTIAL|KEY|LICEN[CS]E|PASS|SECRET|TOKEN", re.IGNORECASE)
 
 
-def for_layout(ranks: int, threads: int, device: str | None) -> dict[str, str]:
+def for_layout(
+    ranks: int, threads: int, device: str | None, activation: str = ""
+) -> dict[str, str]:
     """Snakemake's own thread counts follow `--cores`, so they are all set anew."""
     inherited = {key: value for key, value in os.environ.items() if not _INHERITED.fullmatch(key)}
-    asked = {"REPROKIT_RANKS": str(ranks), "REPROKIT_THREADS": str(threads)}
     # Last, for an environment that was not activated: its mpiexec is then better than none.
-    path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
+    inherited["PATH"] = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
+    if activation:
+        inherited = _activated(activation, tuple(inherited.items()))
+    open_mpi = {key: inherited[key] for key in _OPEN_MPI if key in inherited}
+    return inherited | asked(ranks, threads, device) | open_mpi
+
+
+def asked(ranks: int, threads: int, device: str | None) -> dict[str, str]:
     return {
         **_OPEN_MPI,
-        **inherited,
-        "PATH": path,
         **dict.fromkeys(_THREAD_COUNTS, str(threads)),
         **(_NO_GPUS if device == "cpu" else {}),
         **({"REPROKIT_DEVICE": device} if device else {}),
-        **asked,
+        "REPROKIT_RANKS": str(ranks),
+        "REPROKIT_THREADS": str(threads),
     }
+
+
+@cache
+def _activated(code: str, variables: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    script = f"{{\n{code}\n}} >&2\nenv -0"
+    done = subprocess.run(
+        ["bash", "-c", script], env=dict(variables), capture_output=True, check=False
+    )
+    if done.returncode:
+        raise UsageError(f"its software does not load: {os.fsdecode(done.stderr).strip()[-500:]}")
+    entries = os.fsdecode(done.stdout).split("\0")[:-1]
+    return {key: value for key, _, value in (entry.partition("=") for entry in entries)}
+
+
+def outside_mpi(variables: Mapping[str, str]) -> dict[str, str]:
+    """For a rank's child, which would otherwise try to join its parent's world."""
+    return {key: value for key, value in variables.items() if not _OF_A_RANK.fullmatch(key)}
 
 
 def steering() -> dict[str, str]:

@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import signal
 import subprocess
 import time
 from collections.abc import Collection, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
+from reprokit.launch import handshake
 from reprokit.launch.watch import Seen, Watcher
 
-MARK = "REPROKIT_RUN"
-"""Every process of a run inherits this variable, also one that leaves its parent and session."""
 RANK_SCRIPT = "REPROKIT_RANK_SCRIPT"
 _GRACE = 5.0
 # In `solver; echo done`, bash's status is echo's. This notes the failures that it passes over.
-_NOTE_FAILURES = """trap 'printf "%s %s\\0" "$?" "$BASH_COMMAND" >>"$REPROKIT_FAILURES"' ERR; """
+_NOTE_FAILURES = (
+    """trap 'printf "%s\\0" "$? ${PIPESTATUS[*]}" "$BASH_COMMAND" >>"$REPROKIT_FAILURES"' ERR; """
+    "set -E; "
+)
+# These fail in order to say no, or over housekeeping.
+_HARMLESS = re.compile(
+    r"(\w+=|\(\(|\[\[? |(cat|cmp|command|diff|[ez]?grep|false|kill|let|ls|mkdir|p?kill|pgrep"
+    r"|printenv|read|rm|rmdir|test|type|ulimit|unset|which)\b(?![.-]))"
+)
 
 
 @dataclass(frozen=True)
@@ -46,15 +54,17 @@ def execute(
     deadline = started + (timeout or math.inf)
     notes = logs[1].absolute().with_name(f".{logs[1].name}.failures")
     notes.write_bytes(b"")
-    own = {MARK: _mark(folder), "PWD": _mark(folder), "REPROKIT_FAILURES": str(notes)}
-    with logs[0].open("ab") as stdout, logs[1].open("ab") as stderr:
+    own = {handshake.RUN: _mark(folder), "PWD": _mark(folder), "REPROKIT_FAILURES": str(notes)}
+    # Through pipes: a file would be emptied by a part that writes to `> /dev/stdout`.
+    scribes = [_scribe(log) for log in dict.fromkeys(logs)]
+    with scribes[0].stdin or nullcontext(), scribes[-1].stdin or nullcontext():
         shell = subprocess.Popen(
             ["bash", "-o", "pipefail", "-c", _NOTE_FAILURES + command],
             cwd=folder,
             env={**variables, **own},
             stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=stderr,
+            stdout=scribes[0].stdin,
+            stderr=scribes[-1].stdin,
             start_new_session=True,
         )
     watcher = Watcher(shell.pid)
@@ -68,12 +78,25 @@ def execute(
         if shell.returncode is None:
             problem: str | None = f"was stopped at its timeout of {timeout:g} s"
         else:
-            problem = _exit(shell.returncode) or grave or _stragglers(folder, watcher.processes)
+            problem = (
+                how_it_ended(shell.returncode) or grave or _stragglers(folder, watcher.processes)
+            )
     finally:
         stop(folder, watcher.processes)
         shell.wait()
         notes.unlink(missing_ok=True)
+        for scribe in scribes:
+            with suppress(subprocess.TimeoutExpired):
+                scribe.wait(_GRACE)
+            scribe.kill()
+    if any(scribe.wait() for scribe in scribes):
+        problem = problem or "wrote more than could be saved, or left something writing"
     return Ending(problem, seconds, list(watcher.seen.values()), [] if problem else slips)
+
+
+def _scribe(log: Path) -> subprocess.Popen[bytes]:
+    with log.open("ab") as file:
+        return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file, start_new_session=True)
 
 
 def stop(folder: Path, known: Collection[psutil.Process] = ()) -> None:
@@ -87,7 +110,7 @@ def stop(folder: Path, known: Collection[psutil.Process] = ()) -> None:
         _outlasting(left)
 
 
-def _exit(status: int) -> str | None:
+def how_it_ended(status: int) -> str | None:
     number = -status if status < 0 else status - 128
     with suppress(ValueError):
         return f"was ended by {signal.Signals(number).name}"
@@ -95,13 +118,17 @@ def _exit(status: int) -> str | None:
 
 
 def _failures(notes: Path) -> tuple[str | None, list[str]]:
-    """The first part that crashed, was not found or was the launcher, and all that failed."""
+    """The first part that must not fail and did, and all that failed."""
     grave, slips = None, []
-    for note in filter(None, notes.read_text(errors="replace").split("\0")):
-        status, _, part = note.partition(" ")
-        slips.append(f"went on after `{part[:200]}` {_exit(int(status))}")
-        if RANK_SCRIPT in part or 126 <= int(status) != 128 + signal.SIGPIPE:
-            grave = grave or slips[-1]
+    fields = notes.read_text(errors="replace").split("\0")
+    for statuses, part in zip(fields[::2], fields[1::2], strict=False):
+        status, *earlier, _ = map(int, statuses.split())
+        piped = next((n for n in earlier if n not in (0, 128 + signal.SIGPIPE)), 0)
+        subject = f"what feeds `{part[:200]}`" if piped else f"`{part[:200]}`"
+        slips.append(f"went on after {subject} {how_it_ended(piped or status)}")
+        benign = status == 128 + signal.SIGPIPE or (status < 126 and _HARMLESS.match(part))
+        if piped or not benign:
+            grave = grave or f"{slips[-1]}; add `|| true` if that is meant"
     return grave, list(dict.fromkeys(slips))
 
 
@@ -120,7 +147,7 @@ def _alive(folder: Path, known: Collection[psutil.Process]) -> list[psutil.Proce
     mark, marked = _mark(folder), set(known)
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.pid != os.getpid() and process.environ().get(MARK) == mark:
+            if process.pid != os.getpid() and process.environ().get(handshake.RUN) == mark:
                 marked.add(process)
     return list(filter(_running, marked))
 

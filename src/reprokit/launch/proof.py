@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import mmap
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import PurePath
 
 from reprokit.launch.watch import Seen
@@ -47,12 +49,25 @@ def library(seen: Sequence[Seen]) -> tuple[str, str] | None:
 
 
 def ranks(
-    asked: int, recorded: Sequence[Seen], watched: Sequence[Seen], *, finished: bool, logged: bool
+    asked: int,
+    recorded: Sequence[Seen],
+    watched: Sequence[Seen],
+    *,
+    finished: bool,
+    logged: bool,
+    sized: bool,
 ) -> Check:
-    """`recorded` by the ranks themselves, `watched` from above; `logged` if `confirm` matched."""
+    """`recorded` by the ranks themselves, or else `watched` from above.
+
+    `logged` if `confirm` matched, and `sized` if a watched world had the size that it should.
+    """
     launches = defaultdict(list)
     for one in recorded or [one for one in watched if one.rank is not None]:
         launches[one.program].append(one)
+    size = next((one.size for one in watched if one.size and one.rank is not None), None)
+    if size and not (recorded or sized):
+        seen = f"the launcher made a world of {size}; pass it {{ranks}}"
+        return Check("ranks", str(asked), CONTRADICTED, seen)
     findings = [
         _launch(
             asked, launch, counted=bool(recorded) and finished, finished=finished, logged=logged
@@ -85,8 +100,6 @@ def _launch(
             f"the launcher started {started} of {program} where {asked} were asked for; "
             "give `launcher` the count, as in 'mpiexec -n {ranks}'"
         )
-    if first.size and first.size < asked:
-        return CONTRADICTED, f"the launcher made a world of {first.size}; pass it {{ranks}}"
     if asked == 1:
         return CONFIRMED if started == 1 else UNCONFIRMED, f"{started} process"
     family, _ = library(launch) or (None, None)
@@ -115,8 +128,18 @@ def _joined(one: Seen, loaded: tuple[str, str] | None) -> bool | None:
         return False
     if (one.channel, family) in (("pmi", _MPICH), ("pmix", _OPEN_MPI)):
         return True
-    # A rank that records itself is watched from its start, and MPI_Init takes a while.
-    return False if one.program and one.code and one.channel and not family else None
+    unlinked = one.code and one.channel and not family and not any(map(_holds_mpi, one.code))
+    return False if unlinked else None
+
+
+@cache
+def _holds_mpi(path: str) -> bool:
+    """As a program does that is linked statically."""
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as code:
+            return code.find(b"MPI_Init") >= 0
+    except (OSError, ValueError):
+        return False
 
 
 def _mismatched(one: Seen, family: str) -> bool:

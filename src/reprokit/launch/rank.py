@@ -58,6 +58,7 @@ def main() -> None:
         watcher.look()
         with suppress(subprocess.TimeoutExpired):
             child.wait(watcher.pause)
+        seen.status = child.returncode
         if relay and child.returncode is not None:
             relay.join(1)
         # Early too: when one rank fails, the launcher kills the others without warning.

@@ -38,6 +38,7 @@ class Seen:
     joined: bool | None = None
     """Whether the program took up that offer; None where that could not be seen."""
     program: str = ""
+    status: int | None = None
     host: str = field(default_factory=lambda: os.uname().nodename)
     cpu: str = field(default_factory=machine.cpu)
     processes: int = 0
@@ -77,7 +78,7 @@ class Watcher:
         self._root = psutil.Process(pid)
         self._one_rank = one_rank
         self._started = time.monotonic()
-        self.seen: dict[int | None, Seen] = {}
+        self.seen: dict[tuple[int | None, int | None], Seen] = {}
         self.processes: set[psutil.Process] = set()
 
     @property
@@ -93,11 +94,13 @@ class Watcher:
                 variables = process.environ()
                 placed = Seen.placed_by({} if _DAEMONS.fullmatch(process.name()) else variables)
                 placed = self._one_rank or placed
-                seen = self.seen.setdefault(placed.rank, placed)
-                groups[seen.rank].append((process.memory_info().rss, _thread_times(process)))
+                seen = self.seen.setdefault((placed.rank, placed.size), placed)
+                groups[seen.rank, seen.size].append(
+                    (process.memory_info().rss, _thread_times(process))
+                )
                 _inspect(process, variables, seen)
-        for rank, members in groups.items():
-            seen = self.seen[rank]
+        for place, members in groups.items():
+            seen = self.seen[place]
             times = [seconds for _, threads in members for seconds in threads if seconds]
             busy = sum(seconds >= _BUSY_SHARE * max(times) for seconds in times)
             seen.threads = max(seen.threads, busy)

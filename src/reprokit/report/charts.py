@@ -27,36 +27,46 @@ class Point:
 @dataclass(frozen=True)
 class Curve:
     line: str
+    free: str
     marks: list[Point]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
 
 
-def error_curve(rounds: Sequence[Json]) -> Curve:
-    """Error against round, on a logarithmic scale."""
-    sizes = [math.inf if part["scaled"] is None else float(part["scaled"]) for part in rounds]
-    logs = [math.log10(size) for size in sizes if 0 < size < math.inf] or [-16, 0]
-    low = math.floor(min(logs))
-    high = max(math.ceil(max(logs)), low + 1)
+def error_curve(rounds: Sequence[Json], free: Sequence[Json] = ()) -> Curve:
+    """Error against round, on a logarithmic scale. `free` are the rounds without replay."""
+    logs = [math.log10(size) for size in map(_size, (*rounds, *free)) if 0 < size < math.inf]
+    low = math.floor(min(logs, default=-16))
+    high = max(math.ceil(max(logs, default=0)), low + 1)
+    labels = list(dict.fromkeys(map(label, (*free, *rounds))))
+    xs = {
+        text: round(LEFT + (i + 0.5) / len(labels) * (RIGHT - LEFT), 1)
+        for i, text in enumerate(labels)
+    }
 
     def height(exponent: float) -> float:
         return round(BOTTOM - (exponent - low) / (high - low) * (BOTTOM - TOP), 1)
 
-    points = []
-    for i, (part, size) in enumerate(zip(rounds, sizes, strict=True)):
-        x = round(LEFT + (i + 0.5) / len(rounds) * (RIGHT - LEFT), 1)
+    def point(part: Json) -> Point:
+        size = _size(part)
         y = ZERO if not size else BEYOND if size == math.inf else height(math.log10(size))
         note = f"{label(part)}: {part['verdict']}" + f", {size:.3g}" * (size < math.inf)
-        points.append(Point(x, y, part["verdict"], note))
+        return Point(xs[label(part)], y, part["verdict"], note)
+
+    points = list(map(point, rounds))
     turns = {i for i in range(1, len(points)) if points[i].verdict != points[i - 1].verdict}
     marked = {*range(0, len(points), math.ceil(len(points) / _MOST_MARKS)), *sorted(turns)[:200]}
-    ticks = range(0, len(points), math.ceil(len(points) / 10))
     return Curve(
-        line=" ".join(f"{point.x},{point.y}" for point in points),
+        line=" ".join(f"{one.x},{one.y}" for one in points),
+        free=" ".join(f"{one.x},{one.y}" for one in map(point, free)),
         marks=[points[i] for i in sorted(marked)],
-        x_ticks=[(points[i].x, label(rounds[i])) for i in ticks],
+        x_ticks=[(xs[text], text) for text in labels[:: math.ceil(len(labels) / 10)]],
         y_ticks=[(height(k), f"1e{k}") for k in range(low, high + 1, math.ceil((high - low) / 7))],
     )
+
+
+def _size(part: Json) -> float:
+    return math.inf if part["scaled"] is None else float(part["scaled"])
 
 
 def label(part: Json) -> str:

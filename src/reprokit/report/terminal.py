@@ -50,26 +50,36 @@ def _laid_out(lines: Iterable[Row]) -> Iterator[Row]:
 
 
 def _diff(result: Json) -> Iterator[Row]:
-    findings = wording.worst_first(result["findings"])
+    ranked = wording.worst_first(result["findings"])
     # What `only` asked for is shown in full.
-    asked = sum(finding["verdict"] == "identical" for finding in findings)
-    yield from _findings(findings, FINDINGS_SHOWN + asked)
+    asked = sum(finding["verdict"] == "identical" for finding in ranked)
+    yield from findings(ranked, FINDINGS_SHOWN + asked)
     yield from _warnings(result["warnings"])
     if result["printed"]:
         yield "", wording.printed(result["printed"])
+    yield from _diagnosis(result["diagnosis"], "", advise=result["verdict"] == "different")
     name = f"{result['name']}: " if "name" in result else ""
     yield result["verdict"], name + wording.tally(result)
 
 
-def _findings(findings: Sequence[Json], most: int, indent: str = "") -> Iterator[Row]:
-    for finding in findings[:most]:
+def findings(found: Sequence[Json], most: int, indent: str = "") -> Iterator[Row]:
+    for finding in found[:most]:
         yield finding["verdict"], f"{indent}{finding['path']}: {finding['message']}"
         if finding.get("worst"):
             yield "", f"{indent}  worst {wording.values(finding['worst'][0])}"
         if figures := wording.figures(finding):
             yield "", f"{indent}  {figures}"
-    if len(findings) > most:
-        yield "", f"{indent}... and {len(findings) - most:,} more; the JSON result lists them all"
+    if len(found) > most:
+        yield "", f"{indent}... and {len(found) - most:,} more; the JSON result lists them all"
+
+
+def _diagnosis(found: Json | None, indent: str, *, advise: bool) -> Iterator[Row]:
+    if not found or found["kind"] == "identical":
+        return
+    yield "", f"{indent}{found['kind']}: {found['evidence']}"
+    if advise and found["advice"]:
+        yield "", f"{indent}{found['advice']}"
+        yield from (("", f"{indent}  {line}") for line in wording.rules(found.get("rules", [])))
 
 
 def _warnings(warnings: Sequence[str]) -> Iterator[Row]:
@@ -95,6 +105,9 @@ def _audit(result: Json) -> Iterator[Row]:
             yield "", f"    first failure {wording.moment(first)}"
         elif first := comparison["first_bit_difference"]:
             yield "", f"    first bit difference {wording.moment(first)}"
+        if comparison["first_bit_difference"]:
+            failed = bool(comparison["first_failure"])
+            yield from _diagnosis(comparison["diagnosis"], "    ", advise=failed)
         errors = [f for f in wording.every_finding(comparison) if f["verdict"] == "error"]
         fresh = [error for error in errors if error["message"] not in told]
         told.update(error["message"] for error in errors)
@@ -102,3 +115,5 @@ def _audit(result: Json) -> Iterator[Row]:
             place = "" if error["path"] == "." else f"{error['path']}: "
             yield "", f"    {place}{error['message']}"
     yield from _warnings(result["warnings"])
+    for agreement in result["agreements"]:
+        yield "", f"  {wording.agreement(agreement)}"

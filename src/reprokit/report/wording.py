@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -86,7 +87,8 @@ def tally(result: Json) -> str:
 
 
 def settings(axes: Json) -> str:
-    return ", ".join(f"{name}={value}" for name, value in axes.items()) or "baseline"
+    told = ("replayed" if name == "replay" else f"{name}={value}" for name, value in axes.items())
+    return ", ".join(told) or "baseline"
 
 
 def run_title(run: Json) -> str:
@@ -94,6 +96,8 @@ def run_title(run: Json) -> str:
 
 
 def title(comparison: Json) -> str:
+    if comparison["varies"].get("golden"):
+        return f"{_case(comparison)}baseline against the golden copy"
     sides = f"{settings(comparison['varies'])} against {settings(comparison['against'])}"
     return _case(comparison) + sides
 
@@ -152,3 +156,20 @@ def cost(run: Json) -> str:
     if run["seen"]:
         parts += [f"{run['seconds']:,.1f} s", f"{run['seen']['peak_memory'] / 2**20:,.0f} MiB"]
     return ", ".join(parts)
+
+
+def rules(suggested: Iterable[Json]) -> list[str]:
+    """As lines of YAML."""
+    pairs = (
+        ", ".join(f"{key}: {json.dumps(value)}" for key, value in r.items()) for r in suggested
+    )
+    return [f"- {{{text}}}" for text in pairs]
+
+
+def group_name(group: int | None) -> str:
+    return "?" if group is None else chr(ord("A") + group) if group < 26 else str(group + 1)
+
+
+def agreement(found: Json) -> str:
+    members = ", ".join(f"{one['value']} {group_name(one['group'])}" for one in found["values"])
+    return f"{_case(found)}{found['axis']}, where those with one letter agree: {members}"

@@ -1,0 +1,82 @@
+"""`reprokit bisect`"""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from reprokit.audit import bisection, orders
+from reprokit.cli import subparser, workflow
+from reprokit.core.errors import UsageError
+from reprokit.core.result import Json, Verdict, worst
+from reprokit.report import wording
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = subparser("bisect", "reprokit bisect audit.yaml melt v1.2 main")
+    parser.usage = "reprokit bisect CONFIG NAME GOOD BAD [Snakemake's options]"
+    parser.add_argument("config", type=Path)
+    parser.add_argument("name", help="an audit")
+    parser.add_argument("good", help="a value of one of its axes, or a ref of its `git`")
+    parser.add_argument("bad", help="likewise; its results must differ from the good one's")
+    asked, options = parser.parse_args(arguments[:4]), arguments[4:]
+    config, plan = workflow.load(asked.config)
+    planned = workflow.audit_named(plan, asked.name)
+    line = bisection.line_between(config["audits"][asked.name], planned, asked.good, asked.bad)
+    site = {key: value for key, value in config.items() if key not in ("audits", "diffs")}
+    versions, stories = list(line.values), {}
+
+    def title(position: int) -> str:
+        return f"{versions[position]} {line.notes.get(versions[position], '')}".strip()
+
+    def test(position: int) -> Verdict:
+        """Against the good one; that is tested against itself."""
+        pair = list(dict.fromkeys([versions[0], versions[position]]))
+        found = _compare(line.config(site, asked.name, pair, 3 - len(pair)), options)
+        verdict = worst(comparison["verdict"] for comparison in found)
+        stories[position] = _story(next(c for c in found if c["verdict"] == verdict))
+        note = f"; skipped: {stories[position]}" * (verdict is Verdict.ERROR)
+        progress = f"{position + 1} of {len(versions)}, {title(position)}: {verdict}{note}"
+        print(wording.visible(progress), file=sys.stderr)
+        return verdict
+
+    if not test(0).passed:
+        raise UsageError(
+            f"{asked.good} does not reproduce itself, so nothing can be searched: {stories[0]}"
+        )
+    if (verdict := test(last := len(versions) - 1)) is not Verdict.DIFFERENT:
+        why = (
+            stories[last]
+            if verdict is Verdict.ERROR
+            else "the two agree; try a version between them"
+        )
+        raise UsageError(f"{asked.bad} cannot be shown to differ from {asked.good}: {why}")
+    first, untested = bisection.search(len(versions), test)
+    lines = [
+        f"it may have begun at {title(position)}, which could not be tested"
+        for position in untested
+    ]
+    lines += [f"{title(first)} is the first that differs, {stories[first]}", versions[first]]
+    print("\n".join(map(wording.visible, lines)))
+    return 0
+
+
+def _compare(config: str, options: Sequence[str]) -> list[Json]:
+    orders.FOLDER.mkdir(parents=True, exist_ok=True)
+    # In the working directory, which a cluster's nodes share.
+    with tempfile.NamedTemporaryFile(
+        "w", encoding="utf-8", suffix=".yaml", dir=orders.FOLDER
+    ) as file:
+        file.write(config)
+        file.flush()
+        (audit,) = workflow.load(Path(file.name))[1].audits
+        products = [part.record for case in audit.cases for part in case.comparisons]
+        return list(workflow.make(Path(file.name), products, options).values())
+
+
+def _story(comparison: Json) -> str:
+    if first := comparison["first_failure"]:
+        return wording.moment(first)
+    return "; ".join(f["message"] for f in wording.failing(wording.every_finding(comparison))[:1])

@@ -1,0 +1,270 @@
+"""Is a difference rounding or a bug? Calling a bug rounding is the worst error; `unknown` is none.
+
+It works from the findings as JSON, and only explains them. The rules give the verdict.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reprokit.core import growth
+from reprokit.core.growth import SATURATED, STEADY, Scale
+
+Json = dict[str, Any]
+
+MARGIN = 10
+_TIME = re.compile(
+    r"(?i)(?:^|[/@])(?:t|time|(?:sim|simulation|model|current)_?time|(?:time_?)?step)$"
+)
+_PRECEDENCE = ("nonfinite", "reordered", "sign", "structure", "jump", "unknown")
+
+
+@dataclass(frozen=True)
+class _Event:
+    """Something that rounding does not explain."""
+
+    position: int
+    kind: str
+    finding: Json
+    evidence: str
+    advice: str
+
+
+def loses_step(finding: Json) -> bool:
+    """Whether it says that the two runs are no longer at the same time."""
+    lone = finding.get("count") == 1 and finding["verdict"] == "different"
+    return bool(lone and _TIME.search(finding["path"]) and _size(finding) > _scale(finding).beyond)
+
+
+def diagnose(rounds: Sequence[Json], *, ranks: int = 1, replayed: bool = False) -> Json:
+    """`rounds` hold `round` and `findings`. `ranks` is the larger count of the two sides."""
+    differing = [
+        [f for f in r["findings"] if f["verdict"] in ("close", "different")] for r in rounds
+    ]
+    if not any(differing):
+        return _said("identical", None, "Every compared value has the same bits.", "")
+    variables: dict[str, dict[int, Json]] = defaultdict(dict)
+    for position, findings in enumerate(differing):
+        for finding in filter(_is_smooth, findings):
+            variables[_variable(finding["path"], rounds[position])][position] = finding
+    levels = [max(map(_size, filter(_is_smooth, found)), default=0.0) for found in differing]
+    parted = (i for i, level in enumerate(levels) if level >= SATURATED and not replayed)
+    horizon = next(parted, len(rounds))
+    events = [
+        *_leaps(variables, len(rounds), horizon, replayed),
+        *_oddities(differing, levels, horizon),
+    ]
+    if not events:
+        return _rounding(rounds, variables, levels, horizon, replayed)
+    # A doubt early on does not outweigh a certainty later.
+    events = [event for event in events if event.kind != "unknown"] or events
+    first = min(event.position for event in events)
+    now = [event for event in events if event.position == first]
+    event = _telling(now)
+    where = _where(event.finding, ranks) if event.kind in ("jump", "unknown") else ""
+    evidence = f"{_when(rounds[first])}, {event.finding['path']} {event.evidence}{where}."
+    advice = _key_advice(now) if event.kind == "reordered" else event.advice
+    return _said(event.kind, rounds[first]["round"], evidence, advice)
+
+
+def _said(kind: str, round: object, evidence: str, advice: str, **more: object) -> Json:
+    return {"kind": kind, "round": round, "evidence": evidence, "advice": advice, **more}
+
+
+def _telling(events: list[_Event]) -> _Event:
+    """Another order or sign explains a round only if it explains all that is wrong in it."""
+    if any(event.kind == "jump" for event in events):
+        events = [event for event in events if event.kind not in ("reordered", "sign")]
+    return min(
+        events,
+        key=lambda e: (not loses_step(e.finding), _PRECEDENCE.index(e.kind), -_size(e.finding)),
+    )
+
+
+def _size(finding: Json) -> float:
+    return float(finding.get("scaled", math.inf))
+
+
+def _scale(finding: Json) -> Scale:
+    return Scale(finding.get("precision", 0.0), finding.get("printed", False))
+
+
+def _is_smooth(finding: Json) -> bool:
+    """Real numbers on both sides, so that the size of the error means something."""
+    would_pass = finding.get("would_pass")
+    return bool(finding["reason"] == "values" and would_pass and "integers" not in would_pass)
+
+
+def _variable(path: str, part: Json) -> str:
+    """As a glob that meets it in every round."""
+    escaped = re.sub(r"[*?\[]", lambda found: f"[{found[0]}]", path)
+    if spelling := part.get("spelling"):
+        escaped = re.sub(rf"(?<![0-9]){re.escape(spelling)}(?![0-9])", "*", escaped, count=1)
+    return "/" if path == "." else f"/{escaped}"
+
+
+def _when(part: Json) -> str:
+    return "In the end" if part["round"] is None else f"At round {part['round']}"
+
+
+def _leaps(
+    variables: dict[str, dict[int, Json]], count: int, horizon: int, replayed: bool
+) -> Iterator[_Event]:
+    breaks, series = {}, {}
+    for name, found in variables.items():
+        series[name] = [
+            _size(found[i]) if i in found else 0.0 for i in range(min(count, horizon + 1))
+        ]
+        scale = max(map(_scale, found.values()), key=lambda scale: scale.precision)
+        breaks[name] = growth.first_break(series[name], scale, inherited=not replayed)
+    # What a variable may have caught from the others, while those were still steady.
+    around = [0.0] * (min(count, horizon + 1) + 1)
+    for name, errors in series.items():
+        steady = errors[: broken.position] if (broken := breaks[name]) else errors
+        for i, error in enumerate(steady):
+            around[i] = max(around[i], error)
+    for name, broken in breaks.items():
+        if not broken:
+            continue
+        finding, others = variables[name][broken.position], max(around[: broken.position + 1])
+        if event := _rearranged(broken.position, finding):
+            yield event
+            continue
+        scale = _scale(finding)
+        if broken.before:
+            evidence = (
+                f"leaps from {broken.before:.2g} to {broken.error:.2g} of its scale, where earlier "
+                f"rounds explain a growth of {broken.rate:.2g} times"
+            )
+        else:
+            unit = "last printed digit" if scale.printed else "type's precision"
+            evidence = (
+                f"is off by {broken.error:.2g} of its scale from the moment it differs, "
+                f"{broken.error / scale.precision:.2g} times its {unit}"
+            )
+        if broken.error <= STEADY * others:
+            evidence += f"; but other variables had drifted to {others:.2g} by then"
+        elif others and finding["count"] == 1 and broken.certain:
+            evidence += "; but the arrays differ by rounding, and a lone number may be a remainder"
+        elif broken.certain:
+            advice = "Look at what the program does in that round, in the places named."
+            yield _Event(broken.position, "jump", finding, evidence, advice)
+            continue
+        advice = "Write checkpoints more often, or replay each round with `resume: {replay: true}`."
+        yield _Event(broken.position, "unknown", finding, evidence, advice)
+
+
+def _rearranged(position: int, finding: Json) -> _Event | None:
+    clues = finding.get("clues", {})
+    if "sign_axis" in clues:
+        advice = f"If their signs are arbitrary, add the rule `sign_axis: {clues['sign_axis']}`."
+        return _Event(position, "sign", finding, "has whole vectors with the other sign", advice)
+    if "reordered" in clues:
+        return _Event(position, "reordered", finding, "holds the same values in another order", "")
+    return None
+
+
+def _oddities(differing: list[list[Json]], levels: list[float], horizon: int) -> Iterator[_Event]:
+    for position, findings in enumerate(differing):
+        for finding in findings:
+            said = f"differs: {finding['message']}"
+            if loses_step(finding):
+                evidence = "stops matching, so the later rounds are not of the same moment"
+                advice = "Look at how the time step is chosen; if this is wall time, ignore it."
+                yield _Event(position, "structure", finding, evidence, advice)
+            elif _is_smooth(finding) or not finding.get("differing", finding["verdict"] != "close"):
+                continue
+            elif event := _rearranged(position, finding):
+                yield event
+            elif finding["reason"] != "values" or "max_abs" not in finding:
+                advice = "See whether that is meant; if so, set it aside with a rule."
+                yield _Event(position, "structure", finding, said, advice)
+            elif not finding["would_pass"]:
+                advice = "Run that round with floating-point traps on."
+                evidence = "has NaN or infinity on one side only"
+                yield _Event(position, "nonfinite", finding, evidence, advice)
+            elif position <= horizon:
+                # A count can flip on the last bit of what it is decided by.
+                noisy = 0 < max(levels[: position + 1]) < SATURATED
+                evidence = "has other integers" + ", which drifting numbers may explain" * noisy
+                advice = "Look at what decides them."
+                yield _Event(position, "unknown" if noisy else "jump", finding, evidence, advice)
+
+
+def _key_advice(events: list[_Event]) -> str:
+    keys = (e.finding["path"] for e in events if e.finding.get("clues", {}).get("could_be_key"))
+    if key := next(keys, None):
+        return f"Match the rows with the rule `key: {key.rpartition('/')[2]}`, and compare again."
+    return "Write an id beside each row, and match the rows on it with the rule `key`."
+
+
+def _where(finding: Json, ranks: int) -> str:
+    clues = finding.get("clues", {})
+    if clues.get("elements") == 1:
+        return f"; it lies in one element, {finding['max_abs_index']}"
+    if not (bands := clues.get("bands")):
+        return ""
+    spans = ", ".join(
+        f"{low}" if high == low + 1 else f"{low} to {high - 1}" for low, high in bands[:6]
+    )
+    place = f"{spans}{', ...' * (len(bands) > 6)} along axis {clues['axis']}"
+    for parts in (n for n in range(2, ranks + 1) if not ranks % n and len(bands) < 2 * n):
+        seams = [clues["length"] * k / parts for k in range(1, parts)]
+        near = [[low - parts < seam < high + parts for seam in seams] for low, high in bands]
+        if all(map(any, near)) and all(map(any, zip(*near, strict=True))):
+            return f"; it lies at the seams between the ranks' blocks, {place}"
+    return f"; it lies in {'a slab' if len(bands) == 1 else 'slabs'}, {place}"
+
+
+def _rounding(
+    rounds: Sequence[Json],
+    variables: dict[str, dict[int, Json]],
+    levels: list[float],
+    horizon: int,
+    replayed: bool,
+) -> Json:
+    if not any(levels):
+        return _said("rounding", None, "The values are equal, and only their bits differ.", "")
+    start = next(i for i, level in enumerate(levels) if level)
+    peak = max(range(start, min(horizon + 1, len(levels))), key=levels.__getitem__)
+    rate = (levels[peak] / levels[start]) ** (1 / max(peak - start, 1))
+    first = max((found[start] for found in variables.values() if start in found), key=_size)
+    unit = "the last printed digit" if first.get("printed") else "the type's precision"
+    evidence = (
+        f"{_when(rounds[start])} it begins at {levels[start]:.2g} of the scale of {first['path']}, "
+        f"{levels[start] / first['precision']:.2g} times {unit}"
+    )
+    if replayed:
+        evidence += f", and no replayed round is off by more than {levels[peak]:.2g}"
+    elif peak > start:
+        evidence += f", and grows steadily, {rate:.3g} times a round, to {levels[peak]:.2g}"
+    more: Json = {"rate": rate, "horizon": None}
+    if horizon < len(rounds):
+        more["horizon"] = rounds[horizon]["round"]
+        evidence += (
+            f". {_when(rounds[horizon])} the runs have parted, and a fault after that is unseen"
+        )
+        advice = (
+            "No tolerance can judge the later rounds; replay each with `resume: {replay: true}`."
+        )
+    else:
+        limits = {
+            name: max(map(_size, found.values())) * MARGIN for name, found in variables.items()
+        }
+        rules = [
+            {"match": name, "scaled": _rounded_up(limit)} for name, limit in limits.items() if limit
+        ]
+        more["rules"] = (
+            rules if len(rules) <= 8 else [{"scaled": _rounded_up(max(limits.values()))}]
+        )
+        advice = f"These rules would pass it with a margin of {MARGIN} times."
+    return _said("rounding", rounds[start]["round"], f"{evidence}.", advice, **more)
+
+
+def _rounded_up(limit: float) -> float:
+    return float(f"{limit * 1.05:.1e}")

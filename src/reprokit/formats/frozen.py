@@ -1,0 +1,147 @@
+"""Any tree as JSON with its large arrays beside it, and back. Checkpoints are stored so."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from reprokit.core.blocks import Block, whole
+from reprokit.core.errors import ReadError, explain
+from reprokit.core.place import Attribute, Item, Name, Place, spell
+from reprokit.core.result import Json
+from reprokit.core.rules import Settings
+from reprokit.core.tree import Array, Aside, Group, Node, Tree, Values, later, opened
+
+_INLINE = 256
+_NAMES: dict[str, Callable[[str], Name]] = {"/": str, "@": Attribute, "#": Item}
+_ITEMS: dict[str, Callable[[str], object]] = {
+    "text": str,
+    "int": lambda text: int(text, 16),
+    "float": float.fromhex,
+    "decimal": Decimal,
+}
+
+
+@dataclass
+class Freezer:
+    special: Callable[[Node, Place], Json | None]
+    """What to store in place of a node that is kept elsewhere."""
+    arrays: dict[str, Values] = field(default_factory=dict)
+    _above: list[Hashable] = field(default_factory=list)
+
+    def freeze(self, tree: Tree, place: Place = ()) -> Json:
+        with ExitStack() as resources:
+            try:
+                node = opened(tree, Settings(), resources)
+            except ReadError as error:
+                raise ReadError(f"{spell(place)}: {explain(error)}") from None
+            if link := self.special(node, place):
+                return {"link": link}
+            if isinstance(node, Aside):
+                return {"aside": node.reason}
+            identity = getattr(node, "identity", None)
+            if identity is not None and identity in self._above:
+                return {"cycle": len(self._above) - self._above.index(identity)}
+            self._above.append(identity)
+            children = {
+                key_of(name): self.freeze(child, (*place, name))
+                for name, child in node.children.items()
+            }
+            self._above.pop()
+            if isinstance(node, Group):
+                return {"group": node.type, "children": children}
+            assert isinstance(node, Array)
+            stored = self._values(node, place)
+            return {"array": node.type, "shape": node.shape, "children": children, **stored}
+
+    def _values(self, array: Array, place: Place) -> Json:
+        values = np.asanyarray(array.read(whole(array.shape))).reshape(array.shape)
+        stored = {}
+        if np.ma.is_masked(values):
+            stored["mask"] = self._numbers(np.ma.getmaskarray(values), (*place, "mask"))
+            values = np.where(np.ma.getmaskarray(values), np.zeros((), values.dtype), values)
+        values = np.ma.getdata(values)
+        if values.dtype.kind in "biufcmM":
+            return stored | {"numbers": self._numbers(values, place)}
+        return stored | {"items": [_item(item) for item in values.ravel().tolist()]}
+
+    def _numbers(self, values: Values, place: Place) -> Json:
+        if values.nbytes <= _INLINE:
+            return {"dtype": values.dtype.str, "hex": values.tobytes().hex()}
+        title = ascii(spell(place).replace("/", "."))[1:-1][-100:]
+        name = f"{len(self.arrays)}:{title}"
+        self.arrays[name] = values.view(np.int64) if values.dtype.kind in "mM" else values
+        return {"dtype": values.dtype.str, "dataset": name}
+
+    def digests(self, frozen: Json, place: Place = ()) -> Iterator[tuple[str, str]]:
+        """A hash of each node, in an order that does not depend on a mapping's."""
+        own = {key: value for key, value in frozen.items() if key != "children"}
+        for key in ("numbers", "mask"):
+            if name := own.get(key, {}).get("dataset"):
+                data = np.ascontiguousarray(self.arrays[name]).view(np.uint8).data
+                own[key] = [own[key]["dtype"], hashlib.sha256(data).hexdigest()]
+        yield spell(place), hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()
+        for key, child in sorted(frozen.get("children", {}).items()):
+            yield from self.digests(child, (*place, name_of(key)))
+
+
+def key_of(name: Name) -> str:
+    if isinstance(name, Attribute):
+        return str(name)
+    return f"#{name}" if isinstance(name, Item) else f"/{name}"
+
+
+def name_of(key: str) -> Name:
+    return _NAMES[key[0]](key[1:])
+
+
+def _item(item: object) -> tuple[str, str]:
+    match item:
+        case int():
+            return "int", hex(item)
+        case float():
+            return "float", item.hex()
+        case Decimal():
+            return "decimal", str(item)
+    return "text", item if isinstance(item, str) else repr(item)
+
+
+def thaw(frozen: Json, datasets: Any, follow: Callable[[Json], Tree]) -> Tree:
+    """`datasets` gives an array by its name, and `follow` the tree that a link stands for."""
+    if "link" in frozen:
+        return later(follow, frozen["link"])
+    if "aside" in frozen:
+        return Aside(frozen["aside"])
+    if "cycle" in frozen:
+        return Array((), "cycle", lambda _: np.asarray(frozen["cycle"]), incidental=True)
+    children: dict[Name, Tree] = {
+        name_of(key): later(thaw, child, datasets, follow)
+        for key, child in frozen["children"].items()
+    }
+    if "group" in frozen:
+        return Group(frozen["group"], children=children)
+    shape = tuple(frozen["shape"])
+
+    def numbers(stored: Json, block: Block) -> Values:
+        if "hex" in stored:
+            values = np.frombuffer(bytes.fromhex(stored["hex"]), stored["dtype"])
+            return values[block.start : block.stop]
+        return np.asarray(datasets[stored["dataset"]][block.slices]).view(stored["dtype"]).ravel()
+
+    def read(block: Block) -> Values:
+        if "numbers" in frozen:
+            values = numbers(frozen["numbers"], block)
+        else:
+            items = frozen["items"][block.start : block.stop]
+            values = np.array([_ITEMS[kind](text) for kind, text in items], dtype=object)
+        masked = "mask" in frozen
+        return np.ma.array(values, mask=numbers(frozen["mask"], block)) if masked else values
+
+    return Array(shape, frozen["array"], read, children=children)

@@ -1,0 +1,125 @@
+"""One value as the content of one file: a tree to compare, and a pickle to resume from.
+
+The two share their large arrays. Comparing reads only the tree, and so runs nothing.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import pickle
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from reprokit.core.errors import UsageError
+from reprokit.core.objects import to_tree
+from reprokit.core.place import Place, spell
+from reprokit.core.result import Json
+from reprokit.core.tree import Node, Values, later
+from reprokit.formats.frozen import Freezer
+from reprokit.job.marks import Constant, Distributed, External, Mark, Marked
+from reprokit.job.units import Units
+
+
+class Packed:
+    def __init__(self, value: object, link: Callable[[Mark, Place], Json]) -> None:
+        """`link` says what stands in the file for a mark, whose content is kept elsewhere."""
+        self._value, self._link = value, link
+        self._links: dict[int, Json] = {}
+        self._freezer = Freezer(self._special)
+        self._tree = self._freezer.freeze(later(to_tree, value))
+
+    def _special(self, node: Node, place: Place) -> Json | None:
+        if not isinstance(node, Marked):
+            return None
+        if id(node.mark) not in self._links:
+            self._links[id(node.mark)] = self._link(node.mark, place)
+        return self._links[id(node.mark)]
+
+    def digests(self) -> dict[str, str]:
+        return dict(self._freezer.digests(self._tree))
+
+    def digest(self) -> str:
+        return hashlib.sha256(
+            json.dumps(list(self._freezer.digests(self._tree))).encode()
+        ).hexdigest()
+
+    def datasets(self) -> dict[str, Values]:
+        arrays, links = self._freezer.arrays, self._links
+        stored = {_memory(values): name for name, values in arrays.items()}
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, item: object) -> Json | None:
+                if type(item) is np.ndarray and (name := stored.get(_memory(item))):
+                    return {"dataset": name, "fortran": np.isfortran(item)}
+                if not isinstance(item, Constant | Distributed | External | Units):
+                    return None
+                if id(item) not in links:
+                    raise UsageError(f"a {type(item).__name__} lies where nothing is compared")
+                return links[id(item)]
+
+        objects = io.BytesIO()
+        try:
+            Pickler(objects, 5).dump(self._value)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            fix = "keep it out of the state, or give its class a __getstate__"
+            raise UsageError(f"the state cannot be saved: {error}; {fix}") from None
+        texts = {"tree": json.dumps(self._tree).encode(), "objects": objects.getvalue()}
+        return arrays | {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
+
+
+def _memory(values: Values) -> Hashable:
+    return values.ctypes.data, values.shape, values.strides, values.dtype
+
+
+def marks_in(state: object) -> dict[str, Mark]:
+    found: dict[str, Mark] = {}
+
+    def note(mark: Mark, place: Place) -> Json:
+        found[spell(place)] = mark
+        return {"place": spell(place)}
+
+    Packed(state, note)
+    return found
+
+
+def unpack(file: Any, follow: Callable[[Json], object], *, lenient: bool) -> Any:
+    """`lenient` makes a plain class for each that cannot be imported, as a script's own cannot."""
+    made: dict[str, object] = {}
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, link: Json) -> object:
+            if (key := json.dumps(link)) not in made:
+                if "dataset" in link:
+                    values = file[link["dataset"]][()]
+                    made[key] = np.asfortranarray(values) if link["fortran"] else values
+                else:
+                    made[key] = follow(link)
+            return made[key]
+
+        def find_class(self, module: str, name: str) -> Any:
+            try:
+                return super().find_class(module, name)
+            except (ImportError, AttributeError):
+                if not lenient:
+                    raise
+            return type(name, (_Stranger,), {})
+
+    return Unpickler(io.BytesIO(file["objects"][()].tobytes())).load()
+
+
+class _Stranger:
+    def __new__(cls, *arguments: object) -> _Stranger:
+        made = super().__new__(cls)
+        vars(made).update({"arguments": arguments} if arguments else {})
+        return made
+
+    def __setstate__(self, state: Any) -> None:
+        for part in filter(None, state if isinstance(state, tuple) else [state]):
+            vars(self).update(part if isinstance(part, dict) else {"state": part})
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"

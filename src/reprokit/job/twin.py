@@ -1,0 +1,90 @@
+"""The checked round: the job runs its own script again, serially, and compares the checkpoints."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from reprokit import api
+from reprokit.core.errors import UsageError
+from reprokit.core.result import Result
+from reprokit.formats import at
+from reprokit.launch import environment, handshake
+
+_STARTED_IN = os.getcwd()
+
+
+class TwinMismatch(api.Mismatch):
+    def __init__(self, result: Result, story: str) -> None:
+        super().__init__(result)
+        self.args = (result, story)
+
+    def __str__(self) -> str:
+        return f"{self.args[1]}\n{super().__str__()}"
+
+
+def check(folder: Path, last: int, rules: api.Rules) -> None:
+    """Raises unless every round up to `last` is as the serial twin has it."""
+    if (mark := folder / f"round.{last}" / "checked").exists():
+        return
+    twin = _run(folder, "twin")
+    result = _compare(twin, folder, last, rules)
+    if result.passed:
+        mark.touch()
+        shutil.rmtree(twin)
+        return
+    again = _run(folder, "twin2")
+    if (serial := _compare(twin, again, last, rules)).passed:
+        story, other = "the job differs from its serial twin, which repeats itself exactly", folder
+    else:
+        result, other = serial, again
+        story = (
+            "two serial runs differ from each other, so the layout is not to blame: look for an "
+            "unseeded stream, or a time that should be marked NotReproducible"
+        )
+    first = next(f for f in result.findings if f.verdict in ("different", "error"))
+    round = first.path.split("/")[0]
+    loads = "\n".join(
+        f"  {side} = reprokit.job.load({str(path / round)!r})"
+        for side, path in (("reference", twin), ("candidate", other))
+    )
+    raise TwinMismatch(
+        result, f"{story}.\nIt begins at {first.path}. To load both values:\n{loads}"
+    )
+
+
+def _compare(reference: Path, candidate: Path, last: int, rules: api.Rules) -> Result:
+    names = [f"round.{round}" for round in range(last + 1)]
+    sides = ({name: at(side / name) for name in names} for side in (reference, candidate))
+    return api.diff(*sides, rules=rules)
+
+
+def _run(folder: Path, name: str) -> Path:
+    twin = folder / f".{name}"
+    if twin.exists():
+        shutil.rmtree(twin)
+    twin.mkdir()
+    variables: Mapping[str, str] = environment.outside_mpi(environment.for_layout(1, 1, None)) | {
+        handshake.TWIN_OF: str(folder),
+        handshake.TWIN_IN: str(twin),
+    }
+    with (log := twin / "log").open("wb") as output:
+        ended = subprocess.run(
+            [sys.executable, *sys.orig_argv[1:]],
+            cwd=_STARTED_IN,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            check=False,
+        )
+    if ended.returncode:
+        end = "\n".join(log.read_text(errors="replace").splitlines()[-15:])
+        raise UsageError(
+            f"the serial twin exited with status {ended.returncode}; {log} ends:\n{end}"
+        )
+    return twin

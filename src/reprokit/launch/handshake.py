@@ -1,0 +1,10 @@
+"""The variables through which an audit and a `reprokit.job` meet."""
+
+RUN = "REPROKIT_RUN"
+"""The run's folder. Every process of the run inherits it, also one that leaves its parent."""
+REPORT = "REPROKIT_REPORT"
+"""A file to which a job adds a line of JSON on how it really ran."""
+FROM, ROUND, UNTIL = "REPROKIT_FROM", "REPROKIT_ROUND", "REPROKIT_UNTIL"
+"""Resume from this earlier run's folder at this round, and stop after that one."""
+TWIN_OF, TWIN_IN = "REPROKIT_TWIN_OF", "REPROKIT_TWIN_IN"
+"""Be the serial twin of the job with this folder of checkpoints, and write them to that one."""
