@@ -1,6 +1,6 @@
 """The costs of reprokit.job, each as a ratio to the plain way in the same run.
 
-    mpiexec -n 2 python benchmarks/job.py [FOLDER]
+mpiexec -n 2 python benchmarks/job.py [FOLDER]
 """
 
 import os

@@ -20,7 +20,11 @@ FAULTS = {
         "                unit.rng = np.random.default_rng([job.rank, unit.index])\n"
         "            run_round(state, 2**round)\n",
     ),
-    "allreduce": ("heat", "job.dot(direction, image)", "job.comm.allreduce(np.vdot(direction, image))"),
+    "allreduce": (
+        "heat",
+        "job.dot(direction, image)",
+        "job.comm.allreduce(np.vdot(direction, image))",
+    ),
     "left_out": ("tempering", "state.swaps.random()", "SWAPS.random()"),
 }
 CONFIG = """

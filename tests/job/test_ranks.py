@@ -107,7 +107,7 @@ def test_killed_at_twenty_moments_it_resumes_to_the_same_bits(tmp_path):
     unfinished = 0
     for _ in range(20):
         before = done()
-        command = on(chance.choice([1, 1, 2, 3]), "job.py", 10**6, "killed")
+        command = on(chance.choice([1, 1, 2, 3]), "job.py", before + 2000, "killed")
         with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as started:
             wait_until(lambda before=before: done() > before)
             family = [*started.children(recursive=True), started]

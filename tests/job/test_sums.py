@@ -28,7 +28,9 @@ def test_many_blocks_that_cancel():
     values = np.random.default_rng(0).normal(size=200_001) * np.logspace(-3, 3, 200_001)
     assert job.sum(values) == math.fsum(values) == job.sum(values[::-1])
     assert job.sum(np.concatenate([values, [0.25], -values])) == 0.25
-    assert job.sum(np.full(100_000, -1.9999999999999998)) == math.fsum([-1.9999999999999998] * 10**5)
+    assert job.sum(np.full(100_000, -1.9999999999999998)) == math.fsum(
+        [-1.9999999999999998] * 10**5
+    )
 
 
 @pytest.mark.parametrize(

@@ -62,11 +62,17 @@ def sync(path: Path) -> None:
 
 
 def seal(path: Path) -> Json:
-    checksum, buffer = 0, memoryview(bytearray(1 << 20))
+    running, buffer = 0, memoryview(bytearray(1 << 20))
     with path.open("rb", buffering=0) as file:
         while count := file.readinto(buffer):
-            checksum = zlib.crc32(buffer[:count], checksum)
-        return {"size": file.tell(), "crc32": checksum}
+            running = zlib.crc32(buffer[:count], running)
+        return {"size": file.tell(), "crc32": running}
+
+
+def checksum(manifest: Json) -> int:
+    """Of all that it says but for its own checksum."""
+    said = {key: value for key, value in manifest.items() if key != "crc32"}
+    return zlib.crc32(json.dumps(said, sort_keys=True).encode())
 
 
 class Round:
@@ -81,6 +87,8 @@ class Round:
             raise self._damaged(MANIFEST, "is missing or unreadable") from None
         if version != FORMAT:
             raise ReadError(f"{folder} has format {version}, not {FORMAT}; upgrade reprokit")
+        if self.manifest.get("crc32") != checksum(self.manifest):
+            raise self._damaged(MANIFEST, "fails its checksum")
         self._checked: set[str] = set()
 
     def check_sizes(self) -> None:

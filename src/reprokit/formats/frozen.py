@@ -113,20 +113,23 @@ def _item(item: object) -> tuple[str, str]:
     return "text", item if isinstance(item, str) else repr(item)
 
 
-def thaw(frozen: Json, datasets: Any, follow: Callable[[Json], Tree]) -> Tree:
+def thaw(
+    frozen: Json, datasets: Any, follow: Callable[[Json], Tree], above: tuple[Json, ...] = ()
+) -> Tree:
     """`datasets` gives an array by its name, and `follow` the tree that a link stands for."""
     if "link" in frozen:
         return later(follow, frozen["link"])
     if "aside" in frozen:
         return Aside(frozen["aside"])
-    if "cycle" in frozen:
-        return Array((), "cycle", lambda _: np.asarray(frozen["cycle"]), incidental=True)
+    if levels := frozen.get("cycle"):
+        return thaw(above[-levels], datasets, follow, above[:-levels])
     children: dict[Name, Tree] = {
-        name_of(key): later(thaw, child, datasets, follow)
+        name_of(key): later(thaw, child, datasets, follow, (*above, frozen))
         for key, child in frozen["children"].items()
     }
     if "group" in frozen:
-        return Group(frozen["group"], children=children)
+        identity = frozen.setdefault("identity", object())
+        return Group(frozen["group"], children=children, identity=identity)
     shape = tuple(frozen["shape"])
 
     def numbers(stored: Json, block: Block) -> Values:

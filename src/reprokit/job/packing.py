@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.core.errors import UsageError
+from reprokit.core.errors import ReadError, UsageError
 from reprokit.core.objects import to_tree
 from reprokit.core.place import Place, spell
 from reprokit.core.result import Json
@@ -30,7 +30,10 @@ class Packed:
         self._value, self._link = value, link
         self._links: dict[int, Json] = {}
         self._freezer = Freezer(self._special)
-        self._tree = self._freezer.freeze(later(to_tree, value))
+        try:
+            self._tree = self._freezer.freeze(later(to_tree, value))
+        except ReadError as error:  # its advice is for one who compares
+            raise _unsaved(str(error).partition("; ")[0]) from None
 
     def _special(self, node: Node, place: Place) -> Json | None:
         if not isinstance(node, Marked):
@@ -65,10 +68,14 @@ class Packed:
         try:
             Pickler(objects, 5).dump(self._value)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
-            fix = "keep it out of the state, or give its class a __getstate__"
-            raise UsageError(f"the state cannot be saved: {error}; {fix}") from None
+            raise _unsaved(str(error)) from None
         texts = {"tree": json.dumps(self._tree).encode(), "objects": objects.getvalue()}
         return arrays | {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
+
+
+def _unsaved(cause: str) -> UsageError:
+    fix = "keep it out of the state, or give its class a __getstate__"
+    return UsageError(f"the state cannot be saved: {cause}; {fix}")
 
 
 def _memory(values: Values) -> Hashable:

@@ -54,7 +54,9 @@ class Saver:
             for name in (name for name in files if name.startswith("../")):
                 files[name] = self._constants[name] = writer.sealed_constant(name)
             manifest = {"format": checkpoint.FORMAT, "round": round, **self.facts}
-            _write_json(draft / checkpoint.MANIFEST, manifest | {"files": writer.files | files})
+            manifest["files"] = writer.files | files
+            manifest["crc32"] = checkpoint.checksum(manifest)
+            _write_json(draft / checkpoint.MANIFEST, manifest)
             checkpoint.sync(draft)
             draft.rename(self.folder / f"round.{round}")
             checkpoint.sync(self.folder)
