@@ -1,5 +1,6 @@
 """A user's folder with a config in it, and the commands that a user types there."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -52,10 +53,11 @@ class Project:
     def audit(self, *options, config="audit.yaml"):
         return self.run("reprokit", "audit", config, "--cores", "2", *options)
 
-    def start(self):
-        """An audit in the background, in a process group of its own."""
+    def start(self, *command):
+        """A command, by default the audit, in the background and in a process group of its own."""
         return psutil.Popen(
-            ["reprokit", "audit", "audit.yaml", "--cores", "2"],
+            command or ["reprokit", "audit", "audit.yaml", "--cores", "2"],
+            stdin=subprocess.DEVNULL,
             cwd=self.folder,
             env=self.env,
             stdout=subprocess.DEVNULL,
@@ -117,3 +119,11 @@ def alive(pid):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def kill(processes):
+    processes = list(processes)
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    wait_until(lambda: not any(alive(process.pid) for process in processes))

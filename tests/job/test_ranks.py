@@ -2,14 +2,12 @@
 
 import json
 import random
-import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 from helpers import ROOT, needs
-from projects import Project, wait_until
+from projects import Project, kill, wait_until
 
 import reprokit
 
@@ -107,16 +105,15 @@ def test_killed_at_twenty_moments_it_resumes_to_the_same_bits(tmp_path):
     unfinished = 0
     for _ in range(20):
         before = done()
-        command = on(chance.choice([1, 1, 2, 3]), "job.py", before + 2000, "killed")
-        with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as started:
+        started = project.start(*on(chance.choice([1, 1, 2, 3]), "job.py", before + 300, "killed"))
+        family = [started]
+        try:
             wait_until(lambda before=before: done() > before)
-            family = [*started.children(recursive=True), started]
+            family += started.children(recursive=True)
             time.sleep(chance.uniform(0, 0.03))
-            for process in family:
-                process.suspend()
-            for process in family:
-                process.kill()
-        psutil.wait_procs(family, 1)
+        finally:
+            kill(reversed(family))
+            started.wait(30)
         unfinished += any(tmp_path.glob("killed/.round.*"))
     assert unfinished, "no kill fell inside a checkpoint"
     last = done() + 1
