@@ -31,3 +31,27 @@ audits:
     command: "{launcher} lmp -in in.melt -var heat 300"
     repeats: 1
     expect: different
+
+  # Does a restart, on any of the layouts, carry on as the unbroken run did?
+  restart:
+    <<: *melt
+    repeats: 1
+    resume:
+      command: '{launcher} lmp -in in.melt -var resume "{from}/restart.{round}" -var until {until}'
+      at: [200]
+    rules: [{match: "dump.*", key: id}, {scaled: 1e-5}]
+
+  # By step 1200 the free runs have parted. Replaying each round still finds the fault after 1500.
+  late_thermostat:
+    <<: *melt
+    command: "{launcher} lmp -in in.melt -var heat 1500 -var until 1600"
+    vary:
+      ranks: [1, 2]
+    repeats: 1
+    resume:
+      command: >-
+        {launcher} lmp -in in.melt -var heat 1500
+        -var resume "{from}/restart.{round}" -var until {until}
+      replay: true
+    rules: [{match: "dump.*", key: id}, {scaled: 1e-11}]
+    expect: different

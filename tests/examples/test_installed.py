@@ -52,6 +52,11 @@ def test_lammps(home):
             first = comparison(project.result(name), ranks=ranks)["first_failure"]
             assert (first["round"], first["path"]) == (round, f"dump.{round}.txt/vx")
             assert first["label"].startswith("id=")
+        assert comparison(project.result("restart"), ranks=ranks, restart=200)["verdict"] == "close"
+    late = comparison(project.result("late_thermostat"), ranks=2)
+    assert (late["first_failure"]["round"], late["diagnosis"]["kind"]) == (1600, "jump")
+    assert max(part["scaled"] for part in late["rounds"][:-1]) < 1e-12
+    assert late["free_rounds"][13]["scaled"] > 0.1
 
 
 def test_the_slurm_profile_ships_too(home):

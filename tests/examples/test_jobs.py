@@ -46,7 +46,9 @@ audits:
     repeats: 1
     resume: {at: [3]}
   own_threads:
-    command: python -c "from reprokit.job import Job; j = Job(1, threads=1); j.resume([1.5]); [*j.rounds()]"
+    command: >-
+      python -c "from reprokit.job import Job;
+      job = Job(1, threads=1); job.resume([1.5]); [*job.rounds()]"
     vary: {threads: [1, 2]}
     repeats: 1
 """

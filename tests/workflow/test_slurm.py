@@ -33,6 +33,12 @@ audits:
     outputs: stdout
     vary: {device: [cpu, gpu], ranks: [2], threads: [2]}
     repeats: 1
+  replayed:
+    command: '{launcher} "{python}" heat.py --rounds 2'
+    inputs: [examples/heat/heat.py]
+    vary: {ranks: [1, 2]}
+    repeats: 1
+    resume: {replay: [2]}
   limits:
     command: sleep {seconds}; echo 1
     vary:
@@ -100,6 +106,13 @@ def test_a_gpu_is_requested_for_the_gpu_run_alone(project):
     assert any("device=gpu is unconfirmed" in warning for warning in result["warnings"])
 
 
+def test_a_replay_has_the_resources_of_its_side(project):
+    result = project.result("replayed")
+    assert verdicts(result) == {"ranks=2": "identical"}
+    replays = [run for run in result["runs"] if "replay" in run["settings"]]
+    assert [job(project, run)["NumTasks"] for run in replays] == ["1", "2"]
+
+
 def test_a_job_that_is_killed_or_refused_still_leaves_a_report(project):
     result = project.result("limits")
     assert verdicts(result) == {"job=slow": "error", "job=refused": "error"}
@@ -110,7 +123,8 @@ def test_a_job_that_is_killed_or_refused_still_leaves_a_report(project):
 
 def test_reports_and_gates_stay_local(project):
     assert not project.run("squeue", "-h", "-t", "all", "-o", "%k")
-    assert {line.split("_")[1] for line in project.last.stdout.split()} == {"run", "compare"}
+    submitted = {line.split("_")[1] for line in project.last.stdout.split()}
+    assert submitted == {"run", "replay", "compare"}
 
 
 def test_the_bundled_profile_serves_outside_a_clone(cluster, tmp_path):

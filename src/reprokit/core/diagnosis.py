@@ -67,7 +67,7 @@ def diagnose(rounds: Sequence[Json], *, ranks: int = 1, replayed: bool = False) 
     now = [event for event in events if event.position == first]
     event = _telling(now)
     where = _where(event.finding, ranks) if event.kind in ("jump", "unknown") else ""
-    evidence = f"{_when(rounds[first])}, {event.finding['path']} {event.evidence}{where}."
+    evidence = f"{_when(rounds, first)}{event.finding['path']} {event.evidence}{where}."
     advice = _key_advice(now) if event.kind == "reordered" else event.advice
     return _said(event.kind, rounds[first]["round"], evidence, advice)
 
@@ -108,8 +108,11 @@ def _variable(path: str, part: Json) -> str:
     return "/" if path == "." else f"/{escaped}"
 
 
-def _when(part: Json) -> str:
-    return "In the end" if part["round"] is None else f"At round {part['round']}"
+def _when(rounds: Sequence[Json], position: int) -> str:
+    """The opening of a sentence. Without rounds, there is nothing to say."""
+    if (round := rounds[position]["round"]) is not None:
+        return f"At round {round}, "
+    return "In the final outputs, " * (len(rounds) > 1)
 
 
 def _leaps(
@@ -121,16 +124,14 @@ def _leaps(
             _size(found[i]) if i in found else 0.0 for i in range(min(count, horizon + 1))
         ]
         scale = max(map(_scale, found.values()), key=lambda scale: scale.precision)
-        breaks[name] = growth.first_break(series[name], scale, inherited=not replayed)
+        breaks[name] = list(growth.breaks(series[name], scale, inherited=not replayed))
     # What a variable may have caught from the others, while those were still steady.
     around = [0.0] * (min(count, horizon + 1) + 1)
     for name, errors in series.items():
-        steady = errors[: broken.position] if (broken := breaks[name]) else errors
+        steady = errors[: breaks[name][0].position] if breaks[name] else errors
         for i, error in enumerate(steady):
             around[i] = max(around[i], error)
-    for name, broken in breaks.items():
-        if not broken:
-            continue
+    for name, broken in ((name, one) for name in breaks for one in breaks[name]):
         finding, others = variables[name][broken.position], max(around[: broken.position + 1])
         if event := _rearranged(broken.position, finding):
             yield event
@@ -218,7 +219,8 @@ def _where(finding: Json, ranks: int) -> str:
         near = [[low - parts < seam < high + parts for seam in seams] for low, high in bands]
         if all(map(any, near)) and all(map(any, zip(*near, strict=True))):
             return f"; it lies at the seams between the ranks' blocks, {place}"
-    return f"; it lies in {'a slab' if len(bands) == 1 else 'slabs'}, {place}"
+    # Many bands that are no seams tell nothing.
+    return f"; it lies in {'a slab' if len(bands) == 1 else 'slabs'}, {place}" * (len(bands) <= 6)
 
 
 def _rounding(
@@ -236,18 +238,22 @@ def _rounding(
     first = max((found[start] for found in variables.values() if start in found), key=_size)
     unit = "the last printed digit" if first.get("printed") else "the type's precision"
     evidence = (
-        f"{_when(rounds[start])} it begins at {levels[start]:.2g} of the scale of {first['path']}, "
-        f"{levels[start] / first['precision']:.2g} times {unit}"
+        f"{_when(rounds, start)}{first['path']} begins to differ by {levels[start]:.2g} of its "
+        f"scale, {levels[start] / first['precision']:.2g} times {unit}"
     )
     if replayed:
         evidence += f", and no replayed round is off by more than {levels[peak]:.2g}"
+    elif levels[peak] <= _scale(first).floor:
+        evidence += ", and stays as small" * (start < len(rounds) - 1)
     elif peak > start:
         evidence += f", and grows steadily, {rate:.3g} times a round, to {levels[peak]:.2g}"
+        if 0 < STEADY * levels[-1] < levels[peak]:
+            evidence += f", before it shrinks to {levels[-1]:.2g}"
     more: Json = {"rate": rate, "horizon": None}
     if horizon < len(rounds):
         more["horizon"] = rounds[horizon]["round"]
         evidence += (
-            f". {_when(rounds[horizon])} the runs have parted, and a fault after that is unseen"
+            f". {_when(rounds, horizon)}the runs have parted, and a fault after that is unseen"
         )
         advice = (
             "No tolerance can judge the later rounds; replay each with `resume: {replay: true}`."

@@ -6,8 +6,10 @@ say what share of the digits is lost, and mean the same for every type.
 
 from __future__ import annotations
 
-import statistics
-from collections.abc import Sequence
+import bisect
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,7 +45,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class Break:
-    """The first round that rounding does not clearly explain."""
+    """A round that rounding does not clearly explain."""
 
     position: int
     certain: bool
@@ -54,18 +56,23 @@ class Break:
     """The growth a round that the earlier ones showed."""
 
 
-def first_break(errors: Sequence[float], scale: Scale, *, inherited: bool) -> Break | None:
+def breaks(errors: Sequence[float], scale: Scale, *, inherited: bool) -> Iterator[Break]:
     """`inherited` unless each round was replayed, and so starts without the last one's error."""
-    peak = 0.0
-    rates: list[float] = []
-    for position, error in enumerate(errors):
-        rate = max(statistics.median(rates), rates[-1], 1) if rates and inherited else 1
-        growth = error / max(peak, scale.floor)
+    peaks = [0.0, *itertools.accumulate(errors, max)]
+    growths = [error / max(peak, scale.floor) for error, peak in zip(errors, peaks, strict=False)]
+    fastest = heapq.nlargest(3, range(len(growths)), key=growths.__getitem__)
+    earlier: list[float] = []
+    for position, (error, growth) in enumerate(zip(errors, growths, strict=True)):
+        peak, rate, burst = peaks[position], 1.0, 1.0
+        if inherited and earlier:
+            rate = max(earlier[len(earlier) // 2], growths[position - 1], 1)
+            # Chaos comes in bursts. One other as fast could be this fault again, but hardly two.
+            burst = max([1, *[growths[i] for i in fastest if i != position][1:2]])
         if error > scale.rounding and not peak:
-            return Break(position, error > scale.beyond, error, peak, rate)
-        if error > scale.rounding and growth > STEADY * rate:
-            return Break(position, growth > LEAP * rate, error, peak, rate)
+            yield Break(position, error > scale.beyond, error, peak, rate)
+        elif error > scale.rounding and growth > STEADY * rate:
+            leaps, alone = growth > LEAP * rate, growth > STEADY * burst
+            if leaps or alone:
+                yield Break(position, leaps and alone, error, peak, rate)
         if peak or error:
-            rates.append(growth)
-        peak = max(peak, error)
-    return None
+            bisect.insort(earlier, growth)
