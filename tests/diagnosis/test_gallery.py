@@ -81,7 +81,9 @@ FAULTS = {
     "constant off by 1e-9, late": fault(5, heat, ranks=2, fault="constant", size=1e-9, since=5),
     "constant off by 1e-3 in float32": fault(1, single, ranks=2, fault="constant", size=1e-3),
     "uninitialised cell": fault(3, heat, ranks=2, fault="uninitialised", since=3),
-    "uninitialised cell of 1e-9": fault(3, heat, ranks=2, fault="uninitialised", since=3, size=1e-9),
+    "uninitialised cell of 1e-9": fault(
+        3, heat, ranks=2, fault="uninitialised", since=3, size=1e-9
+    ),
     "uninitialised cell of NaN": fault(
         3, heat, "nonfinite", ranks=2, fault="uninitialised", since=3, size=np.nan
     ),

@@ -131,7 +131,7 @@ def _leaps(
         steady = errors[: breaks[name][0].position] if breaks[name] else errors
         for i, error in enumerate(steady):
             around[i] = max(around[i], error)
-    for name, broken in ((name, one) for name in breaks for one in breaks[name]):
+    for name, broken in [(each, one) for each in breaks for one in breaks[each]]:
         finding, others = variables[name][broken.position], max(around[: broken.position + 1])
         if event := _rearranged(broken.position, finding):
             yield event
