@@ -88,7 +88,7 @@ def test_conda_from_a_list_and_from_a_file(tmp_path):
       a:
         command: echo "scale=20; 4*a(1)" | bc -l; command -v bc >&2
         vary:
-          from:
+          given:
             list: {software: {conda: [bc]}}
             file: {software: {conda: environment.yaml}}
             nowhere: {software: {conda: ["bc=0.10"]}}
@@ -98,10 +98,10 @@ def test_conda_from_a_list_and_from_a_file(tmp_path):
     project = Project(tmp_path, config, environment__yaml=file)
     assert project.audit() == 2
     result = project.result("a")
-    assert verdicts(result) == {"from=file": "identical", "from=nowhere": "error"}
+    assert verdicts(result) == {"given=file": "identical", "given=nowhere": "error"}
     assert "/results/.software/" in run_of(result)["log"]
-    assert "bc" in run_of(result, **{"from": "file"})["software"]
-    assert "0.10" in run_of(result, **{"from": "nowhere"})["log"]
+    assert "bc" in run_of(result, given="file")["software"]
+    assert "0.10" in run_of(result, given="nowhere")["log"]
 
 
 @pytest.fixture(params=["Environment Modules", pytest.param("Lmod", marks=needs("micromamba"))])

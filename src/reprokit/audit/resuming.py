@@ -30,13 +30,14 @@ def replay(setup: Setup, resume: Resume, source: Json) -> Json:
     records = {}
     for previous, round in itertools.pairwise(rounds):
         if round in chosen:
-            one = replace(setup, run=part(run, found.spellings[round]))
+            spelling = found.spellings[round]
+            one = replace(setup, run=part(run, spelling))
             made = _resumed(one, resume, found, source, previous, round)
-            records[found.spellings[round]] = running.convert(one.run, made, setup.own)
-    failed = [(round, record) for round, record in records.items() if record["problem"]]
-    spelling, shown = (failed or [*records.items()][-1:])[0]
+            made = running.convert(one.run, made, setup.own)
+            problem = made["problem"] and f"at round {spelling}, {made['problem']}"
+            records[spelling] = made | {"problem": problem}
+    shown = next((one for one in records.values() if one["problem"]), [*records.values()][-1])
     return shown | {
-        "problem": shown["problem"] and f"at round {spelling}, {shown['problem']}",
         "seconds": sum(record.get("seconds", 0) for record in records.values()),
         "replays": records,
     }

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reprokit.core import growth
-from reprokit.core.growth import SATURATED, STEADY, Scale
+from reprokit.core.growth import LEAP, SATURATED, STEADY, Scale
 
 Json = dict[str, Any]
 
@@ -150,14 +150,21 @@ def _leaps(
             )
         if broken.error <= STEADY * others:
             evidence += f"; but other variables had drifted to {others:.2g} by then"
-        elif others and finding["count"] == 1 and broken.certain:
-            evidence += "; but the arrays differ by rounding, and a lone number may be a remainder"
+        elif others and broken.certain and _may_be_remainder(variables[name], broken.position):
+            evidence += "; but a lone number may be a remainder, in which rounding looms large"
         elif broken.certain:
             advice = "Look at what the program does in that round, in the places named."
             yield _Event(broken.position, "jump", finding, evidence, advice)
             continue
         advice = "Write checkpoints more often, or replay each round with `resume: {replay: true}`."
         yield _Event(broken.position, "unknown", finding, evidence, advice)
+
+
+def _may_be_remainder(found: dict[int, Json], position: int) -> bool:
+    """A lone number is its own scale. It is above doubt only if its absolute error leaps too."""
+    earlier = max((float(found[i]["max_abs"]) for i in found if i < position), default=math.inf)
+    leaps = 0 < LEAP * earlier < float(found[position]["max_abs"])
+    return found[position]["count"] == 1 and not leaps
 
 
 def _rearranged(position: int, finding: Json) -> _Event | None:
