@@ -111,7 +111,7 @@ def test_a_stream_seeded_by_rank(faulty):
 
 def test_a_plain_allreduce_also_when_replayed(faulty):
     found = comparison(faulty.result("allreduce"), ranks=2)
-    assert found["first_bit_difference"]["round"] == 1
+    assert [bool(part["scaled"]) for part in found["free_rounds"][:2]] == [False, True]
     round, places = failing(found)
     assert (round, "T" in places, found["diagnosis"]["kind"]) == (2, True, "rounding")
     assert [part["round"] for part in found["rounds"]] == [0, 2, 3]

@@ -77,9 +77,11 @@ def _said(kind: str, round: object, evidence: str, advice: str, **more: object) 
 
 
 def _telling(events: list[_Event]) -> _Event:
-    """Another order or sign explains a round only if it explains all that is wrong in it."""
+    """Beside numbers that jump, another order, sign or word does not explain the round."""
     if any(event.kind == "jump" for event in events):
-        events = [event for event in events if event.kind not in ("reordered", "sign")]
+        events = [
+            e for e in events if e.kind not in ("reordered", "sign") and not _is_word(e.finding)
+        ]
     return min(
         events,
         key=lambda e: (not loses_step(e.finding), _PRECEDENCE.index(e.kind), -_size(e.finding)),
@@ -98,6 +100,10 @@ def _is_smooth(finding: Json) -> bool:
     """Real numbers on both sides, so that the size of the error means something."""
     would_pass = finding.get("would_pass")
     return bool(finding["reason"] == "values" and would_pass and "integers" not in would_pass)
+
+
+def _is_word(finding: Json) -> bool:
+    return finding["reason"] == "values" and "max_abs" not in finding
 
 
 def _variable(path: str, part: Json) -> str:
