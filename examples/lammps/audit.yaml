@@ -37,7 +37,9 @@ audits:
     <<: *melt
     repeats: 1
     resume:
-      command: '{launcher} lmp -in in.melt -var resume "{from}/restart.{round}" -var until {until}'
+      # The inner quotes are for LAMMPS, should the path hold a space.
+      command: >-
+        {launcher} lmp -in in.melt -var resume "'{from}/restart.{round}'" -var until {until}
       at: [200]
     rules: [{match: "dump.*", key: id}, {scaled: 1e-5}]
 
@@ -51,7 +53,7 @@ audits:
     resume:
       command: >-
         {launcher} lmp -in in.melt -var heat 1500
-        -var resume "{from}/restart.{round}" -var until {until}
+        -var resume "'{from}/restart.{round}'" -var until {until}
       replay: true
     rules: [{match: "dump.*", key: id}, {scaled: 1e-11}]
     expect: different

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from reprokit.core import signs
 from reprokit.core.blocks import Block, grid, whole
+from reprokit.core.deviation import Sample
 from reprokit.core.tree import Array, Node, Values
 
 SORTED_AT_MOST = 1 << 20
@@ -17,7 +19,7 @@ _TELLING = 0.03
 """An error counts towards the place of a fault if it is this share of the largest."""
 
 
-def precision(reference: Node, candidate: Node) -> tuple[float, bool]:
+def precision(reference: Node, candidate: Node, samples: Sequence[Sample]) -> tuple[float, bool]:
     """The relative step of the coarser side, and whether that is one of printed digits."""
     steps = [(float(np.finfo(np.float64).eps), False)]
     for node in (reference, candidate):
@@ -28,7 +30,17 @@ def precision(reference: Node, candidate: Node) -> tuple[float, bool]:
             steps.append((float(np.finfo(name).eps), False))
     if digits := [node.digits for node in (reference, candidate) if node.digits]:
         steps.append((10.0 ** (1 - max(digits)), True))
+        sides = zip(*((sample.reference, sample.candidate) for sample in samples), strict=True)
+        if samples and all(_printed_singles(values, max(digits)) for values in sides):
+            steps.append((float(np.finfo(np.float32).eps), False))
     return max(steps)
+
+
+def _printed_singles(values: Sequence[object], digits: int) -> bool:
+    """Whether these are float32 in more digits than it has. Short ones are so by chance."""
+    long = {v for v in values if isinstance(v, float) and abs(v) < 1e38 and float(f"{v:.7g}") != v}
+    singles = all(f"{float(np.float32(v)):.{digits}g}" == f"{v:.{digits}g}" for v in long)
+    return digits > 8 and len(long) > 2 and singles
 
 
 def examine(reference: Array, candidate: Array, largest: float, noise: float) -> dict[str, Any]:

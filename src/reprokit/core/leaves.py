@@ -86,7 +86,7 @@ def compare_leaves(
 def _examined(
     finding: Finding, found: Deviation, reference: Node, candidate: Node, *, closely: bool
 ) -> Finding:
-    scale = Scale(*clues.precision(reference, candidate))
+    scale = Scale(*clues.precision(reference, candidate, found.worst))
     finding = replace(finding, precision=scale.precision, printed=scale.printed or None)
     noise = 0.0 if found.integers else scale.beyond * found.scale
     arrays = isinstance(reference, Array) and isinstance(candidate, Array) and reference.size > 1
