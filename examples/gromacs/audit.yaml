@@ -4,8 +4,9 @@
 audits:
   water:
     inputs: [examples/gromacs/md.mdp, examples/gromacs/topol.top, examples/gromacs/frames.awk]
+    # Twice the side of spc216.gro, so that no molecules overlap at the faces.
     before: >-
-      gmx solvate -cs spc216.gro -box 2.6 2.6 2.6 -p topol.top -o water.gro &&
+      gmx solvate -cs spc216.gro -box 3.72412 3.72412 3.72412 -p topol.top -o water.gro &&
       gmx grompp -f md.mdp -c water.gro -p topol.top -o md.tpr
     # Thread-MPI needs no launcher: this is one task with ranks x threads CPUs.
     command: gmx mdrun -deffnm md -ntmpi {ranks} -ntomp {threads} -reprod -pin off
