@@ -1,4 +1,4 @@
-# Needs only Python 3.11 or later. Everything else goes into .venv.
+# Needs only Python 3.11 or later, and uses a C compiler if there is one. Everything else goes into .venv.
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Each job of an audit starts Python anew, and should not compile the package each time.
@@ -31,8 +31,8 @@ INSTALL = .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet uv
 
-.venv/demo: pyproject.toml | .venv/bin/uv
-	$(INSTALL) --editable ".[mpich]"
+.venv/demo: pyproject.toml $(wildcard src/native/*) | .venv/bin/uv
+	$(INSTALL) --reinstall-package reprokit --editable ".[mpich]"
 	touch $@
 
 .venv/test .venv/lint: .venv/demo

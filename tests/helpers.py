@@ -40,6 +40,6 @@ def check_result(path):
 def clone(folder):
     """The working tree as a fresh clone would have it, with what is not yet committed."""
     unwanted = (".git", ".venv", ".snakemake", ".*_cache", ".hypothesis", "__pycache__")
-    made = ("results", "build", "dist", "*.egg-info")
+    made = ("results", "build", "dist", "*.egg-info", "*.so")
     shutil.copytree(ROOT, folder, symlinks=True, ignore=shutil.ignore_patterns(*unwanted, *made))
     return folder

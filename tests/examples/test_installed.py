@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 from helpers import ROOT, clone, needs
@@ -57,6 +58,17 @@ def test_lammps(home):
     assert (late["first_failure"]["round"], late["diagnosis"]["kind"]) == (1600, "jump")
     assert max(part["scaled"] for part in late["rounds"][:-1]) < 1e-12
     assert late["free_rounds"][13]["scaled"] > 0.1
+
+
+@pytest.mark.parametrize("compiler", [pytest.param("cc", marks=needs("cc")), "false"])
+def test_the_extension_is_built_only_where_it_can_be(tmp_path, compiler):
+    project = Project(clone(tmp_path / "source"), env={"CC": compiler})
+    assert not project.run("uv", "build", "--quiet", "--python", sys.executable)
+    (wheel,) = project.folder.glob("dist/*.whl")
+    zipfile.ZipFile(wheel).extractall(tmp_path / "unpacked")
+    code = "from reprokit import job, core; print(core.native.enabled, job.sum([1e16, 1, -1e16]))"
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "unpacked")
+    assert said.decode().split() == [str(compiler == "cc"), "1.0"]
 
 
 def test_the_slurm_profile_ships_too(home):

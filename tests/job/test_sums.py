@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprokit import UsageError, job
+from reprokit.core import native
 
 finite = st.floats(allow_nan=False, allow_infinity=False)
 
@@ -22,6 +23,16 @@ def test_the_error_is_within_the_documented_bound(values):
     exact, total = sum(map(Fraction, values)), job.sum(values)
     bound = len(values) * Fraction(max(map(abs, values))) / 2**94 + Fraction(math.ulp(total))
     assert abs(Fraction(total) - exact) <= bound
+
+
+@pytest.mark.skipif(not native.enabled, reason="needs the C extension")
+@given(st.lists(st.floats(), max_size=40), st.sampled_from([1, 3000]))
+def test_c_and_numpy_give_the_same_bits(values, copies):
+    values = np.tile(values, copies)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(native, "enabled", False)
+        expected = job.sum(values)
+    assert job.sum(values).hex() == expected.hex()
 
 
 def test_many_blocks_that_cancel():

@@ -12,6 +12,7 @@ from pathlib import Path
 from reprokit import __version__
 from reprokit.audit.placeholders import fill
 from reprokit.cli import subparser
+from reprokit.core import native
 from reprokit.formats.registry import BUILT_IN
 from reprokit.launch import environment, machine, process
 from reprokit.report import terminal
@@ -52,7 +53,7 @@ def _findings(launcher: str, variables: dict[str, str]) -> Iterator[terminal.Row
     yield "readers", ", ".join(sorted(BUILT_IN.keys() - missing.keys()))
     if missing:
         yield "", "missing: " + ", ".join(f"{name} (extra [{e}])" for name, e in missing.items())
-    yield "kernel", "NumPy"
+    yield "kernel", "NumPy" + ", with C for the sums of reprokit.job" * native.enabled
 
 
 def _try(command: str, variables: dict[str, str]) -> tuple[str, str | None]:

@@ -1,0 +1,26 @@
+"""The C extension, where it was built and is wanted. NumPy gives the same bits without it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reprokit.core.tree import Values
+
+BUILT = False
+with suppress(ImportError):
+    from reprokit.core import _native as c
+
+    BUILT = True
+
+__all__ = ["BUILT", "c", "enabled", "takes"]
+
+enabled = BUILT and os.environ.get("REPROKIT_KERNEL", "").lower() != "numpy"
+
+
+def takes(values: Values, *types: str) -> bool:
+    """Whether the extension can work on this array as it lies in memory."""
+    flags = values.flags
+    return enabled and values.dtype in types and flags.c_contiguous and flags.aligned
