@@ -27,7 +27,7 @@ def replay(setup: Setup, resume: Resume, source: Json) -> Json:
     chosen = set(map(Round.spelt, resume.only)) or set(rounds[1:])
     if not chosen or not chosen.issubset(rounds[1:]):
         raise UsageError(f"it cannot replay those rounds; {_choices(found, rounds[1:])}")
-    records = {}
+    records: dict[str, Json] = {}
     for previous, round in itertools.pairwise(rounds):
         if round in chosen:
             spelling = found.spellings[round]
@@ -36,7 +36,7 @@ def replay(setup: Setup, resume: Resume, source: Json) -> Json:
             made = running.convert(one.run, made, setup.own)
             problem = made["problem"] and f"at round {spelling}, {made['problem']}"
             records[spelling] = made | {"problem": problem}
-    shown = next((one for one in records.values() if one["problem"]), [*records.values()][-1])
+    shown = next((r for r in records.values() if r["problem"]), [*records.values()][-1])
     return shown | {
         "seconds": sum(record.get("seconds", 0) for record in records.values()),
         "replays": records,
