@@ -106,7 +106,8 @@ def test_a_stream_seeded_by_rank(faulty):
     found = comparison(faulty.result("seeded_by_rank"), ranks=2)
     round, places = failing(found)
     assert (round, found["diagnosis"]["kind"]) == (2, "jump")
-    assert {place.split("/")[1] for place in places if "/rng/" in place} == {"4", "5", "6"}
+    # Those on the second rank have another stream; the others may only have drawn more or less.
+    assert {place.split("/")[1] for place in places if place.endswith("/inc")} == {"4", "5", "6"}
 
 
 def test_a_plain_allreduce_also_when_replayed(faulty):

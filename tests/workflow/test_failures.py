@@ -206,7 +206,8 @@ audits:
 @pytest.mark.parametrize("whole_group", [True, False])
 def test_ctrl_c_leaves_no_rank_running(tmp_path, whole_group):
     project = Project(tmp_path, SLEEPER)
-    audit = project.start()
+    ignoring = ["sh", "-c", "trap '' INT; exec reprokit audit audit.yaml"]
+    audit = project.start() if whole_group else project.start(*ignoring)
     wait_until(lambda: len(project.lines("pids")) == 2)
     if whole_group:
         os.killpg(audit.pid, signal.SIGINT)

@@ -122,22 +122,21 @@ def _failure(order: Order, problem: str) -> Json:
     return result.to_json()
 
 
-def _interrupt_once() -> None:
-    """A second Ctrl-C must not break off the ending of the ranks."""
-    numbers = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-
-    def interrupt(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, signal.SIG_IGN)
+def _interrupt(*_: object) -> None:
+    """Every second from then on, should a library swallow it; but never while the ranks are
+    being ended."""
+    signal.alarm(1)
+    error = sys.exception()
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    if not error:
         raise KeyboardInterrupt
-
-    for number in numbers:
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, interrupt)
 
 
 if __name__ == "__main__":
-    _interrupt_once()
+    for number in (signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _interrupt)
     try:
         sys.exit(main(*sys.argv[1:]))
     except UsageError as error:

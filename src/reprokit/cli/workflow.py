@@ -86,7 +86,9 @@ def run(
         command += ["--quiet", "rules", "host", *["progress"] * (not remote), "--show-failed-logs"]
     # The workflow keeps a lock of its own, which does not outlive a `kill -9`.
     command += ["--rerun-incomplete", "--nolock"]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # After a script's `&`, SIGINT is ignored. Snakemake would inherit that, and could not be ended.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     with psutil.Popen(
         [*command, *options],
         env={**os.environ, orders.CONFIG: str(config.absolute()), **(variables or {})},

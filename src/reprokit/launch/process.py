@@ -83,12 +83,12 @@ def execute(
             )
     finally:
         stop(folder, watcher.processes)
-        shell.wait()
         notes.unlink(missing_ok=True)
-        for scribe in scribes:
+        for child in (shell, *scribes):
+            # Never without a limit: a wait that was interrupted may have kept Popen's lock.
             with suppress(subprocess.TimeoutExpired):
-                scribe.wait(_GRACE)
-            scribe.kill()
+                child.wait(_GRACE)
+            child.kill()
     if any(scribe.wait() for scribe in scribes):
         problem = problem or "wrote more than could be saved, or left something writing"
     return Ending(problem, seconds, list(watcher.seen.values()), [] if problem else slips)
