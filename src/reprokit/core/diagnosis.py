@@ -144,9 +144,10 @@ def _leaps(
             continue
         scale = _scale(finding)
         if broken.before:
+            rate = f"a growth of {broken.rate:.2g} times" if broken.rate >= 1.05 else "no growth"
             evidence = (
                 f"leaps from {broken.before:.2g} to {broken.error:.2g} of its scale, where earlier "
-                f"rounds explain a growth of {broken.rate:.2g} times"
+                f"rounds explain {rate}"
             )
         else:
             unit = "last printed digit" if scale.printed else "type's precision"
