@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import sys
 import time
 
@@ -168,3 +169,16 @@ def test_a_stream_seeded_by_the_clock_is_not_blamed_on_the_ranks(heat):
     heat.edit("heat.py", "job.sum(strip)", "job.comm.bcast(np.random.random())")
     assert heat.run(*on(2, "heat.py", "--checked-round", 1))
     assert "two serial runs differ from each other" in heat.last.stderr
+
+
+def test_a_check_that_passed_outlives_its_rounds(heat):
+    assert not heat.run("python", "heat.py", "--rounds", "2", "--checked-round", "1")
+    for round in (0, 1):
+        shutil.rmtree(heat / f"checkpoints/round.{round}")
+    assert not heat.run("python", "heat.py", "--rounds", "3", "--checked-round", "1")
+
+
+def test_a_twin_starts_no_twin(heat):
+    heat.edit("heat.py", "asked.rounds,", "asked.rounds, folder=str(np.random.rand()),")
+    assert heat.run("python", "heat.py", "--checked-round", "1")
+    assert "give the same in every run" in heat.last.stderr

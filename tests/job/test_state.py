@@ -215,3 +215,28 @@ def test_wasteful_settings_are_warned_of(tmp_path):
         list(Job(1, folder=None, threads=2).rounds())
     with pytest.warns(UserWarning, match="server has no `restore`"):
         once(tmp_path, {"server": External(lambda: "x")})
+
+
+def test_a_reduction_hands_out_no_units_own_state():
+    units = Units(3, lambda index, rng: np.array([float(index)]), seed=0)
+    states = [unit.state for unit in units]
+    units.reduce(min, states)[:] = 9
+    units.gather(states)[1][:] = 9
+    assert [state[0] for state in states] == [0, 1, 2]
+
+
+def test_views_that_a_resume_would_part_get_a_warning(tmp_path):
+    job, y = Job(1, folder=tmp_path, threads=1), np.ones(4)
+    job.resume({"y": y, "position": y[:2]})
+    with pytest.warns(UserWarning, match="share memory"):
+        list(job.rounds())
+
+
+def test_ending_before_the_checked_round_is_no_pass(tmp_path):
+    def leave_early():
+        with Job(3, folder=tmp_path, checked_round=2, threads=1) as job:
+            job.resume([0.0])
+            next(job.rounds())
+
+    with pytest.raises(UsageError, match="before round 2"), pytest.warns(match="before round 2"):
+        leave_early()

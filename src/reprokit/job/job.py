@@ -67,6 +67,7 @@ class Job:
         if handshake.FROM in os.environ:
             self._last, self._checked = int(os.environ[handshake.UNTIL]), None
         self._state: object = None
+        self._facts = {"seed": self.seed}
         self._resumed = self._threaded = False
         self._unit_counts: list[int] = []
 
@@ -74,11 +75,17 @@ class Job:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        """`sys.exit` passes by the hook that ends all ranks on other exceptions."""
+        if error is None and self._checked is not None:
+            raise UsageError(self._unchecked)
+        # `sys.exit` passes by the hook that ends all ranks on other exceptions.
         if isinstance(error, SystemExit) and error.code and self.size > 1:
             if not isinstance(error.code, int):
                 print(error.code, file=sys.stderr)
             abort(self.comm, error.code if isinstance(error.code, int) else 1)
+
+    @property
+    def _unchecked(self) -> str:
+        return f"the job ended before round {self._checked} was checked; lower checked_round"
 
     def units(
         self, count: int, make: Callable[[int, np.random.Generator], S] | None = None
@@ -117,6 +124,8 @@ class Job:
 
             together(self.comm, restore)
             self.round, self._resumed = source.manifest["round"], True
+            if source.manifest.get("checked") == self._checked is not None:
+                self._facts["checked"], self._checked = self._checked, None
             if self.rank == 0:
                 print(f"resuming from {source.folder}", file=sys.stderr)
         return self._state
@@ -126,14 +135,19 @@ class Job:
         on_first(self.comm, self._before_launch)
         saver = None
         if self.folder and self._state is not None:
-            saver = Saver(self.folder, self.comm, {"seed": self.seed})
+            saver = Saver(self.folder, self.comm, self._facts)
         start = self.round if self._resumed else None
         self._report(start)
         if saver and not self._resumed:
             saver.save(0, self._state, recheck=False)
         self._check_twin()
         for round in range(self.round + 1, self._last + 1):
-            yield round
+            try:
+                yield round
+            except GeneratorExit:
+                if self._checked is not None:
+                    self._warn(self._unchecked)
+                raise
             if saver:
                 saver.save(round, self._state, recheck=round in (self._checked, self._last))
             self.round = round
@@ -182,7 +196,7 @@ class Job:
         folder, last = self.folder, self._checked
         if folder and last is not None and self.round >= last:
             on_first(self.comm, lambda: twin.check(folder, last, self._rules))
-            self._checked = None
+            self._facts["checked"], self._checked = last, None
 
     def _report(self, resumed: int | None) -> None:
         if self.rank == 0 and (path := os.environ.get(handshake.REPORT)):

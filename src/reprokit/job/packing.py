@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import hashlib
 import io
+import itertools
 import json
 import pickle
+import warnings
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -22,6 +25,12 @@ from reprokit.core.tree import Node, Values, later
 from reprokit.formats.frozen import Freezer
 from reprokit.job.marks import Constant, Distributed, External, Mark, Marked
 from reprokit.job.units import Units
+
+_VIEWS_EXAMINED = 20
+_VIEWS = (
+    "arrays in the state share memory, but would not after a resume; keep one, and take the "
+    "views after `resume`"
+)
 
 
 class Packed:
@@ -53,9 +62,12 @@ class Packed:
     def datasets(self) -> dict[str, Values]:
         arrays, links = self._freezer.arrays, self._links
         stored = {_memory(values): name for name, values in arrays.items()}
+        views: dict[int, dict[int, Values]] = defaultdict(dict)
 
         class Pickler(pickle.Pickler):
             def persistent_id(self, item: object) -> Json | None:
+                if isinstance(item, np.ndarray):
+                    views[id(item if item.base is None else item.base)][id(item)] = item
                 if type(item) is np.ndarray and (name := stored.get(_memory(item))):
                     return {"dataset": name, "fortran": np.isfortran(item)}
                 if not isinstance(item, Constant | Distributed | External | Units):
@@ -69,6 +81,9 @@ class Packed:
             Pickler(objects, 5).dump(self._value)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise _unsaved(str(error)) from None
+        families = (itertools.islice(family.values(), _VIEWS_EXAMINED) for family in views.values())
+        if any(np.shares_memory(*two) for f in families for two in itertools.combinations(f, 2)):
+            warnings.warn(_VIEWS, stacklevel=1)
         texts = {"tree": json.dumps(self._tree).encode(), "objects": objects.getvalue()}
         return arrays | {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
 

@@ -64,6 +64,8 @@ def _compare(reference: Path, candidate: Path, last: int, rules: api.Rules) -> R
 
 
 def _run(folder: Path, name: str) -> Path:
+    if handshake.TWIN_OF in os.environ:
+        raise UsageError("the twin has another `folder` than its job; give the same in every run")
     twin = folder / f".{name}"
     if twin.exists():
         shutil.rmtree(twin)

@@ -69,7 +69,8 @@ class Units(Generic[S]):
 
     def reduce(self, combine: Callable[[T, T], T], values: Iterable[T]) -> T:
         """Of one value a unit, in the tree ((0+1)+(2+3))+4, with the lower index on the left."""
-        held = self._by_index(values)
+        # Copies, as those that come from other ranks are.
+        held = {index: copy.deepcopy(value) for index, value in self._by_index(values).items()}
         step, comm = 1, self._comm
         while step < self.count:
             # At most one value leaves this rank, to a lower one, so these sends cannot deadlock.
@@ -93,7 +94,7 @@ class Units(Generic[S]):
 
     def gather(self, values: Iterable[T]) -> list[T]:
         """Every unit's value, on every rank. For small things, such as an energy a replica."""
-        parts = self._comm.allgather(list(self._by_index(values).values()))
+        parts = self._comm.allgather(copy.deepcopy(list(self._by_index(values).values())))
         return [value for part in parts for value in part]
 
     def _by_index(self, values: Iterable[T]) -> dict[int, T]:
