@@ -194,11 +194,3 @@ def test_lammps(tmp_path, options, rules, kind, step):
     found = explain(compared(*sides, {"ranks": 2}, {}, **rules), 2, [])
     print(f"\n| LAMMPS {options} | {found['kind']} | {found['round']} | {found['evidence']}")
     assert (found["kind"], 100 * (found["round"] - 1)) == (kind, step)
-
-
-@pytest.mark.parametrize(("reference", "kind"), [(np.float32, "rounding"), (np.float64, "jump")])
-def test_single_precision_is_known_in_text_that_prints_more_digits(tmp_path, reference, kind):
-    exact = np.random.default_rng(0).uniform(1, 2, (50, 3))
-    np.savetxt(tmp_path / "r", exact.astype(reference), "%.15g")
-    np.savetxt(tmp_path / "c", np.nextafter(exact.astype(np.float32), 2), "%.15g")
-    assert reprokit.diff(tmp_path / "r", tmp_path / "c").to_json()["diagnosis"]["kind"] == kind

@@ -53,11 +53,13 @@ def diagnose(rounds: Sequence[Json], *, ranks: int = 1, replayed: bool = False) 
         for finding in filter(_is_smooth, findings):
             variables[_variable(finding["path"], rounds[position])][position] = finding
     levels = [max(map(_size, filter(_is_smooth, found)), default=0.0) for found in differing]
-    parted = (i for i, level in enumerate(levels) if level >= SATURATED and not replayed)
+    drifts = [max(map(_drift, filter(_is_smooth, found)), default=0.0) for found in differing]
+    parted = (i for i, drift in enumerate(drifts) if drift >= SATURATED and not replayed)
     horizon = next(parted, len(rounds))
     events = [
         *_leaps(variables, len(rounds), horizon, replayed),
         *_oddities(differing, levels, horizon),
+        *_blind_spots(variables, horizon),
     ]
     if not events:
         return _rounding(rounds, variables, levels, horizon, replayed)
@@ -92,6 +94,12 @@ def _size(finding: Json) -> float:
     return float(finding.get("scaled", math.inf))
 
 
+def _drift(finding: Json) -> float:
+    """A flip of the last printed digit shows no drift, however few digits there are."""
+    flip = finding.get("printed") and _size(finding) <= _scale(finding).rounding
+    return 0.0 if flip else _size(finding)
+
+
 def _scale(finding: Json) -> Scale:
     return Scale(finding.get("precision", 0.0), finding.get("printed", False))
 
@@ -124,19 +132,15 @@ def _when(rounds: Sequence[Json], position: int) -> str:
 def _leaps(
     variables: dict[str, dict[int, Json]], count: int, horizon: int, replayed: bool
 ) -> Iterator[_Event]:
-    breaks, series = {}, {}
-    for name, found in variables.items():
-        series[name] = [
-            _size(found[i]) if i in found else 0.0 for i in range(min(count, horizon + 1))
-        ]
-        scale = max(map(_scale, found.values()), key=lambda scale: scale.precision)
-        breaks[name] = list(growth.breaks(series[name], scale, inherited=not replayed))
+    breaks, count = {}, min(count, horizon + 1)
     # What a variable may have caught from the others, while those were still steady.
-    around = [0.0] * (min(count, horizon + 1) + 1)
-    for name, errors in series.items():
-        steady = errors[: breaks[name][0].position] if breaks[name] else errors
-        for i, error in enumerate(steady):
-            around[i] = max(around[i], error)
+    around = [0.0] * count
+    for name, found in variables.items():
+        errors = [_size(found[i]) if i in found else 0.0 for i in range(count)]
+        scale = max(map(_scale, found.values()), key=lambda scale: scale.precision)
+        breaks[name] = list(growth.breaks(errors, scale, inherited=not replayed))
+        for i in found.keys() & range(breaks[name][0].position if breaks[name] else count):
+            around[i] = max(around[i], _drift(found[i]))
     for name, broken in [(each, one) for each in breaks for one in breaks[each]]:
         finding, others = variables[name][broken.position], max(around[: broken.position + 1])
         if event := _rearranged(broken.position, finding):
@@ -165,6 +169,30 @@ def _leaps(
             continue
         advice = "Write checkpoints more often, or replay each round with `resume: {replay: true}`."
         yield _Event(broken.position, "unknown", finding, evidence, advice)
+
+
+def _blind_spots(variables: dict[str, dict[int, Json]], horizon: int) -> Iterator[_Event]:
+    """Errors that look like rounding only since the array's scale or digits cannot show more."""
+    for found in variables.values():
+        for position in (i for i in found if i <= horizon):
+            finding, scale = found[position], _scale(found[position])
+            size, own = _size(finding), _own_error(finding)
+            wholesale = position == min(found) and 2 * finding["differing"] > finding["count"] > 3
+            if not _drift(finding) and (size >= SATURATED or (wholesale and scale.coarse)):
+                evidence = f"is off by {size:.2g} of its scale, in too few printed digits to tell"
+                yield _Event(position, "unknown", finding, evidence, "Print more digits.")
+            elif own > scale.beyond and scale.dwarfs(size):
+                evidence = f"has a value that is off by {own:.2g} of itself, among far larger ones"
+                advice = "Mask the fill values, or write quantities of other sizes apart."
+                yield _Event(position, "unknown", finding, evidence, advice)
+
+
+def _own_error(finding: Json) -> float:
+    """That of the worst element, over the element itself."""
+    for sample in finding["worst"][:1]:
+        if isinstance(sample["reference"], float) and sample["reference"]:
+            return float(sample["error"]) / abs(sample["reference"])
+    return 0.0
 
 
 def _may_be_remainder(found: dict[int, Json], position: int) -> bool:

@@ -42,6 +42,16 @@ class Scale:
         """A third of the digits, which it cannot."""
         return float(max(self.precision ** (2 / 3), self.rounding))
 
+    @property
+    def coarse(self) -> bool:
+        """Printed to so few digits that rounding flips the last one only here and there."""
+        return self.printed and self.precision >= 1e-4
+
+    def dwarfs(self, error: float) -> bool:
+        """Whether an error is far too small to have come from the array's largest values."""
+        unprinted = self.printed and _DOUBLE / 100 <= error <= _DOUBLE**0.8
+        return error < self.precision / 100 and not unprinted
+
 
 @dataclass(frozen=True)
 class Break:
