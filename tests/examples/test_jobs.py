@@ -39,7 +39,7 @@ audits:
     inputs: allreduce.py
     vary: {ranks: [1, 2]}
     repeats: 1
-    resume: {replay: [2, 3]}
+    resume: {replay: [3]}
   left_out:
     command: python left_out.py --rounds 5
     inputs: left_out.py
@@ -112,10 +112,10 @@ def test_a_stream_seeded_by_rank(faulty):
 
 def test_a_plain_allreduce_also_when_replayed(faulty):
     found = comparison(faulty.result("allreduce"), ranks=2)
-    assert [bool(part["scaled"]) for part in found["free_rounds"][:2]] == [False, True]
     round, places = failing(found)
-    assert (round, "T" in places, found["diagnosis"]["kind"]) == (2, True, "rounding")
-    assert [part["round"] for part in found["rounds"]] == [0, 2, 3]
+    assert (round, "T" in places, found["diagnosis"]["kind"]) == (1, True, "rounding")
+    assert [part["round"] for part in found["rounds"]] == [0, 1, 3]
+    assert found["rounds"][-1]["verdict"] == "different"
 
 
 def test_a_generator_left_out_of_the_checkpoint(faulty):

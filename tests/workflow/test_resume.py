@@ -38,6 +38,14 @@ audits:
   starts_over:
     <<: *sound
     resume: {command: 'python chaos.py {way} none {until} # {from}', at: [2]}
+  starts_over_unseen:
+    <<: *sound
+    resume: {command: 'python chaos.py {way} none {until} # {from}', at: [1]}
+  reset_by_resume:
+    <<: *sound
+    command: echo 1 > x.1; echo {lag} > x.2
+    vary: {lag: [1, 2]}
+    resume: {command: 'cp "{from}/x.{round}" x.{until} # {lag}', replay: true}
   copies:
     <<: *sound
     resume: {command: 'cp "{from}"/x.* .', at: [2]}
@@ -97,6 +105,7 @@ def test_state_that_the_checkpoint_lacks_is_found(project):
     ("name", "message"),
     [
         ("starts_over", "it started over"),
+        ("starts_over_unseen", "it may have started over"),
         ("no_such_round", "choose among 1, 2, 3"),
         ("replay_fails", "at round 3"),
     ],
@@ -104,6 +113,10 @@ def test_state_that_the_checkpoint_lacks_is_found(project):
 def test_what_did_not_resume_as_asked_is_an_error(project, name, message):
     assert project.result(name)["verdict"] == "error"
     assert message in errors(project.result(name))
+
+
+def test_replay_does_not_hide_what_a_resume_resets(project):
+    assert comparison(project.result("reset_by_resume"), lag=2)["first_failure"]["round"] == 2
 
 
 def test_copying_the_earlier_run_does_not_pass(project):

@@ -14,7 +14,7 @@ from reprokit.audit.summary import Rounds, emptiness, point, summarise
 from reprokit.core.diagnosis import loses_step
 from reprokit.core.errors import ReadError
 from reprokit.core.leaves import SIDES
-from reprokit.core.result import Finding, Json, Result, Verdict
+from reprokit.core.result import Finding, Json, Result, Verdict, worst
 from reprokit.core.walk import Comparison as Walker
 from reprokit.report import wording
 
@@ -129,12 +129,13 @@ class _Comparer:
 
     def _keep_later(self, sides: Sequence[_Side], at: Round) -> bool:
         """Of a restart, only the rounds after it count."""
-        if (first := min(sides[1].found.rounds, default=FINAL)) < at:
-            self._error(
-                "not_resumed",
-                f"the run that should resume at {at.to_json()} wrote round {first.to_json()}, "
-                "so it started over; check resume's `command`",
-            )
+        first = min(sides[1].found.rounds, default=FINAL)
+        if first < at or first == min(sides[0].found.rounds, default=FINAL) == at:
+            cause = "it started over; check resume's `command`"
+            if first == at:
+                cause = "it may have started over; resume at a later round than the first"
+            wrote = f"the run that should resume at {at.to_json()} wrote round {first.to_json()}"
+            self._error("not_resumed", f"{wrote}, so {cause}")
             return False
         for side in sides:
             for round in [r for r in side.found.rounds if r <= at or r == FINAL]:
@@ -174,10 +175,12 @@ class _Comparer:
         return result
 
     def _replayed(self, free: Rounds, sides: Sequence[_Side]) -> Rounds:
-        """The first round and those on one side only are judged as they ran freely."""
+        """The free runs count too while they start a round from the same bits, since a resume
+        hides faults in what it resets. So do rounds on one side only."""
         shared = sides[0].found.rounds.keys() & sides[1].found.rounds.keys()
-        first = min(free, default=FINAL)
-        rounds = {r: result for r, result in free.items() if r == first or r not in shared}
+        parted = (r for r, result in free.items() if result.verdict is not Verdict.IDENTICAL)
+        first = next(parted, FINAL)
+        rounds = {r: result for r, result in free.items() if r <= first or r not in shared}
         runs = [side.replay for side in self._planned if side.replay]
         records = [self._records[run.record] for run in runs]
         for run, record in zip(runs, records, strict=True):
@@ -201,8 +204,10 @@ class _Comparer:
             if any(round not in s.found.rounds or min(s.found.rounds) < earlier for s in both):
                 message = f"a replay did not run from round {earlier.to_json()} to {spelling}"
                 self._error("not_resumed", f"{message}; check resume's `command`")
-            else:
-                rounds[round] = self._compare(both, round)
+                continue
+            again = self._compare(both, round)
+            if worst([again.verdict, rounds.get(round, again).verdict]) is again.verdict:
+                rounds[round] = again
         if unjudged := sorted(free.keys() - rounds.keys()):
             names = ["final" if round == FINAL else str(round.to_json()) for round in unjudged]
             self._aside(f"not replayed, and so not judged: {', '.join(names)}")

@@ -10,7 +10,16 @@ from pathlib import Path
 from reprokit.audit import axes, patterns
 from reprokit.audit.axes import Point
 from reprokit.audit.placeholders import fill, text, used
-from reprokit.audit.plan import Agreement, Case, Checkpoint, Comparison, Resume, Side, digest
+from reprokit.audit.plan import (
+    Agreement,
+    Case,
+    Checkpoint,
+    Comparison,
+    Recipe,
+    Resume,
+    Side,
+    digest,
+)
 from reprokit.audit.resolving import Resolved, Settings, check_distinct, listed, located, resolve
 from reprokit.core.errors import UsageError, suggest
 from reprokit.core.rules import Rule, parse_rules
@@ -32,6 +41,7 @@ def plan_case(
     resolved = {point: resolve(audit, deck + point) for point in span(vary)}
     check_distinct(resolved.values())
     _check_resume(audit)
+    _check_resumed_layouts(audit, list(resolved.values()))
     planner = _Planner(name, folder, audit, vary, resolved)
     if not (comparisons := tuple(planner.comparisons())):
         raise UsageError("one run has nothing to be compared with; add `vary`, or set repeats: 2")
@@ -71,6 +81,27 @@ def _check_resume(audit: Settings) -> None:
         raise UsageError(f"resume's command has no {{{min(lacking)}}}, so it can have no effect")
     if any(isinstance(entry, dict) for entry in listed(audit.get("checkpoints", []))):
         raise UsageError("resume cannot number rounds that lie `along` a dimension; use {round}")
+
+
+def _check_resumed_layouts(audit: Settings, runs: list[Resolved]) -> None:
+    """What sets two runs apart must do so after a resume too."""
+    resume = audit.get("resume", {})
+    if resume.get("replay") and len(runs) == 1:
+        raise UsageError("replay has no two sides to compare; add `vary`, or use `at` instead")
+    if "command" not in resume:
+        return
+    originals: dict[str, Recipe] = {}
+    for one in runs:
+        started, resumed = (used(c["command"], one.names) for c in (audit, resume))
+        recipe, spreading = one.run.recipe, {"launcher", "ranks"}
+        serial = recipe.ranks > 1 and started & spreading and not resumed & spreading
+        again = replace(recipe, command=fill(resume["command"], one.names))
+        if serial or originals.setdefault(repr(again), recipe) != recipe:
+            lacking = ", ".join(f"{{{name}}}" for name in sorted(started - resumed))
+            raise UsageError(
+                f"resume's command lacks {lacking or 'an axis of `vary`'}, so runs that "
+                "should differ would resume alike; use it there as in `command`"
+            )
 
 
 @dataclass(frozen=True)
