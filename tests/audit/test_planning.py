@@ -167,6 +167,13 @@ def test_other_ways_for_an_axis_to_act(case, body):
         ("command: x, rules: [{rtoll: 1}]", "rule 1: unknown key 'rtoll'"),
         ("command: x, rules: {rtol: 1}", "must be a list"),
         ("command: x, rules: [{rtol: 1, when: rank}]", "'rank' is not an axis"),
+        ("command: x, resume: {replay: true}", "no two sides"),
+        ("command: 'x {v}', vary: {v: [1, 2]}, resume: {command: 'x {from}', at: 1}", "lacks {v}"),
+        (
+            "command: '{launcher} x', vary: {ranks: [1, 2]}, resume: {command: 'x {from}', at: 1}",
+            "lacks {launcher}",
+        ),
+        ("command: '{python} x', software: {pip: six}", "reprokit's own"),
         ("command: x, resources: {tasks: 4}", "follows from the axes"),
     ],
 )

@@ -3,7 +3,9 @@ from helpers import needs
 from projects import Project
 from repositories import BROKEN, CHANGED, SOLVER, Repository
 
-from reprokit.audit.bisection import search
+from reprokit.audit.bisection import line_between, search
+from reprokit.audit.config import validated
+from reprokit.audit.planning import make_plan
 from reprokit.core.result import Verdict
 
 COMMITS = """
@@ -45,6 +47,29 @@ def test_it_finds_the_commit_past_one_that_does_not_compile(tmp_path):
     assert len(project.lines("runs")) == len(runs) + 1, "only the good one's repeat is new"
     assert bisect(project, "solver", "main", commits[0]) == 2
     assert "give the older one first" in project.last.stderr
+
+
+@needs("git")
+@pytest.mark.parametrize(
+    ("axes", "ref", "ends", "expected"),
+    [
+        ({"threads": [1, 2], "r": [1, 2]}, "v{r}", ("1", "2"), ["1", "2"]),
+        ({"r": ["v1", "v2"]}, "{r}", ("v1", "v2"), ["Mend", "Merge", "Plant"]),
+    ],
+)
+def test_what_lies_between_when_the_good_end_was_merged(tmp_path, axes, ref, ends, expected):
+    repository = Repository(tmp_path / "solver")
+    repository.commit(BROKEN, "Begin")
+    repository.git("switch", "--create", "release")
+    repository.commit(SOLVER, "Mend", "v1")
+    repository.git("switch", "main")
+    repository.commit(BROKEN, "Innocent")
+    repository.git("merge", "--message", "Merge", "release")
+    repository.commit(CHANGED, "Plant", "v2")
+    audit = {"command": "x", "software": {"git": str(repository.folder), "ref": ref}, "vary": axes}
+    config = validated({"audits": {"a": audit}})
+    line = line_between(config["audits"]["a"], make_plan(config).audits[0], *ends)
+    assert (line.axis, [line.notes.get(value, value) for value in line.values]) == ("r", expected)
 
 
 def test_it_searches_the_values_of_an_axis(tmp_path):

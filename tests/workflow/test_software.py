@@ -1,4 +1,4 @@
-"""Real builds with git, conda and modules. Those with pip are in the SciPy example's test."""
+"""Real builds. Those from a package index are in the SciPy example's test."""
 
 import subprocess
 
@@ -55,7 +55,7 @@ def test_git(tmp_path):
     assert sorted(project.lines("builds")) == ["latest:v*", "main", "main"]
 
 
-@needs("git", "cc")
+@needs("git", "cc", "make")
 def test_flags_from_an_axis_and_a_repository_by_its_url(tmp_path):
     config = """
     audits:
@@ -64,7 +64,8 @@ def test_flags_from_an_axis_and_a_repository_by_its_url(tmp_path):
         software:
           git: "file://{root}/solver"
           ref: v1
-          build: mkdir bin && cc {flags} -o "{prefix}/bin/solver" solver.c
+          build: mkdir bin && make solver && mv solver "{prefix}/bin"
+        env: {CFLAGS: "{flags}"}
         vary: {flags: [-O0, -O2, -Ddouble=float]}
         repeats: 1
     """
@@ -79,6 +80,51 @@ def test_flags_from_an_axis_and_a_repository_by_its_url(tmp_path):
 HEADER = """\
 int sprintf(char *, const char *, ...), fprintf(void *, const char *, ...);
 void *fopen(const char *, const char *);"""
+
+
+@needs("git", "cc")
+def test_a_namesake_on_the_path_is_not_taken_for_what_was_built(tmp_path):
+    config = """
+    audits:
+      a: &a
+        command: uname
+        software: {git: solver, build: mkdir out; cc -o out/uname solver.c}
+      unused: {<<: *a, command: echo 1}
+    """
+    project = Project(tmp_path, config)
+    Repository(tmp_path / "solver").commit(SOLVER, "A")
+    assert project.audit() == 2
+    assert 'say "{prefix}/out/uname"' in errors(project.result("a"))
+    assert "no part of it was named" in "".join(project.result("unused")["warnings"])
+
+
+@needs("git")
+def test_packages_from_a_folder_or_a_branch_are_built_again_when_they_change(tmp_path):
+    config = """
+    audits:
+      a:
+        command: python -c "import answer"
+        vary:
+          source:
+            folder: {software: {pip: -r requirements.txt}}
+            branch: {software: {pip: "git+file://{root}/package@main"}}
+        repeats: 1
+    """
+    project = Project(tmp_path, config, {"PYTHONPATH": str(tmp_path)}, answer__py="print(0)")
+    repository = Repository(project / "package")
+    project.write("requirements.txt", "./package")
+    project.write("package/pyproject.toml", '[project]\nname = "answer"\nversion = "1"')
+
+    def printed():
+        assert project.audit() == 0
+        return [(run["log"], run["reused"]) for run in project.result("a")["runs"]]
+
+    for answer in "12":
+        project.write("package/answer.py", f"print({answer})")
+        repository.git("add", "answer.py", "pyproject.toml")
+        repository.git("commit", "--message", answer)
+        assert printed() == [(answer, False)] * 2
+    assert printed() == [("2", True)] * 2
 
 
 @needs("micromamba")

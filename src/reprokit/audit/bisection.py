@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reprokit.audit import git
+from reprokit.audit.effects import BUILT_IN
 from reprokit.audit.placeholders import text, used
 from reprokit.audit.plan import Audit
 from reprokit.core.errors import UsageError
@@ -45,18 +46,26 @@ def line_between(written: Json, planned: Audit, good: str, bad: str) -> Line:
     audit["vary"] = {axis: dict([next(iter(values.items()))]) for axis, values in axes.items()}
     software = planned.cases[0].runs[0].recipe.software
     in_ref = used(audit.get("software", {}).get("ref"), {})
-    for axis, values in axes.items():
-        if good in values and bad in values and axis not in in_ref:
-            names = list(values)
-            start, end = names.index(good), names.index(bad)
-            between = names[start : end + 1] if start < end else names[end : start + 1][::-1]
-            return Line(axis, {name: values[name] for name in between}, audit, {})
+    listing = [axis for axis, values in axes.items() if good in values and bad in values]
+    if len(listing := [axis for axis in listing if axis not in BUILT_IN] or listing) > 1:
+        raise UsageError(f"both {listing[0]} and {listing[1]} list {good} and {bad}; drop one")
+    # Where the axis is the ref and nothing else, the commits between its values can be searched.
+    apart = used([{key: item for key, item in audit.items() if key != "software"}], {})
+    exact = [axis for axis in axes if audit.get("software", {}).get("ref") == f"{{{axis}}}"]
+    if listing and (listing[0] not in exact or listing[0] in apart):
+        values = axes[listing[0]]
+        names = list(values)
+        start, end = names.index(good), names.index(bad)
+        between = names[start : end + 1] if start < end else names[end : start + 1][::-1]
+        return Line(listing[0], {name: values[name] for name in between}, audit, {})
     if not (software and software.git and "software" in audit):
         known = "; ".join(f"{axis}: {', '.join(values)}" for axis, values in axes.items())
         raise UsageError(f"no axis lists both {good} and {bad} ({known}), and there is no `git`")
     subjects = _commits(software.git, good, bad)
     # An axis that chose the ref now runs over the commits, so its rules' `when` still apply.
-    exact = [axis for axis in axes if audit["software"].get("ref") == f"{{{axis}}}"]
+    for value in (value for values in audit["vary"].values() for value in values.values()):
+        if isinstance(value, dict):
+            value.get("software", {}).pop("ref", None)
     axis = exact[0] if exact else next((axis for axis in axes if axis in in_ref), _COMMIT)
     audit["software"] = audit["software"] | {"ref": f"{{{axis}}}"}
     return Line(axis, {commit: commit for commit in subjects}, audit, subjects)
@@ -69,7 +78,9 @@ def _commits(repository: str, good: str, bad: str) -> dict[str, str]:
         if not os.path.isdir(repository):
             git.ask("clone", "--quiet", "--bare", "--", repository, scratch)
         log = ["-C", repository if os.path.isdir(repository) else scratch, "log", "--format=%H %s"]
-        later = git.ask(*log, "--first-parent", "--reverse", "..".join(ends), "--").splitlines()
+        span = ["--reverse", "..".join(ends), "--"]
+        heirs = set(git.ask(*log, "--ancestry-path", *span).splitlines())
+        later = [one for one in git.ask(*log, "--first-parent", *span).splitlines() if one in heirs]
         if not later or git.ask(*log, "-1", "..".join(ends[::-1]), "--"):
             raise UsageError(f"{good} is not an ancestor of {bad}; give the older one first")
         lines = [git.ask(*log, "-1", ends[0], "--"), *later]

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from reprokit.audit import folders, git
+from reprokit.audit import folders, git, origins
 from reprokit.audit.dependencies import Dependencies
 from reprokit.audit.plan import Input, Software, digest
 from reprokit.audit.running import tail
@@ -33,11 +33,13 @@ def build(software: Software, own: Sequence[str]) -> Json:
     folders.claim_at(folder, folder, _PARTS)
     for name in _PARTS:
         folders.remove(folder / name)
-    activation, problem, noted = "", None, dependencies(software, own).note()
+    # Inherited packages would come before the environment's own.
+    activation = "unset PYTHONPATH PYTHONHOME\n" * bool(software.pip or software.conda)
+    problem, noted = None, dependencies(software, own).note()
     try:
         for command, enables in _steps(software):
             script = f"cd {shlex.quote(os.getcwd())} || exit\n{command}"
-            variables = environment.for_layout(1, 1, None, activation)
+            variables = environment.for_layout(1, 1, None, activation) | dict(software.env)
             if failure := process.execute(script, folder, variables, (log, log), None).problem:
                 raise UsageError(f"it {failure}")
             activation += enables
@@ -51,6 +53,7 @@ def build(software: Software, own: Sequence[str]) -> Json:
         "effect": effect,
         "installed": installed,
         "depends": noted,
+        "origins": origins.states(folder / "pip", own, as_installed=True),
     }
 
 
@@ -59,23 +62,20 @@ def holds(software: Software, record: Json, own: Sequence[str]) -> bool:
     if record["problem"] or (built and not software.prefix.is_dir()):
         return False
     try:
-        same = _effect(record["activation"]) == record["effect"]
+        sources = origins.states(software.folder / "pip", own, as_installed=False)
+        same = (_effect(record["activation"]), sources) == (record["effect"], record["origins"])
     except UsageError:
         return False
     return same and dependencies(software, own).still_hold(record["depends"])
 
 
 def dependencies(software: Software, own: Sequence[str]) -> Dependencies:
-    """The programs that `build` names, and the local files among the requirements."""
+    """The programs that `build` names, and the files that list requirements."""
     words = [word for entry in software.pip for word in _arguments(entry)]
     words += [software.conda] if isinstance(software.conda, str) else []
-    local = [Input(word, word, False) for word in words if _is_local(word)]
-    return Dependencies([software.build], environment.for_layout(1, 1, None), local, own)
-
-
-def _is_local(word: str) -> bool:
-    results_inside = Path.cwd().is_relative_to(os.path.abspath(word))
-    return os.path.isfile(word) or ("/" in word and os.path.isdir(word) and not results_inside)
+    local = [Input(word, word, False) for word in words if os.path.isfile(word)]
+    variables = environment.for_layout(1, 1, None) | dict(software.env)
+    return Dependencies([software.build, *dict(software.env).values()], variables, local, own)
 
 
 def _effect(activation: str) -> str:
@@ -124,7 +124,7 @@ def _steps(software: Software) -> Iterator[tuple[str, str]]:
         target = ["--python", str(venv / "bin/python")]
         commands = (
             [*uv, "venv", "--no-project", "--python", str(python), str(venv)],
-            [*uv, "pip", "install", *target, *requirements],
+            [*uv, "pip", "install", "--refresh", *target, *requirements],
         )
         listing = shlex.join([*uv, "pip", "list", "--format=json", *target])
         yield (

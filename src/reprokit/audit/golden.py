@@ -45,13 +45,18 @@ def load(folder: Path, comparison: Comparison) -> Collection:
         for spelling, tree in fingerprint.read_rounds(folder / FINGERPRINT).items():
             found.rounds[Round.spelt(spelling or None)][()] = tree
         return found
-    names = [name for name, stamp in folders.survey(folder).items() if stamp and name != MANIFEST]
-    files = {name: folder / name for name in names}
+    files = {name: folder / name for name in _files(folder)}
     streams = {}
     for stream in rounds.STREAMS:
         if name := next((name for name in (f"({stream})", stream) if name in files), None):
             streams[stream] = files.pop(name)
     return rounds.collect(files, streams, {}, comparison.checkpoints, comparison.outputs)
+
+
+def _files(folder: Path) -> list[str]:
+    return sorted(
+        name for name, mark in folders.survey(folder).items() if mark and name != MANIFEST
+    )
 
 
 @contextmanager
@@ -61,6 +66,8 @@ def drafted(folder: Path) -> Iterator[Path]:
     taken = any(folder.iterdir()) if folder.is_dir() else os.path.lexists(folder)
     if taken and not (folder / MANIFEST).exists():
         raise UsageError(f"{folder} is not a copy that reprokit stored; move it away")
+    if taken and (added := set(_files(folder)) - set((provenance(folder) or {})["files"])):
+        raise UsageError(f"{folder / min(added)} is no part of the stored copy; move it away")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
         (draft := Path(scratch, "new")).mkdir()
@@ -96,5 +103,5 @@ def store(
         for name, path in ({name: found.files[name] for name in names} | found.streams).items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (shutil.copytree if path.is_dir() else shutil.copy2)(path, draft / name)
-    manifest = {"format": FORMAT, "fingerprint": hashed, **origin}
+    manifest = {"format": FORMAT, "fingerprint": hashed, **origin, "files": _files(draft)}
     report.write(draft / MANIFEST, report.as_json(manifest))

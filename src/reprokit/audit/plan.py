@@ -32,6 +32,8 @@ class Software:
     git: str | None = None
     ref: str = "HEAD"
     build: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    """Those of the audit's variables that steer a build."""
     commit: str | None = None
     """What `ref` names just now. The plan leaves that open."""
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from reprokit.audit import effects
 from reprokit.audit.axes import Point
+from reprokit.audit.named import VARIABLE
 from reprokit.audit.placeholders import fill, text, used
 from reprokit.audit.plan import Input, Recipe, Run, Software, digest
 from reprokit.core.errors import UsageError
@@ -20,6 +21,7 @@ from reprokit.launch.environment import DEFAULT_LAUNCHER
 Settings = Mapping[str, Any]
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_FOR_BUILDS = re.compile(r"(MPI)?(CC|CXX|FC|F77|F90)|\w*FLAGS|LDLIBS|LIBS|CMAKE_\w+")
 
 
 def everywhere() -> dict[str, str]:
@@ -58,8 +60,10 @@ def resolve(audit: Settings, point: Point) -> Resolved:
         names |= value.names
         settings = laid_over(settings, value.settings)
     effects.check_ranks(settings, names)
-    if software := _software(fill(settings.get("software"), names), settings):
+    if software := _software(settings, names):
         names["prefix"] = str(software.prefix)
+        if software.pip and "python" in used(settings["command"], {}):
+            raise UsageError("{python} is reprokit's own, which lacks `pip`'s packages; say python")
     elif "prefix" in used([settings.get(key) for key in (*effects.STARTING, "after")], names):
         raise UsageError("{prefix} is the built software, but there is no `software`; add it")
 
@@ -95,8 +99,8 @@ def resolve(audit: Settings, point: Point) -> Resolved:
     return Resolved(point, settings, names, run, identity)
 
 
-def _software(written: Settings | None, settings: Settings) -> Software | None:
-    if not written:
+def _software(settings: Settings, names: Mapping[str, str]) -> Software | None:
+    if not (written := fill(settings.get("software"), names)):
         return None
     if lacking := next(
         (key for key in ("ref", "build") if key in written and "git" not in written), None
@@ -112,7 +116,9 @@ def _software(written: Settings | None, settings: Settings) -> Software | None:
         remote = "://" in given or re.match(r"[\w.@-]+:", given)
         return given if remote else os.path.abspath(located(given, settings["module_prefix"]))
 
-    conda = written.get("conda")
+    conda, read = written.get("conda"), VARIABLE.findall(written.get("build", ""))
+    env = {key: text(value) for key, value in fill(settings.get("env", {}), names).items()}
+    steering = [key for key in sorted(env) if key in read or _FOR_BUILDS.fullmatch(key)]
     software = Software(
         Path(),
         modules=texts("modules"),
@@ -122,6 +128,7 @@ def _software(written: Settings | None, settings: Settings) -> Software | None:
         git=path(written["git"]) if "git" in written else None,
         ref=text(written.get("ref", "HEAD")),
         build=written.get("build"),
+        env=tuple((key, env[key]) for key in steering),
     )
     return replace(software, folder=settings["results"] / ".software" / digest(software)[:16])
 

@@ -126,6 +126,7 @@ def make(setup: Setup, start: Start | None = None) -> Json:
     problem = folders.relieve_full_disk(run.work) or _said("the command", ending)
     problem = problem or sightings.failed_rank()
     checks = sightings.checks(start.round if start else None, finished=not problem)
+    checks += sightings.software(noted["programs"])
     refuted = [check.seen for check in checks if check.status == proof.CONTRADICTED]
     refusal = f"not run as asked: {refuted[0]}" if refuted else _link_problem(rests_on, noted)
     files = folders.survey(run.work)

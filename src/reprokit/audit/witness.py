@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import mmap
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from reprokit.audit.fingerprints import walk
 from reprokit.audit.plan import Run
 from reprokit.core.result import Json
 from reprokit.launch import process, proof, rank
@@ -58,6 +60,29 @@ class Sightings:
         if resumed_at and finished and "{from}" not in recipe.command:
             checks.append(self._resumed(resumed_at))
         return checks
+
+    def software(self, named: Sequence[str]) -> Iterator[Check]:
+        """Whether what was built was used. `named` are the programs that the command names."""
+        recipe = self.run.recipe
+        if not (built := recipe.software) or not (built.git or built.conda or built.pip):
+            return
+        asked, homes = (
+            built.folder.name,
+            (str(built.folder.absolute()), str(built.folder.resolve())),
+        )
+        evidence = (*named, *self.code(), recipe.command, *recipe.env.values())
+        if any(home in text for text in evidence for home in homes):
+            yield Check("software", asked, CONFIRMED, "the run names or loads a part of it")
+            return
+        others = {os.path.basename(path): path for path in named}
+        for path in walk(str(built.prefix), hidden=False):
+            if (other := others.get(os.path.basename(path))) and os.access(path, os.X_OK):
+                meant = os.path.relpath(path, built.prefix)
+                seen = f'it ran {other}, not the one that was built; say "{{prefix}}/{meant}"'
+                yield Check("software", asked, CONTRADICTED, seen)
+                return
+        seen = "no part of it was named or seen to load; name the program with {prefix}"
+        yield Check("software", asked, UNCONFIRMED, seen)
 
     def _ranks(self, *, finished: bool, logged: bool) -> Check:
         asked = self.run.recipe.ranks
