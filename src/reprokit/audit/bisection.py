@@ -46,29 +46,35 @@ def line_between(written: Json, planned: Audit, good: str, bad: str) -> Line:
     audit["vary"] = {axis: dict([next(iter(values.items()))]) for axis, values in axes.items()}
     software = planned.cases[0].runs[0].recipe.software
     in_ref = used(audit.get("software", {}).get("ref"), {})
-    listing = [axis for axis, values in axes.items() if good in values and bad in values]
-    if len(listing := [axis for axis in listing if axis not in BUILT_IN] or listing) > 1:
-        raise UsageError(f"both {listing[0]} and {listing[1]} list {good} and {bad}; drop one")
     # Where the axis is the ref and nothing else, the commits between its values can be searched.
     apart = used([{key: item for key, item in audit.items() if key != "software"}], {})
     exact = [axis for axis in axes if audit.get("software", {}).get("ref") == f"{{{axis}}}"]
-    if listing and (listing[0] not in exact or listing[0] in apart):
-        values = axes[listing[0]]
-        names = list(values)
+    if (listing := _axis_with(axes, good, bad)) and (listing not in exact or listing in apart):
+        names = list(axes[listing])
         start, end = names.index(good), names.index(bad)
         between = names[start : end + 1] if start < end else names[end : start + 1][::-1]
-        return Line(listing[0], {name: values[name] for name in between}, audit, {})
+        return Line(listing, {name: axes[listing][name] for name in between}, audit, {})
     if not (software and software.git and "software" in audit):
         known = "; ".join(f"{axis}: {', '.join(values)}" for axis, values in axes.items())
         raise UsageError(f"no axis lists both {good} and {bad} ({known}), and there is no `git`")
     subjects = _commits(software.git, good, bad)
-    # An axis that chose the ref now runs over the commits, so its rules' `when` still apply.
+    # A named value's own ref would be laid over the commit's.
     for value in (value for values in audit["vary"].values() for value in values.values()):
         if isinstance(value, dict):
             value.get("software", {}).pop("ref", None)
+    # An axis that chose the ref now runs over the commits, so its rules' `when` still apply.
     axis = exact[0] if exact else next((axis for axis in axes if axis in in_ref), _COMMIT)
     audit["software"] = audit["software"] | {"ref": f"{{{axis}}}"}
     return Line(axis, {commit: commit for commit in subjects}, audit, subjects)
+
+
+def _axis_with(axes: Mapping[str, Mapping[str, Any]], good: str, bad: str) -> str | None:
+    """The user's own axes come before ranks and threads, which may list the same numbers."""
+    listing = [axis for axis, values in axes.items() if good in values and bad in values]
+    listing = [axis for axis in listing if axis not in BUILT_IN] or listing
+    if len(listing) > 1:
+        raise UsageError(f"both {listing[0]} and {listing[1]} list {good} and {bad}; drop one")
+    return next(iter(listing), None)
 
 
 def _commits(repository: str, good: str, bad: str) -> dict[str, str]:

@@ -58,8 +58,7 @@ def build(software: Software, own: Sequence[str]) -> Json:
 
 
 def holds(software: Software, record: Json, own: Sequence[str]) -> bool:
-    built = software.git or software.conda or software.pip
-    if record["problem"] or (built and not software.prefix.is_dir()):
+    if record["problem"] or (software.built and not software.prefix.is_dir()):
         return False
     try:
         sources = origins.states(software.folder / "pip", own, as_installed=False)

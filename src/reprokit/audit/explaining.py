@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from reprokit.core.diagnosis import diagnose
+from reprokit.core.diagnosis import diagnose, stated
 from reprokit.core.result import Json
 from reprokit.report import wording
 
 _RACE = "Look for a race, an unseeded stream, uninitialised memory, or a time among the outputs."
+_MEND = "Mend the errors."
 
 
 def explain(comparison: Json, ranks: int, others: Sequence[Json]) -> Json:
@@ -16,12 +17,7 @@ def explain(comparison: Json, ranks: int, others: Sequence[Json]) -> Json:
     if not comparison["first_bit_difference"]:
         if comparison["errors"]:
             evidence = "Nothing that could be compared differs, but not all could."
-            return {
-                "kind": "unknown",
-                "round": None,
-                "evidence": evidence,
-                "advice": "Mend the errors.",
-            }
+            return stated("unknown", None, evidence, _MEND)
         return diagnose([])
     layouts = [_layout(comparison[side]) for side in ("against", "varies")]
     repeats = [comparison] if "repeat" in comparison["varies"] else others
@@ -34,12 +30,7 @@ def explain(comparison: Json, ranks: int, others: Sequence[Json]) -> Json:
     found = diagnose(comparison["rounds"], ranks=ranks, replayed="free_rounds" in comparison)
     if found["kind"] == "rounding" and comparison["errors"]:
         evidence = f"{found['evidence']} But not all could be compared."
-        return {
-            "kind": "unknown",
-            "round": found["round"],
-            "evidence": evidence,
-            "advice": "Mend the errors.",
-        }
+        return stated("unknown", found["round"], evidence, _MEND)
     if "rules" in found:
         sides = comparison["varies"], comparison["against"]
         when = [name for name in sides[0] | sides[1] if sides[0].get(name) != sides[1].get(name)]
@@ -60,9 +51,4 @@ def _nondeterministic(repeat: Json, *, blameless: bool) -> Json:
     evidence = f"Two runs of {wording.settings(repeat['against'])} differ {wording.moment(first)}."
     if blameless or not repeat["against"]:
         evidence += " So nothing can be put down to an axis."
-    return {
-        "kind": "nondeterministic",
-        "round": first["round"],
-        "evidence": evidence,
-        "advice": _RACE,
-    }
+    return stated("nondeterministic", first["round"], evidence, _RACE)

@@ -98,6 +98,12 @@ def _files(path: str) -> Iterable[tuple[str, str]]:
     return sorted((os.path.relpath(file, path), file) for file in walk(path))
 
 
+def visible(folder: str, skipping: Iterable[str]) -> Iterator[str]:
+    """The files below a folder that are not hidden, and not at or below one of those paths."""
+    skipped = tuple(os.path.join(os.path.abspath(path), "") for path in skipping)
+    return (file for file in walk(folder, hidden=False) if not f"{file}/".startswith(skipped))
+
+
 def walk(folder: str, hidden: bool = True) -> Iterator[str]:
     """The files below a folder, through links but never twice, and without Python's caches."""
     entered = set()

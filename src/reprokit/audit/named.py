@@ -12,13 +12,13 @@ import shutil
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from reprokit.audit.fingerprints import walk
+from reprokit.audit.fingerprints import visible
 
 MOST_FILES = 2000
 """A folder with more is not followed."""
@@ -40,7 +40,7 @@ class Named:
     too_large: list[str] = field(default_factory=list)
 
 
-def find(texts: Iterable[str | None], variables: Mapping[str, str], own: Iterable[str]) -> Named:
+def find(texts: Iterable[str | None], variables: Mapping[str, str], own: Sequence[str]) -> Named:
     """`own` are the config and the results, which a command like `cd {root}` does not mean."""
     # A variable that the command sets itself, as in a loop, may stand for anything.
     expanded = (
@@ -55,10 +55,8 @@ def find(texts: Iterable[str | None], variables: Mapping[str, str], own: Iterabl
     found = Named(programs=[path for path in files if os.access(path, os.X_OK)])
     for path in list(files):
         files += _imported(path, files)
-    skipped = tuple(os.path.join(os.path.abspath(path), "") for path in own)
     for folder in folders:
-        below = (file for file in walk(folder, hidden=False) if not f"{file}/".startswith(skipped))
-        inside = list(itertools.islice(below, MOST_FILES + 1))
+        inside = list(itertools.islice(visible(folder, own), MOST_FILES + 1))
         if len(inside) > MOST_FILES:
             found.too_large.append(folder)
         else:

@@ -29,7 +29,6 @@ def states(environment: Path, own: Sequence[str], *, as_installed: bool) -> dict
 
 def _times(path: str, own: Sequence[str]) -> str:
     """Without what building the package, or the audit, writes there."""
-    made = tuple(os.path.join(os.path.abspath(p), "") for p in (*own, os.path.join(path, "build")))
-    files = sorted(fingerprints.walk(path, hidden=False)) if os.path.isdir(path) else [path]
-    sources = (f for f in files if not f"{f}/".startswith(made) and ".egg-info/" not in f)
-    return digest([(file, fingerprints.stamp(file)) for file in sources])
+    made = [*own, os.path.join(path, "build")]
+    files = sorted(fingerprints.visible(path, made)) if os.path.isdir(path) else [path]
+    return digest([(file, fingerprints.stamp(file)) for file in files if ".egg-info/" not in file])

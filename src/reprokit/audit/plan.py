@@ -38,6 +38,11 @@ class Software:
     """What `ref` names just now. The plan leaves that open."""
 
     @property
+    def built(self) -> bool:
+        """Modules alone are only loaded."""
+        return bool(self.git or self.conda or self.pip)
+
+    @property
     def prefix(self) -> Path:
         return (self.folder / ("git" if self.git else "conda" if self.conda else "pip")).absolute()
 

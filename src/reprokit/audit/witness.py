@@ -64,20 +64,18 @@ class Sightings:
     def software(self, named: Sequence[str]) -> Iterator[Check]:
         """Whether what was built was used. `named` are the programs that the command names."""
         recipe = self.run.recipe
-        if not (built := recipe.software) or not (built.git or built.conda or built.pip):
+        if not (software := recipe.software) or not software.built:
             return
-        asked, homes = (
-            built.folder.name,
-            (str(built.folder.absolute()), str(built.folder.resolve())),
-        )
+        asked = software.folder.name
+        homes = str(software.folder.absolute()), str(software.folder.resolve())
         evidence = (*named, *self.code(), recipe.command, *recipe.env.values())
         if any(home in text for text in evidence for home in homes):
             yield Check("software", asked, CONFIRMED, "the run names or loads a part of it")
             return
         others = {os.path.basename(path): path for path in named}
-        for path in walk(str(built.prefix), hidden=False):
+        for path in walk(str(software.prefix), hidden=False):
             if (other := others.get(os.path.basename(path))) and os.access(path, os.X_OK):
-                meant = os.path.relpath(path, built.prefix)
+                meant = os.path.relpath(path, software.prefix)
                 seen = f'it ran {other}, not the one that was built; say "{{prefix}}/{meant}"'
                 yield Check("software", asked, CONTRADICTED, seen)
                 return

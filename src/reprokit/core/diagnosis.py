@@ -47,7 +47,7 @@ def diagnose(rounds: Sequence[Json], *, ranks: int = 1, replayed: bool = False) 
         [f for f in r["findings"] if f["verdict"] in ("close", "different")] for r in rounds
     ]
     if not any(differing):
-        return _said("identical", None, "Every compared value has the same bits.", "")
+        return stated("identical", None, "Every compared value has the same bits.", "")
     variables: dict[str, dict[int, Json]] = defaultdict(dict)
     for position, findings in enumerate(differing):
         for finding in filter(_is_smooth, findings):
@@ -71,10 +71,10 @@ def diagnose(rounds: Sequence[Json], *, ranks: int = 1, replayed: bool = False) 
     where = _where(event.finding, ranks) if event.kind in ("jump", "unknown") else ""
     evidence = f"{_when(rounds, first)}{event.finding['path']} {event.evidence}{where}."
     advice = _key_advice(now) if event.kind == "reordered" else event.advice
-    return _said(event.kind, rounds[first]["round"], evidence, advice)
+    return stated(event.kind, rounds[first]["round"], evidence, advice)
 
 
-def _said(kind: str, round: object, evidence: str, advice: str, **more: object) -> Json:
+def stated(kind: str, round: object, evidence: str, advice: str, **more: object) -> Json:
     return {"kind": kind, "round": round, "evidence": evidence, "advice": advice, **more}
 
 
@@ -215,7 +215,6 @@ def _rearranged(position: int, finding: Json) -> _Event | None:
 def _oddities(differing: list[list[Json]], levels: list[float], horizon: int) -> Iterator[_Event]:
     for position, findings in enumerate(differing):
         for finding in findings:
-            said = f"differs: {finding['message']}"
             if loses_step(finding):
                 evidence = "stops matching, so the later rounds are not of the same moment"
                 advice = "Look at how the time step is chosen; if this is wall time, ignore it."
@@ -226,7 +225,8 @@ def _oddities(differing: list[list[Json]], levels: list[float], horizon: int) ->
                 yield event
             elif finding["reason"] != "values" or "max_abs" not in finding:
                 advice = "See whether that is meant; if so, set it aside with a rule."
-                yield _Event(position, "structure", finding, said, advice)
+                evidence = f"differs: {finding['message']}"
+                yield _Event(position, "structure", finding, evidence, advice)
             elif not finding["would_pass"]:
                 advice = "Run that round with floating-point traps on."
                 evidence = "has NaN or infinity on one side only"
@@ -273,7 +273,7 @@ def _rounding(
     replayed: bool,
 ) -> Json:
     if not any(levels):
-        return _said("rounding", None, "The values are equal, and only their bits differ.", "")
+        return stated("rounding", None, "The values are equal, and only their bits differ.", "")
     start = next(i for i, level in enumerate(levels) if level)
     peak = max(range(start, min(horizon + 1, len(levels))), key=levels.__getitem__)
     rate = (levels[peak] / levels[start]) ** (1 / max(peak - start, 1))
@@ -311,7 +311,7 @@ def _rounding(
             rules if len(rules) <= 8 else [{"scaled": _rounded_up(max(limits.values()))}]
         )
         advice = f"These rules would pass it with a margin of {MARGIN} times."
-    return _said("rounding", rounds[start]["round"], f"{evidence}.", advice, **more)
+    return stated("rounding", rounds[start]["round"], f"{evidence}.", advice, **more)
 
 
 def _rounded_up(limit: float) -> float:

@@ -7,11 +7,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from reprokit.core import digests, join
+from reprokit.core.join import Key
 from reprokit.core.place import Attribute, Name
 from reprokit.core.scope import Rulebook, Scope
 from reprokit.core.tree import Array, Aside, Deferred, Group, Lines, Node, Tree, opened
-
-Key = tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)

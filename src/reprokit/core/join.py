@@ -16,6 +16,8 @@ from reprokit.core.place import Attribute, Name
 from reprokit.core.spool import Column, Spool, concatenate
 from reprokit.core.tree import LIST, Array, Group, Node, Tree, Values
 
+Key = tuple[str, ...]
+
 WINDOW = 1 << 20
 """How many elements are put in order at once."""
 _KEYS_SHOWN = 3

@@ -11,7 +11,7 @@ from reprokit.core import stitch
 from reprokit.core.digests import Digest
 from reprokit.core.errors import ReadError, explain
 from reprokit.core.fingerprint import Digester, Fingerprint
-from reprokit.core.join import Join, is_column, join
+from reprokit.core.join import Join, Key, is_column, join
 from reprokit.core.leaves import SIDES, Locate, compare_leaves
 from reprokit.core.place import Attribute, Name, Place, natural_order, spell
 from reprokit.core.result import Finding, Printed, Result, Verdict
@@ -22,8 +22,6 @@ from reprokit.core.tree import Array, Aside, Deferred, Group, Lines, Node, Tree,
 DEEPEST = 2000
 MOST_EXAMINED = 30
 """So many leaves that differ by more than rounding are read a second time, for clues."""
-
-Key = tuple[str, ...]
 
 
 class Comparison:
