@@ -4,6 +4,9 @@
 static PyMethodDef functions[] = {
     {"largest", largest, METH_VARARGS, NULL},
     {"on_grid", on_grid, METH_VARARGS, NULL},
+    {"measure", measure, METH_VARARGS, NULL},
+    {"unshuffle", unshuffle, METH_VARARGS, NULL},
+    {"read_rows", read_rows, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #define Py_LIMITED_API 0x030B0000
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <stdint.h>
 #include <string.h>
@@ -13,13 +14,16 @@
 #define VECTORISED
 #endif
 
-static inline int64_t bits_of(double value) {
+/* Inlined, so that it is compiled for the instructions of its caller. */
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE int64_t bits_of(double value) {
     int64_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline double double_of(int64_t bits) {
+INLINE double double_of(int64_t bits) {
     double value;
     memcpy(&value, &bits, sizeof value);
     return value;
@@ -27,3 +31,6 @@ static inline double double_of(int64_t bits) {
 
 PyObject *largest(PyObject *module, PyObject *arguments);
 PyObject *on_grid(PyObject *module, PyObject *arguments);
+PyObject *measure(PyObject *module, PyObject *arguments);
+PyObject *unshuffle(PyObject *module, PyObject *arguments);
+PyObject *read_rows(PyObject *module, PyObject *arguments);

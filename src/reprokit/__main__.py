@@ -1,5 +1,3 @@
-import sys
+from reprokit.cli import run
 
-from reprokit.cli import main
-
-sys.exit(main())
+run()

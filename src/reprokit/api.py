@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reprokit import formats
+from reprokit.core import workers
+from reprokit.core.comparison import compare
+from reprokit.core.errors import UsageError
 from reprokit.core.objects import to_tree
 from reprokit.core.result import Result
-from reprokit.core.rules import everywhere, parse_rules
+from reprokit.core.rules import Rule, everywhere, parse_rules
 from reprokit.core.tree import Tree, later
-from reprokit.core.walk import compare
 from reprokit.formats.registry import check_readers
 
 Rules = Sequence[Mapping[str, Any]]
@@ -27,20 +29,36 @@ class Mismatch(AssertionError):
     def __str__(self) -> str:
         from reprokit.report import terminal
 
-        return terminal.as_text(self.result.to_json())
+        return terminal.as_text(self.result.abridged(terminal.FINDINGS_SHOWN))
 
 
-def diff(reference: object, candidate: object, *, rules: Rules = (), **options: Any) -> Result:
+def diff(
+    reference: object,
+    candidate: object,
+    *,
+    rules: Rules = (),
+    jobs: int | None = None,
+    **options: Any,
+) -> Result:
     """Compare two files, folders or Python values. A `str` or `Path` given here is a path.
 
     `options` are rule keys that apply everywhere, such as `rtol=1e-9`; `ignore` and `only` take
     globs. They come before `rules`, so a rule for one place overrides them. What cannot be read
     gives the verdict `error`; a rule that cannot be understood raises `UsageError`.
+    `jobs` is the number of threads, by default one for each core that the process may use.
     """
+    if not (jobs is None or (type(jobs) is int and jobs > 0)):
+        raise UsageError(f"jobs is {jobs!r}, but must be a whole number above 0")
+    parsed = rules_of(rules, options)
+    with workers.using(workers.Workers(jobs or workers.cores())):
+        return compare(_tree(reference), _tree(candidate), parsed)
+
+
+def rules_of(rules: Rules, options: Mapping[str, Any]) -> tuple[Rule, ...]:
     general, ignoring = everywhere(options)
     parsed = (*general, *parse_rules(rules), *ignoring)
     check_readers(parsed)
-    return compare(_tree(reference), _tree(candidate), parsed)
+    return parsed
 
 
 def assert_same(reference: object, candidate: object, *, rules: Rules = (), **options: Any) -> None:

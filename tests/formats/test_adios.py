@@ -9,10 +9,10 @@ import pytest
 from helpers import reasons, sole
 
 from reprokit import diff, formats
+from reprokit.core.comparison import compare
 from reprokit.core.errors import ReadError
 from reprokit.core.rules import Settings
 from reprokit.core.tree import opened
-from reprokit.core.walk import compare
 from reprokit.formats import adios_files, adios_variables, isolated
 
 adios2 = pytest.importorskip("adios2")

@@ -4,9 +4,9 @@ import pytest
 from helpers import reasons
 
 import reprokit
+from reprokit.core.comparison import Comparison
 from reprokit.core.objects import to_tree
 from reprokit.core.rules import parse_rules
-from reprokit.core.walk import Comparison
 from reprokit.formats import fingerprint
 
 X = np.sqrt(np.arange(12.0)).reshape(3, 4)

@@ -13,7 +13,7 @@ from reprokit.audit import building, comparing, fingerprints, folders, orders, r
 from reprokit.audit.orders import Order
 from reprokit.audit.plan import Agreement, Audit, Comparison, Diff, Run, Software
 from reprokit.audit.summary import summarise
-from reprokit.core import walk
+from reprokit.core.comparison import compare
 from reprokit.core.errors import UsageError, explain
 from reprokit.core.result import Json, Result
 from reprokit.report import wording
@@ -76,7 +76,7 @@ def _carry_out(order: Order, launcher: str) -> Json:
             sides = (work.reference, work.candidate)
             with fingerprints.of_reading(formats.split_location(s)[0] for s in sides) as prints:
                 reference, candidate = map(formats.locate, sides)
-                return walk.compare(reference, candidate, work.rules).to_json() | {"prints": prints}
+                return compare(reference, candidate, work.rules).to_json() | {"prints": prints}
         case Audit() | Diff():
             return _report(work, needs, invocation)
 

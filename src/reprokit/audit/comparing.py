@@ -11,11 +11,11 @@ from reprokit.audit.plan import Agreement, Comparison, Run, Side
 from reprokit.audit.rounds import FINAL, Collection, Round, of_run
 from reprokit.audit.running import FINISHED, VOID
 from reprokit.audit.summary import Rounds, emptiness, point, summarise
+from reprokit.core.comparison import Comparison as Walker
 from reprokit.core.diagnosis import loses_step
 from reprokit.core.errors import ReadError
-from reprokit.core.leaves import SIDES
+from reprokit.core.place import SIDES
 from reprokit.core.result import Finding, Json, Result, Verdict, worst
-from reprokit.core.walk import Comparison as Walker
 from reprokit.report import wording
 
 Records = Mapping[Path, Json]

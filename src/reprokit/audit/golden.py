@@ -15,9 +15,9 @@ from reprokit import report
 from reprokit.audit import folders, rounds
 from reprokit.audit.plan import Comparison
 from reprokit.audit.rounds import FINAL, Collection, Round
+from reprokit.core.comparison import Comparison as Walker
 from reprokit.core.errors import ReadError, UsageError
 from reprokit.core.result import Json
-from reprokit.core.walk import Comparison as Walker
 from reprokit.formats import fingerprint
 
 FORMAT = 1

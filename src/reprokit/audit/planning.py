@@ -21,7 +21,7 @@ from reprokit.audit.resolving import (
     resolve,
 )
 from reprokit.core.errors import UsageError
-from reprokit.core.leaves import SIDES
+from reprokit.core.place import SIDES
 
 _OWN_FILES = (
     *("comparisons", "runs", "passed", "junit.xml", "report.html", "result.json"),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from reprokit.audit.rounds import FINAL, Round
-from reprokit.core.leaves import SIDES
+from reprokit.core.place import SIDES
 from reprokit.core.result import Json, Result, Verdict, to_json
 
 Rounds = dict[Round, Result]

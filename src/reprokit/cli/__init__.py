@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from reprokit import __version__
+from reprokit.core import native
 from reprokit.core.errors import UsageError
 
 _COMMANDS = {
@@ -19,6 +22,16 @@ _COMMANDS = {
     "bisect": "find the first version or commit whose results differ",
     "doctor": "say which MPI, launcher, Slurm, GPUs and readers are here",
 }
+
+
+def run() -> NoReturn:
+    """The program. A diff is often over in less time than Python's housekeeping would take."""
+    if sys.argv[1:2] == ["diff"]:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # it uses no BLAS
+        gc.set_threshold(1_000_000, 10, 10)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,7 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         epilog="commands:\n" + "\n".join(f"  {name:<8}{what}" for name, what in _COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"reprokit {__version__}")
+    parser.add_argument(
+        "--version", action="version", version=f"reprokit {__version__} ({native.KERNEL})"
+    )
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND")
     arguments = sys.argv[1:] if arguments is None else arguments
     command = parser.parse_args(arguments[:1]).command

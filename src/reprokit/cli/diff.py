@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from reprokit import api, formats, report
 from reprokit.cli import subparser
+from reprokit.core import workers
+from reprokit.core.comparison import compare
 from reprokit.core.errors import UsageError
-from reprokit.core.result import Json, Result
+from reprokit.core.result import Result
 from reprokit.core.rules import KEYS
+from reprokit.core.workers import Workers
 from reprokit.report import terminal
 
 _REPEATABLE = {
@@ -25,18 +31,44 @@ _REPEATABLE = {
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
     _refuse_to_overwrite(options)
+    if options.mpi:
+        return _over_mpi(options)
+    with workers.using(Workers(options.jobs or workers.cores(), may_fork=sys.platform == "linux")):
+        return _report(options, partial(_compare, options))
+
+
+def _over_mpi(options: argparse.Namespace) -> int:
+    from reprokit.launch import team
+
+    ranks, status = team.Ranks(), 2
+    work = partial(ranks.share, partial(_compare, options), team.gist, options.jobs)
     try:
-        result = api.diff(
-            options.reference,
-            options.candidate,
-            rules=[rule for path in options.rules for rule in _load_rules(path)],
-            **{key: getattr(options, key) for key in KEYS},
-        )
+        if ranks.rank == 0:
+            status = _report(options, work)
+            sys.stdout.flush()
+        else:
+            with suppress(UsageError):  # the first rank tells it
+                work()
+    finally:
+        status = ranks.agree(status)
+    return status
+
+
+def _compare(options: argparse.Namespace) -> Result:
+    given = [rule for path in options.rules for rule in _load_rules(path)]
+    rules = api.rules_of(given, {key: getattr(options, key) for key in KEYS})
+    return compare(formats.locate(options.reference), formats.locate(options.candidate), rules)
+
+
+def _report(options: argparse.Namespace, work: Callable[[], Result]) -> int:
+    try:
+        result = work()
     except UsageError as error:
         # An earlier run's reports must not be taken for this one's.
         _write_reports(options, Result.error("usage", str(error)))
         raise
-    terminal.show(terminal.rows(_write_reports(options, result)))
+    _write_reports(options, result)
+    terminal.show(terminal.rows(result.abridged(terminal.FINDINGS_SHOWN)))
     return result.verdict.exit_status
 
 
@@ -56,6 +88,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="a YAML list of rules",
     )
+    parser.add_argument(
+        "--jobs", type=_count, metavar="N", help="use N cores; by default all that it may use"
+    )
+    parser.add_argument(
+        "--mpi", action="store_true", help="share the work among the ranks of `mpiexec -n N`"
+    )
     group = parser.add_argument_group("rules that apply everywhere (r: reference, c: candidate)")
     for name, key in KEYS.items():
         flag, text = "--" + name.replace("_", "-"), key.metadata["help"]
@@ -66,6 +104,12 @@ def _parser() -> argparse.ArgumentParser:
         else:
             group.add_argument(flag, help=text)
     return parser
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
 
 
 def _refuse_to_overwrite(options: argparse.Namespace) -> None:
@@ -84,7 +128,9 @@ def _load_rules(path: Path) -> api.Rules:
     return rules
 
 
-def _write_reports(options: argparse.Namespace, result: Result) -> Json:
+def _write_reports(options: argparse.Namespace, result: Result) -> None:
+    if not (options.json or options.html or options.junit):
+        return
     data = result.to_json() | {"reference": options.reference, "candidate": options.candidate}
     if options.json:
         report.write(options.json, report.as_json(data))
@@ -96,4 +142,3 @@ def _write_reports(options: argparse.Namespace, result: Result) -> Json:
         from reprokit.report import junit
 
         report.write(options.junit, junit.render(data))
-    return data

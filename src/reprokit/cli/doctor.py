@@ -53,7 +53,7 @@ def _findings(launcher: str, variables: dict[str, str]) -> Iterator[terminal.Row
     yield "readers", ", ".join(sorted(BUILT_IN.keys() - missing.keys()))
     if missing:
         yield "", "missing: " + ", ".join(f"{name} (extra [{e}])" for name, e in missing.items())
-    yield "kernel", "NumPy" + ", with C for the sums of reprokit.job" * native.enabled
+    yield "kernel", native.KERNEL
 
 
 def _try(command: str, variables: dict[str, str]) -> tuple[str, str | None]:

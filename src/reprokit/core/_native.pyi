@@ -7,3 +7,28 @@ def largest(values: Values, /) -> float:
 
 def on_grid(values: Values, coarse: float, fine: float, /) -> tuple[int, int]:
     """The coarse and the fine steps in the sum of at most 2^15 float64."""
+
+def measure(
+    reference: Values,
+    candidate: Values,
+    width: int,
+    ends: list[int],
+    limits: tuple[float, float, float, int, bool],
+    bins: tuple[bytes, bytes],
+    /,
+) -> list[bytes]:
+    """For each stretch of float32 or float64, the record that `core/fused.py` unpacks.
+
+    `limits` are atol, rtol, another atol, ulp and bitwise. An empty record leaves it to NumPy.
+    """
+
+def unshuffle(planes: bytes | bytearray, values: Values, width: int, /) -> None:
+    """Fill `values` with elements of `width` bytes, which `planes` holds byte by byte."""
+
+def read_rows(
+    text: memoryview, delimiter: bytes, powers: bytes, values: Values, columns: Values, /
+) -> tuple[int, int]:
+    """Fill `values` from the first lines that hold only plain numerals. Gives lines and bytes.
+
+    `columns` gets two bytes for each: its most digits, and the marks of `formats/bulk.py`.
+    """

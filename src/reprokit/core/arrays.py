@@ -9,7 +9,8 @@ import numpy as np
 
 from reprokit.core.blocks import Block, Shape, whole
 from reprokit.core.place import Name
-from reprokit.core.tree import TEXT, Array, Group, Node, Tree, Values
+from reprokit.core.tree import TEXT, Array, Group, Node, Tree, Values, is_masked
+from reprokit.core.workers import concurrent
 
 Read = Callable[[Block], Values]
 Leaf = Callable[[Shape, "np.dtype[Any]", Read], Node]
@@ -49,7 +50,7 @@ def in_memory(values: Values, leaf: Leaf = plain) -> Node:
     def read(block: Block) -> Values:
         return values[block.slices] if values.shape else values
 
-    return typed(values.shape, values.dtype, read, leaf)
+    return typed(values.shape, values.dtype, concurrent(read), leaf)
 
 
 def as_text(values: Values) -> Values:
@@ -57,6 +58,6 @@ def as_text(values: Values) -> Values:
     texts = np.empty(values.size, dtype=object)
     texts[:] = [
         item.decode(errors="surrogateescape") if isinstance(item, bytes) else item
-        for item in np.ma.getdata(values).ravel().tolist()
+        for item in np.asarray(values).ravel().tolist()
     ]
-    return np.ma.array(texts, mask=np.ma.getmaskarray(values)) if np.ma.isMA(values) else texts
+    return np.ma.array(texts, mask=np.ma.getmaskarray(values)) if is_masked(values) else texts

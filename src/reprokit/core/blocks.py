@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 Shape = tuple[int, ...]
 Index = tuple[int, ...]
@@ -13,8 +12,7 @@ Index = tuple[int, ...]
 BLOCK_SIZE = 1 << 17
 
 
-@dataclass(frozen=True, slots=True)
-class Block:
+class Block(NamedTuple):
     """A box in an array that is also one unbroken range of its elements in C order."""
 
     slices: tuple[slice, ...]
@@ -23,34 +21,38 @@ class Block:
 
     @classmethod
     def of(cls, shape: Shape, slices: tuple[slice, ...]) -> Block:
-        start = 0
+        start, size = 0, 1
         for length, part in zip(shape, slices, strict=True):
             start = start * length + part.start
-        return cls(slices, start, start + math.prod(part.stop - part.start for part in slices))
+            size *= part.stop - part.start
+        return cls(slices, start, start + size)
 
     @property
     def shape(self) -> Shape:
-        return tuple(part.stop - part.start for part in self.slices)
+        return tuple([part.stop - part.start for part in self.slices])
 
 
 def whole(shape: Shape) -> Block:
-    return Block.of(shape, tuple(slice(0, length) for length in shape))
+    return Block(tuple([slice(0, length) for length in shape]), 0, math.prod(shape))
 
 
-def grid(shape: Shape, size: int | None = None) -> Iterator[Block]:
-    """Blocks of at most `size` elements that cover the array once, in order."""
+def grid(shape: Shape, size: int | None = None, part: int = 0, parts: int = 1) -> Iterator[Block]:
+    """Blocks of at most `size` elements that cover the array once, in order.
+
+    They are shared out in `parts` unbroken runs, of which this gives one.
+    """
     size = size or BLOCK_SIZE
     if math.prod(shape) <= size:
-        if math.prod(shape):
+        if math.prod(shape) and not part:
             yield whole(shape)
         return
     cut = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= size)
     step = size // math.prod(shape[cut + 1 :])
-    inner = whole(shape[cut + 1 :]).slices
-    for outer in itertools.product(*map(range, shape[:cut])):
-        fixed = tuple(slice(i, i + 1) for i in outer)
-        for first in range(0, shape[cut], step):
-            yield Block.of(shape, (*fixed, slice(first, min(first + step, shape[cut])), *inner))
+    inner, counts = whole(shape[cut + 1 :]).slices, (*shape[:cut], -(-shape[cut] // step))
+    for number in range(math.prod(counts) * part // parts, math.prod(counts) * (part + 1) // parts):
+        *outer, along = unravel(number, counts)
+        cut_out = slice(along * step, min(along * step + step, shape[cut]))
+        yield Block.of(shape, (*[slice(i, i + 1) for i in outer], cut_out, *inner))
 
 
 def unravel(flat: int, shape: Shape) -> Index:

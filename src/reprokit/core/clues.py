@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from reprokit.core import signs
-from reprokit.core.blocks import Block, grid, whole
+from reprokit.core import signs, sweeps
+from reprokit.core.blocks import Block, whole
 from reprokit.core.deviation import Sample
-from reprokit.core.tree import Array, Node, Values
+from reprokit.core.tree import Array, Node, Values, is_masked
 
 SORTED_AT_MOST = 1 << 20
 _MOST_BANDS = 64
 _TELLING = 0.03
 """An error counts towards the place of a fault if it is this share of the largest."""
+
+_Marks = tuple[int, list[int]]
+"""How many errors are large, and for each axis the positions that hold one, as bits."""
 
 
 def precision(reference: Node, candidate: Node, samples: Sequence[Sample]) -> tuple[float, bool]:
@@ -52,20 +56,23 @@ def examine(reference: Array, candidate: Array, largest: float, noise: float) ->
         return clues or _bands(reference, candidate, largest)
 
 
-def _wide(array: Array, block: Block) -> Values:
-    values = np.ma.filled(array.flat(block), 0).reshape(block.shape)
-    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+def _wide(values: Values) -> Values:
+    plain: Values = np.ma.filled(values, 0) if is_masked(values) else np.asarray(values)
+    return plain.astype(np.complex128 if plain.dtype.kind == "c" else np.float64, copy=False)
+
+
+def _all_of(array: Array) -> Values:
+    return _wide(array.flat(whole(array.shape))).reshape(array.shape)
 
 
 def _rearranged(reference: Array, candidate: Array, noise: float) -> dict[str, Any]:
-    everything = whole(reference.shape)
-    r = _wide(reference, everything)
+    r = _all_of(reference)
     for axis in dict.fromkeys([0, r.ndim - 1]):
         turned, count = signs.aligned(reference, candidate, axis)
-        if count and r.shape[axis] > 1 and abs(_wide(turned, everything) - r).max() <= noise:
+        if count and r.shape[axis] > 1 and abs(_all_of(turned) - r).max() <= noise:
             return {"sign_axis": axis}
     ordered = np.sort(r, axis=None)
-    if abs(np.sort(_wide(candidate, everything), axis=None) - ordered).max() > noise:
+    if abs(np.sort(_all_of(candidate), axis=None) - ordered).max() > noise:
         return {}
     names_rows = r.ndim == 1 and (r == r.real.round()).all() and np.diff(ordered).all()
     return {"reordered": True, "could_be_key": bool(names_rows)}
@@ -75,13 +82,21 @@ def _bands(reference: Array, candidate: Array, largest: float) -> dict[str, Any]
     """The ranges that hold the large errors, along the axis where they are narrowest."""
     shape = reference.shape
     axes = [axis for axis, length in enumerate(shape) if length <= 1 << 24]
-    touched, count = {axis: np.zeros(shape[axis], bool) for axis in axes}, 0
-    for block in grid(shape):
-        large = abs(_wide(candidate, block) - _wide(reference, block)) >= _TELLING * largest
-        count += int(large.sum())
-        for axis, marks in touched.items():
-            others = tuple(other for other in range(len(shape)) if other != axis)
-            marks[block.slices[axis]] |= large.any(axis=others)
+
+    def marks(block: Block, r: Values, c: Values) -> _Marks:
+        with np.errstate(all="ignore"):
+            large = (abs(_wide(c) - _wide(r)) >= _TELLING * largest).reshape(block.shape)
+        if not (count := int(np.count_nonzero(large))):
+            return 0, [0] * len(axes)
+        lines = (large.any(axis=tuple({*range(len(shape))} - {axis})) for axis in axes)
+        packed = (int.from_bytes(np.packbits(x, bitorder="little").data, "little") for x in lines)
+        return count, [x << block.slices[axis].start for axis, x in zip(axes, packed, strict=True)]
+
+    def add(one: _Marks, other: _Marks) -> _Marks:
+        return one[0] + other[0], list(map(operator.or_, one[1], other[1]))
+
+    count, bits = sweeps.over(reference, candidate, marks, add) or (0, [])
+    touched = {axis: _unpacked(x, shape[axis]) for axis, x in zip(axes, bits, strict=True)}
     if count == 1 or not touched:
         return {"elements": count}
     axis = min(touched, key=lambda axis: touched[axis].mean())
@@ -89,3 +104,8 @@ def _bands(reference: Array, candidate: Array, largest: float) -> dict[str, Any]
     if touched[axis].mean() > 0.6 or not 0 < len(edges) <= _MOST_BANDS:
         return {}
     return {"elements": count, "axis": axis, "length": shape[axis], "bands": edges.tolist()}
+
+
+def _unpacked(bits: int, length: int) -> Values:
+    packed = np.frombuffer(bits.to_bytes(length // 8 + 1, "little"), np.uint8)
+    return np.unpackbits(packed, count=length, bitorder="little").view(bool)

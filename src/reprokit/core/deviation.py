@@ -14,7 +14,7 @@ WORST_KEPT = 5
 TINY = math.ulp(0.0)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Sample:
     """One element that differs."""
 
@@ -26,11 +26,15 @@ class Sample:
     label: str | None = None
     """Where it lies in the user's terms, such as `id=17` or `line 12`."""
 
+    def moved(self, index: Index, label: str | None) -> Sample:
+        label = ", ".join(filter(None, [self.label, label])) or None
+        return Sample(index, self.reference, self.candidate, self.error, self.fails, label)
+
     def rank(self) -> tuple[bool, float, Index]:
         return not self.fails, -self.error, self.index
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Deviation:
     """Addition is exactly associative and commutative, so the order of merging never shows."""
 
@@ -63,13 +67,30 @@ class Deviation:
     """Mismatches first, then by error; ties go to the lowest index."""
 
     def __add__(self, other: Deviation) -> Deviation:
-        peak = min(self, other, key=_peak_rank)
+        peak = other if _peak_rank(other) < _peak_rank(self) else self
+        histogram = self.histogram.copy()
+        histogram.update(other.histogram)
         return Deviation(
-            **{name: getattr(self, name) + getattr(other, name) for name in _SUMS},
-            **{name: max(getattr(self, name), getattr(other, name)) for name in _MAXIMA},
-            max_abs=peak.max_abs,
-            max_abs_index=peak.max_abs_index,
-            worst=tuple(sorted(self.worst + other.worst, key=Sample.rank)[:WORST_KEPT]),
+            self.count + other.count,
+            self.differing + other.differing,
+            self.mismatches + other.mismatches,
+            self.unlike + other.unlike,
+            self.lone_masks + other.lone_masks,
+            self.shared_masks + other.shared_masks,
+            self.shared_nans + other.shared_nans,
+            self.integers + other.integers,
+            peak.max_abs,
+            peak.max_abs_index,
+            max(self.max_rel, other.max_rel),
+            max(self.max_ulp, other.max_ulp),
+            max(self.max_unexcused, other.max_unexcused),
+            max(self.scale, other.scale),
+            self.reference_squares + other.reference_squares,
+            self.candidate_squares + other.candidate_squares,
+            self.error_squares + other.error_squares,
+            histogram,
+            self.infinite_errors + other.infinite_errors,
+            tuple(sorted(self.worst + other.worst, key=Sample.rank)[:WORST_KEPT]),
         )
 
     def located(self, locate: Callable[[Index], tuple[Index, str | None]]) -> Deviation:
@@ -78,9 +99,7 @@ class Deviation:
             return self
         places = [locate(sample.index) for sample in self.worst]
         worst = tuple(
-            replace(
-                sample, index=index, label=", ".join(filter(None, [sample.label, label])) or None
-            )
+            sample.moved(index, label)
             for sample, (index, label) in zip(self.worst, places, strict=True)
         )
         return replace(self, max_abs_index=locate(self.max_abs_index)[0], worst=worst)
@@ -114,24 +133,6 @@ class Deviation:
         if self.unlike or (self.error_squares and not divisor):
             return math.inf
         return _root(self.error_squares / divisor) if self.error_squares else 0.0
-
-
-_SUMS = (
-    "count",
-    "differing",
-    "mismatches",
-    "unlike",
-    "lone_masks",
-    "shared_masks",
-    "shared_nans",
-    "integers",
-    "reference_squares",
-    "candidate_squares",
-    "error_squares",
-    "histogram",
-    "infinite_errors",
-)
-_MAXIMA = ("max_rel", "max_ulp", "max_unexcused", "scale")
 
 
 def over_scale(error: float, scale: float) -> float:

@@ -21,6 +21,8 @@ from reprokit.core.tree import Number, Values
 
 FARTHEST = 2**64 - 1
 """The distance in representable values where there is none to count."""
+LANES = 256
+"""Element i adds its square to sum i % LANES, as in the C kernel."""
 _EXACT = decimal.Context(prec=60, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 
@@ -82,9 +84,17 @@ def magnitude(values: Values) -> Magnitude:
     if not 1e-100 < largest < 1e100:
         exponent = int(np.frexp(np.abs(parts).max())[1])
         parts = np.ldexp(parts, -exponent)
+    return Magnitude(scale, _sum_of_squares(parts) * Fraction(4) ** exponent)
+
+
+def _sum_of_squares(values: Values) -> Fraction:
     # Not np.dot: its last bits depend on the BLAS and its thread count.
-    total = Fraction(*np.square(parts).sum().as_integer_ratio())
-    return Magnitude(scale, total * Fraction(4) ** exponent)
+    lanes = np.square(values)
+    if len(lanes) > LANES:
+        rest = lanes[len(lanes) - len(lanes) % LANES :]
+        lanes = lanes[: len(lanes) - len(rest)].reshape(-1, LANES).sum(axis=0)
+        lanes[: len(rest)] += rest
+    return Fraction(*lanes.cumsum()[-1].as_integer_ratio())
 
 
 def widened(values: Values) -> Values:

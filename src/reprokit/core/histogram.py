@@ -10,7 +10,7 @@ import numpy as np
 from reprokit.core.tree import Values
 
 BINS_PER_DECADE = 5
-_LOWEST, _HIGHEST = -1617, 1541  # the bins of the smallest and the largest float64
+LOWEST, _HIGHEST = -1617, 1541  # the bins of the smallest and the largest float64
 _CELL_SHIFT = np.uint64(51)
 
 
@@ -18,10 +18,17 @@ _CELL_SHIFT = np.uint64(51)
 def _tables() -> tuple[Values, Values, Values]:
     """Lower edges of the bins; and for each half of a binade, its first bin and next edge."""
     with np.errstate(under="ignore"):
-        edges = 10.0 ** ((np.arange(_LOWEST + 1, _HIGHEST + 1) - 0.5) / BINS_PER_DECADE)
+        edges = 10.0 ** ((np.arange(LOWEST + 1, _HIGHEST + 1) - 0.5) / BINS_PER_DECADE)
     starts = (np.arange(2047 * 2, dtype=np.uint64) << _CELL_SHIFT).view(np.float64)
     first = np.searchsorted(edges, starts, side="right")
     return edges, first, np.append(edges, np.inf)[first]
+
+
+@cache
+def packed_tables() -> tuple[bytes, bytes]:
+    """For the C kernel: each bin's upper edge, and the first bins."""
+    edges, first, _ = _tables()
+    return np.append(edges, np.inf).tobytes(), first.astype(np.int16).tobytes()
 
 
 def count_by_size(errors: Values) -> Counter[int]:
@@ -33,4 +40,4 @@ def count_by_size(errors: Values) -> Counter[int]:
     if (denormal := cells < 2).any():
         bins[denormal] = np.searchsorted(edges, errors[denormal], side="right")
     counts = np.bincount(bins)
-    return Counter({int(k) + _LOWEST: int(counts[k]) for k in np.flatnonzero(counts)})
+    return Counter({int(k) + LOWEST: int(counts[k]) for k in np.flatnonzero(counts)})

@@ -27,6 +27,7 @@ def judge(path: str, found: Deviation, settings: Settings, numeric: bool = True)
     )
     if not numeric:
         return finding
+    norms = {"l2": found.l2, "log_energy_ratio": found.log_energy_ratio}
     binned = found.histogram.total() + found.infinite_errors
     return replace(
         finding,
@@ -36,15 +37,15 @@ def judge(path: str, found: Deviation, settings: Settings, numeric: bool = True)
         max_ulp=None if found.unlike else found.max_ulp,
         scaled=found.scaled,
         rms=found.rms,
-        l2=found.l2,
-        log_energy_ratio=found.log_energy_ratio,
+        l2=norms["l2"],
+        log_energy_ratio=norms["log_energy_ratio"],
         histogram={
             "zero": found.count - binned,
             "bins": sorted(found.histogram.items()),
             "infinite": found.infinite_errors,
         },
         allowed=settings.allowed,
-        would_pass=_would_pass(found),
+        would_pass=_would_pass(found, norms),
     )
 
 
@@ -65,13 +66,13 @@ def _verdict(found: Deviation, settings: Settings) -> tuple[Verdict, str]:
         beyond = f" beyond {limits}" if limits and found.unlike < found.mismatches else ""
         return Verdict.DIFFERENT, share(found.mismatches) + beyond
     for name in ("l2", "log_energy_ratio"):
-        limit, value = getattr(settings, name), getattr(found, name)
-        if limit is not None and abs(value) > limit:
+        limit = getattr(settings, name)
+        if limit is not None and abs(value := getattr(found, name)) > limit:
             return Verdict.DIFFERENT, f"{name} is {value:.3g}, beyond {limit:g}"
     return Verdict.CLOSE, f"{share(found.differing)}, within the rules"
 
 
-def _would_pass(found: Deviation) -> dict[str, float]:
+def _would_pass(found: Deviation, norms: dict[str, float]) -> dict[str, float]:
     if found.unlike:
         return {}
     limits = {
@@ -79,8 +80,7 @@ def _would_pass(found: Deviation) -> dict[str, float]:
         "rtol": found.max_rel,
         "ulp": found.max_ulp if found.max_ulp < 2**63 else math.inf,
         "scaled": found.scaled,
-        "l2": found.l2,
-        "log_energy_ratio": abs(found.log_energy_ratio),
+        **{name: abs(norm) for name, norm in norms.items()},
     }
     finite = {name: limit for name, limit in limits.items() if limit < math.inf}
     return {**finite, "integers": True} if found.integers else finite

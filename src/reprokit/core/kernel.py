@@ -1,4 +1,7 @@
-"""The one numeric kernel: two blocks and a tolerance in, a deviation out."""
+"""The one numeric kernel: two blocks and a tolerance in, a deviation out.
+
+This is its definition, in NumPy. `fused` gives the same bits in one pass, where it can.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from reprokit.core import fused
 from reprokit.core.deviation import TINY, WORST_KEPT, Deviation, Sample
 from reprokit.core.distance import Distances, bits, distances, magnitude, widened
 from reprokit.core.histogram import count_by_size
 from reprokit.core.rules import Settings
-from reprokit.core.tree import Values
+from reprokit.core.tree import Values, is_masked
 
 MASKED = "masked"
 
@@ -22,24 +26,36 @@ def measure(
     *,
     numeric: bool = True,
     scale: float | None = None,
+    start: int = 0,
 ) -> Deviation:
-    """Compare flat blocks of one length. Indices in the answer count from the block's start.
+    """Compare flat blocks of one length. Indices in the answer count from `start`.
 
     `scaled` excuses nothing until the whole array's `scale` is given.
     """
-    with np.errstate(all="ignore"):
-        if np.ma.is_masked(reference) or np.ma.is_masked(candidate):
-            return _measure_masked(reference, candidate, settings, numeric, scale)
+    if is_masked(reference) or is_masked(candidate):
+        found = _measure_masked(reference, candidate, settings, numeric, scale)
+    else:
         r, c = _native(reference), _native(candidate)
-        if not len(r):
-            return Deviation()
-        if r.dtype == c.dtype and r.dtype.kind != "O" and np.array_equal(bits(r), bits(c)):
-            return _same(r, numeric)
-        return _summarise(r, c, distances(r, c, numeric), settings, scale)
+        if numeric and (quick := fused.measure(r, c, settings, scale, start)):
+            return quick
+        found = _measure_plain(r, c, settings, numeric, scale)
+    return found.located(lambda index: ((start + index[0],), None)) if start else found
 
 
 def _native(values: Values) -> Values:
-    return np.asarray(values).astype(values.dtype.newbyteorder("="), copy=False)
+    values = np.asarray(values)
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+
+
+def _measure_plain(
+    r: Values, c: Values, settings: Settings, numeric: bool, scale: float | None
+) -> Deviation:
+    if not len(r):
+        return Deviation()
+    with np.errstate(all="ignore"):
+        if r.dtype == c.dtype and r.dtype.kind != "O" and np.array_equal(bits(r), bits(c)):
+            return _same(r, numeric)
+        return _summarise(r, c, distances(r, c, numeric), settings, scale)
 
 
 def _same(values: Values, numeric: bool) -> Deviation:
@@ -47,6 +63,8 @@ def _same(values: Values, numeric: bool) -> Deviation:
     if not numeric:
         return Deviation(count=len(values))
     wide, nans = widened(values), 0
+    if quick := fused.measure(wide, wide, Settings()):
+        return quick
     if not np.isfinite(wide).all():
         nans = int(np.count_nonzero(np.isnan(wide)))
         wide = np.nan_to_num(wide, nan=0, posinf=0, neginf=0)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
-from reprokit.core import clues, digests, signs
-from reprokit.core.blocks import Block, Index, Shape, grid, unravel
+from reprokit.core import clues, digests, signs, sweeps
+from reprokit.core.blocks import Block, Index, unravel
 from reprokit.core.deviation import Deviation, over_scale
 from reprokit.core.digests import Digest
-from reprokit.core.errors import ReadError, explain
 from reprokit.core.growth import Scale
 from reprokit.core.judge import judge
 from reprokit.core.kernel import measure
@@ -21,8 +20,6 @@ from reprokit.core.place import Attribute, Place, spell
 from reprokit.core.result import Finding, Printed, Result, Verdict
 from reprokit.core.rules import Settings
 from reprokit.core.tree import NUMBER, Array, Lines, Node, Values
-
-SIDES = ("reference", "candidate")
 
 Locate = Callable[[Index], tuple[Index, str]]
 
@@ -37,50 +34,55 @@ def compare_leaves(
     closely: bool,
 ) -> Result:
     """`locate` translates the indices of rows that were moved. `closely` allows a second look."""
-    path = spell(place)
-    is_attribute = any(isinstance(name, Attribute) for name in place)
+    is_attribute = Attribute in map(type, place)
+    finding: Finding | None
     if isinstance(reference, Digest) and isinstance(candidate, Digest):
-        finding = digests.judge(path, reference, candidate, settings)
+        finding = digests.judge(spell(place), reference, candidate, settings)
         findings = [finding] if settings.only or finding.verdict is not Verdict.IDENTICAL else []
         return Result(findings, [], compared=1, values=0 if is_attribute else reference.size)
     if isinstance(reference, Lines) and isinstance(candidate, Lines):
-        finding, found, values = compare_lines(path, reference, candidate, settings)
+        finding, found, values = compare_lines(spell(place), reference, candidate, settings)
     else:
         assert isinstance(reference, Array)
         assert isinstance(candidate, Array)
         if problem := incompatibility(reference, candidate, settings):
-            return Result([Finding(path, Verdict.DIFFERENT, *problem)], [], compared=1)
+            return Result([Finding(spell(place), Verdict.DIFFERENT, *problem)], [], compared=1)
         turned = 0
         if settings.sign_axis is not None and not (settings.bitwise or is_attribute):
             candidate, turned = signs.aligned(reference, candidate, settings.sign_axis)
-        found = measure_arrays(reference, candidate, settings)
+        found, finding = measure_arrays(reference, candidate, settings), None
         if locate:
             found = found.located(locate)
         if label := reference.label:
             found = found.located(lambda index: (index, label(index)))
-        finding = judge(path, found, settings, reference.numeric)
-        types = (reference.type, candidate.type)
-        if not found.differing and types[0] != types[1] and NUMBER not in types:
-            message = f"equal values, stored as {types[0]} and {types[1]}"
-            finding = replace(finding, verdict=Verdict.CLOSE, reason="dtype", message=message)
-        if turned:
-            message = f"with {turned:,} of its vectors turned round, {finding.message}"
-            finding = replace(finding, message=message)
-            if finding.verdict is Verdict.IDENTICAL:
-                finding = replace(finding, verdict=Verdict.CLOSE, reason="sign")
         values = 0 if reference.incidental else found.count - found.shared_masks
+        if found.differing or turned or settings.only or reference.type != candidate.type:
+            finding = judge(spell(place), found, settings, reference.numeric)
+            finding = _qualified(finding, (reference.type, candidate.type), turned)
 
-    if finding.scaled is not None and found.differing:
+    findings, warnings = [], []
+    if finding and finding.scaled is not None and found.differing:
         finding = _examined(finding, found, reference, candidate, closely=closely)
-    shown = settings.only or finding.verdict is not Verdict.IDENTICAL
-    nans = f"{path}: NaN on both sides in {found.shared_nans:,} of {found.count:,} values"
-    return Result(
-        findings=[finding] if shown else [],
-        warnings=[nans] if found.shared_nans else [],
-        compared=1,
-        values=0 if is_attribute else values,
-        printed=_printed(reference, candidate, found),
+    if finding and (settings.only or finding.verdict is not Verdict.IDENTICAL):
+        findings.append(finding)
+    if nans := found.shared_nans:
+        warnings.append(f"{spell(place)}: NaN on both sides in {nans:,} of {found.count:,} values")
+    printed = (
+        _printed(reference, candidate, found) if reference.digits or candidate.digits else None
     )
+    return Result(findings, warnings, 1, 0 if is_attribute else values, printed)
+
+
+def _qualified(finding: Finding, types: tuple[str, str], turned: int) -> Finding:
+    if not finding.differing and types[0] != types[1] and NUMBER not in types:
+        message = f"equal values, stored as {types[0]} and {types[1]}"
+        finding = replace(finding, verdict=Verdict.CLOSE, reason="dtype", message=message)
+    if turned:
+        message = f"with {turned:,} of its vectors turned round, {finding.message}"
+        finding = replace(finding, message=message)
+        if finding.verdict is Verdict.IDENTICAL:
+            finding = replace(finding, verdict=Verdict.CLOSE, reason="sign")
+    return finding
 
 
 def _examined(
@@ -97,10 +99,8 @@ def _examined(
     return finding
 
 
-def _printed(reference: Node, candidate: Node, found: Deviation) -> Printed | None:
-    digits = min((node.digits for node in (reference, candidate) if node.digits), default=None)
-    if digits is None:
-        return None
+def _printed(reference: Node, candidate: Node, found: Deviation) -> Printed:
+    digits = min(node.digits for node in (reference, candidate) if node.digits)
     if not found.max_rel:
         return Printed(digits, digits, None)
     return Printed(digits, digits, min(digits, int(-math.log10(min(found.max_rel, 1)))))
@@ -129,13 +129,13 @@ def measure_arrays(reference: Array, candidate: Array, settings: Settings) -> De
     """Stream two arrays of one shape through the kernel."""
 
     def sweep(scale: float | None) -> Deviation:
-        total = Deviation()
-        for block in grid(reference.shape):
-            r, c = _read(reference, block, SIDES[0]), _read(candidate, block, SIDES[1])
-            part = measure(r, c, settings, numeric=reference.numeric, scale=scale)
-            total += part.located(partial(_locate, block, reference.shape))
-        return total
+        def part(block: Block, r: Values, c: Values) -> Deviation:
+            return measure(r, c, settings, numeric=numeric, scale=scale, start=block.start)
 
+        total = sweeps.over(reference, candidate, part, operator.add) or Deviation()
+        return total.located(lambda index: (unravel(index[0], reference.shape), None))
+
+    numeric = reference.numeric
     first = sweep(None)
     if not (settings.scaled and first.mismatches):
         return first
@@ -143,14 +143,3 @@ def measure_arrays(reference: Array, candidate: Array, settings: Settings) -> De
         return sweep(first.scale)  # only a failure pays for the exact count of mismatches
     excused = tuple(replace(sample, fails=False) for sample in first.worst)
     return replace(first, mismatches=0, max_unexcused=0.0, worst=excused)
-
-
-def _read(array: Array, block: Block, side: str) -> Values:
-    try:
-        return array.flat(block)
-    except Exception as error:
-        raise ReadError(f"cannot read the {side}: {explain(error)}") from error
-
-
-def _locate(block: Block, shape: Shape, index: Index) -> tuple[Index, None]:
-    return unravel(block.start + index[0], shape), None

@@ -15,9 +15,10 @@ with suppress(ImportError):
 
     BUILT = True
 
-__all__ = ["BUILT", "c", "enabled", "takes"]
+__all__ = ["BUILT", "KERNEL", "c", "enabled", "takes"]
 
 enabled = BUILT and os.environ.get("REPROKIT_KERNEL", "").lower() != "numpy"
+KERNEL = "C kernel" if enabled else "NumPy kernel" + ", as the C one was not built" * (not BUILT)
 
 
 def takes(values: Values, *types: str) -> bool:

@@ -24,6 +24,7 @@ from reprokit.core.blocks import Shape, whole
 from reprokit.core.devices import from_device
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Item, Name
+from reprokit.core.plain import Members
 from reprokit.core.rules import Settings
 from reprokit.core.tree import (
     LIST,
@@ -75,6 +76,10 @@ def to_tree(value: object) -> Tree:
         value, pandas.DataFrame | pandas.Series
     ):
         return _labelled(value)
+    if (random := sys.modules.get("numpy.random")) and isinstance(
+        value, random.Generator | random.BitGenerator | random.RandomState
+    ):
+        return _generator(value)
     if not _hides_state(cls):
         return _group(_fields(value), value)
     try:
@@ -139,7 +144,7 @@ def _scalar(value: Any) -> Tree:
 
 @to_tree.register(np.ndarray)
 def _array(value: Values) -> Tree:
-    if np.ma.isMA(value):
+    if type(value) is not np.ndarray and np.ma.isMA(value):
         return _values(value)
     node = _values(np.asarray(value))
     if isinstance(node, Group):  # an array of objects may hold itself
@@ -197,9 +202,6 @@ def _named(value: Any) -> Tree:
     return constant("code", name)
 
 
-@to_tree.register(np.random.Generator)
-@to_tree.register(np.random.BitGenerator)
-@to_tree.register(np.random.RandomState)
 def _generator(value: Any) -> Tree:
     if isinstance(value, np.random.RandomState):
         state = value.get_state(legacy=False)
@@ -304,6 +306,8 @@ class _Identity:
 
 def _group(members: Mapping[Any, object], owner: object) -> Group:
     children: dict[Name, Tree] = {name: later(to_tree, item) for name, item in members.items()}
+    if type(owner) in (dict, list, tuple):
+        children = Members(children, owner)
     return Group(_class_name(type(owner)), _Identity(owner), children=children)
 
 

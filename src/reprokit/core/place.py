@@ -29,6 +29,8 @@ class Item:
 Name = str | Attribute | Item
 Place = tuple[Name, ...]
 
+SIDES = ("reference", "candidate")
+
 _DIGITS = re.compile(r"([0-9]{1,100})")
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import heapq
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -39,11 +41,11 @@ class Verdict(StrEnum):
 
 def worst(verdicts: Iterable[str]) -> Verdict:
     """The verdict of a whole. A whole of which nothing was compared is an error."""
-    found = max(map(Verdict, verdicts), key=list(Verdict).index, default=Verdict.IGNORED)
+    found = max(map(Verdict, set(verdicts)), key=list(Verdict).index, default=Verdict.IGNORED)
     return Verdict.ERROR if found is Verdict.IGNORED else found
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Finding:
     """What was found at one place. The figures are None where no numbers were compared."""
 
@@ -74,7 +76,34 @@ class Finding:
     """Whether the values were rearranged, or else where the large errors lie."""
 
     def to_json(self) -> Json:
-        return _present(self)
+        return _present(self, _FIELDS)
+
+
+_FIELDS = tuple(field.name for field in fields(Finding))
+_OF_A_SAMPLE = tuple(field.name for field in fields(Sample))
+
+
+class Postponed(Finding):
+    """A `close` finding that is worked out when more than its verdict and size is asked for."""
+
+    __slots__ = ("_make", "_source")
+
+    @classmethod
+    def close(cls, scaled: float, make: Callable[[Any], Finding], source: object) -> Finding:
+        finding, put = object.__new__(cls), object.__setattr__
+        put(finding, "verdict", Verdict.CLOSE)
+        put(finding, "scaled", scaled)
+        put(finding, "_make", make)
+        put(finding, "_source", source)
+        return finding
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _FIELDS:
+            raise AttributeError(name)
+        whole = self._make(self._source)
+        for each in _FIELDS:
+            object.__setattr__(self, each, getattr(whole, each))
+        return getattr(whole, name)
 
 
 class Printed(NamedTuple):
@@ -115,7 +144,7 @@ class Result:
     @property
     def verdict(self) -> Verdict:
         leaves = [Verdict.IDENTICAL] if self.compared else []
-        return worst([*leaves, *(finding.verdict for finding in self.findings)])
+        return worst([*leaves, *map(attrgetter("verdict"), self.findings)])
 
     @property
     def passed(self) -> bool:
@@ -123,7 +152,7 @@ class Result:
 
     @property
     def errors(self) -> int:
-        return sum(finding.verdict is Verdict.ERROR for finding in self.findings)
+        return list(map(attrgetter("verdict"), self.findings)).count(Verdict.ERROR)
 
     def __bool__(self) -> NoReturn:
         # `assert diff(a, b)` and `if diff(a, b)` read as opposites; either guess passes a fault.
@@ -139,7 +168,18 @@ class Result:
         )
 
     def to_json(self) -> Json:
-        findings = [finding.to_json() for finding in self.findings]
+        return self._as_json(self.findings)
+
+    def abridged(self, most: int) -> Json:
+        """For a screen: with only the `most` largest of the postponed findings, and the number of
+        the others. The diagnosis is the same, for `most` above 8."""
+        postponed = [finding for finding in self.findings if type(finding) is Postponed]
+        kept = set(map(id, heapq.nlargest(most, postponed, key=attrgetter("scaled"))))
+        shown = [f for f in self.findings if type(f) is not Postponed or id(f) in kept]
+        return self._as_json(shown) | {"unlisted": len(self.findings) - len(shown)}
+
+    def _as_json(self, listed: list[Finding]) -> Json:
+        findings = [finding.to_json() for finding in listed]
         return {
             "format": FORMAT,
             "kind": "diff",
@@ -153,9 +193,8 @@ class Result:
         }
 
 
-def _present(record: Finding | Sample) -> Json:
-    values = {field.name: getattr(record, field.name) for field in fields(record)}
-    return {name: to_json(value) for name, value in values.items() if value is not None}
+def _present(record: Finding | Sample, names: tuple[str, ...]) -> Json:
+    return {name: to_json(x) for name in names if (x := getattr(record, name)) is not None}
 
 
 def to_json(value: object) -> Any:
@@ -163,16 +202,18 @@ def to_json(value: object) -> Any:
     if isinstance(value, np.bool_ | np.number) and not isinstance(value, np.timedelta64):
         value = value.item()
     match value:
+        case float():
+            return value if math.isfinite(value) else str(value)
         case bool() | None:
             return value
         case int():
             return value if value.bit_length() < 1000 else to_json(hex(value))
-        case float():
-            return value if math.isfinite(value) else str(value)
+        case str():
+            return str(value)
         case Sample():
-            return _present(value)
-        case Mapping():
-            return {key: to_json(item) for key, item in value.items()}
+            return _present(value, _OF_A_SAMPLE)
         case list() | tuple():
             return [to_json(item) for item in value]
+        case dict() | Mapping():
+            return {key: to_json(item) for key, item in value.items()}
     return str(value)

@@ -88,7 +88,7 @@ class Rulebook:
         self._reprieves = {
             glob for rule in rules if rule.get("ignore", "") is None for glob in rule.match
         }
-        self._met: set[str] = set()
+        self.met: set[str] = set()
         self._scopes: dict[Progress, Scope] = {}
 
     def top(self) -> Scope:
@@ -108,14 +108,14 @@ class Rulebook:
         return scope
 
     def unmet_matches(self) -> list[str]:
-        return [glob for glob in self._matches if glob not in self._met]
+        return [glob for glob in self._matches if glob not in self.met]
 
     def unmet_selections(self) -> list[str]:
-        return [glob for glob in self._selections if glob not in self._met]
+        return [glob for glob in self._selections if glob not in self.met]
 
     def _scope(self, progress: Progress) -> Scope:
         if progress not in self._scopes:
-            self._met |= progress.matched
+            self.met |= progress.matched
             self._scopes[progress] = self._resolve(progress)
         return self._scopes[progress]
 

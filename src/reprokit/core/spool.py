@@ -5,14 +5,15 @@ from __future__ import annotations
 import bisect
 import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from reprokit.core.blocks import Block
-from reprokit.core.tree import Values
+from reprokit.core.tree import Values, is_masked
 
 IN_MEMORY = 8 << 20
 
@@ -34,30 +35,42 @@ class Spool:
         self._file.seek(handle)
         return pickle.load(self._file)
 
+    def put_floats(self, values: Values) -> int:
+        """Contiguous float64, any stretch of which can be read by itself."""
+        handle = self._file.seek(0, io.SEEK_END)
+        self._file.write(values.data)
+        return handle
+
+    def get_floats(self, handle: int, start: int, count: int) -> Values:
+        self._file.seek(handle + 8 * start)
+        return np.frombuffer(self._file.read(8 * count))
+
 
 class Column:
     """A flat array that is written piece by piece and read by blocks."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
-        self._handles: list[int] = []
+        self._pieces: list[Callable[[], Values]] = []
         self._starts = [0]
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def append(self, values: Values) -> None:
-        self._handles.append(self._spool.put(values))
-        self._starts.append(len(self) + len(values))
+        self.refer(len(values), partial(self._spool.get, self._spool.put(values)))
+
+    def refer(self, length: int, load: Callable[[], Values]) -> None:
+        """Append a piece that is kept elsewhere."""
+        self._pieces.append(load)
+        self._starts.append(len(self) + length)
 
     def pieces(self, block: Block) -> list[Values]:
         first = bisect.bisect_right(self._starts, block.start) - 1
         last = bisect.bisect_left(self._starts, block.stop)
         return [
-            self._spool.get(handle)[max(block.start - start, 0) : block.stop - start]
-            for handle, start in zip(
-                self._handles[first:last], self._starts[first:last], strict=True
-            )
+            load()[max(block.start - start, 0) : block.stop - start]
+            for load, start in zip(self._pieces[first:last], self._starts[first:last], strict=True)
         ]
 
     def read(self, block: Block) -> Values:
@@ -66,6 +79,6 @@ class Column:
 
 def concatenate(pieces: Sequence[Values]) -> Values:
     """Join flat arrays and keep their masks."""
-    if any(np.ma.isMA(piece) for piece in pieces):
+    if any(map(is_masked, pieces)):
         return np.ma.concatenate(pieces)  # type: ignore[no-any-return, no-untyped-call, unused-ignore]
     return np.concatenate(pieces)

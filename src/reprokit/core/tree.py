@@ -8,16 +8,16 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from reprokit.core.blocks import Block, Index, Shape, whole
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 
-Values = NDArray[Any]
+Values = np.ndarray[Any, np.dtype[Any]]
 Number = int | float | Decimal
 
 TEXT = "text"
@@ -26,7 +26,10 @@ NUMBER = "number"
 LIST = "list"
 """The type of a group whose children are named "0", "1", ..."""
 
-_NUMERIC = re.compile(rf"(u?int|b?float|complex)\d+|{NUMBER}")
+
+@cache
+def _is_numeric(type: str) -> bool:
+    return bool(re.fullmatch(rf"(u?int|b?float|complex)\d+|{NUMBER}", type))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,6 +57,8 @@ class Group(Node):
     """A table of its own: its rows do not follow a key that lies above it."""
     steps: Sequence[Tree] = ()
     """Its content step by step, in a format that is written so."""
+    forkable: bool = False
+    """Whether forked processes can read its members side by side: they share no file position."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +67,7 @@ class Array(Node):
     type: str
     """The elements' type, without what only concerns storage, such as byte order."""
     read: Callable[[Block], Values]
-    """The block's elements in any shape, masked or not."""
+    """The block's elements in any shape, masked or not. See `workers.concurrent`."""
     incidental: bool = False
     """Describes data rather than being data, as a link's target does."""
     dimensions: tuple[str, ...] = ()
@@ -76,7 +81,7 @@ class Array(Node):
 
     @property
     def numeric(self) -> bool:
-        return bool(_NUMERIC.fullmatch(self.type))
+        return _is_numeric(self.type)
 
     def flat(self, block: Block) -> Values:
         values: Values = np.asanyarray(self.read(block)).reshape(block.stop - block.start)
@@ -139,6 +144,11 @@ def constant(type: str, value: object, **details: Any) -> Array:
     held = np.empty(1, dtype=object)
     held[0] = value
     return Array((), type, lambda _: held, **details)
+
+
+def is_masked(values: Values) -> bool:
+    """As NumPy's, without the time that importing its masked arrays takes."""
+    return type(values) is not np.ndarray and bool(np.ma.is_masked(values))
 
 
 def describe(node: Node) -> str:

@@ -6,67 +6,30 @@ from collections.abc import Generator, Hashable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
-from reprokit.core import stitch
+from reprokit.core import dealing, plain, stitch
+from reprokit.core.dealing import GivenBack
 from reprokit.core.digests import Digest
 from reprokit.core.errors import ReadError, explain
 from reprokit.core.fingerprint import Digester, Fingerprint
 from reprokit.core.join import Join, Key, is_column, join
-from reprokit.core.leaves import SIDES, Locate, compare_leaves
-from reprokit.core.place import Attribute, Name, Place, natural_order, spell
-from reprokit.core.result import Finding, Printed, Result, Verdict
-from reprokit.core.rules import Rule, Settings, Stitch
+from reprokit.core.leaves import Locate, compare_leaves
+from reprokit.core.objects import to_tree
+from reprokit.core.place import SIDES, Attribute, Name, Place, natural_order, spell
+from reprokit.core.plain import Members, Sieve
+from reprokit.core.result import Finding, Postponed, Result, Verdict
+from reprokit.core.rules import Settings, Stitch
 from reprokit.core.scope import Rulebook, Scope
-from reprokit.core.tree import Array, Aside, Deferred, Group, Lines, Node, Tree, describe, opened
+from reprokit.core.tally import Tally
+from reprokit.core.tree import Array, Aside, Group, Lines, Node, Tree, describe, later, opened
 
 DEEPEST = 2000
 MOST_EXAMINED = 30
 """So many leaves that differ by more than rounding are read a second time, for clues."""
 
 
-class Comparison:
-    """Compares any number of pairs under one set of rules, then says which rules met nothing."""
-
-    def __init__(self, rules: tuple[Rule, ...]) -> None:
-        self._rulebook = Rulebook(rules)
-        self._found: set[Key | Stitch] = set()
-
-    def compare(self, reference: Tree, candidate: Tree) -> Result:
-        walk = _Walk(self._rulebook, self._found)
-        walk.run(_Pair((), reference, candidate, self._rulebook.top(), {}))
-        return Result(walk.findings, walk.warnings, walk.compared, walk.values, walk.printed)
-
-    def digested(self, tree: Tree) -> tuple[Tree, Scope, Rulebook]:
-        """The tree with digests for leaves, and the rules as they stand at its top."""
-        digester, top = _Walk(self._rulebook, self._found).digester, self._rulebook.top()
-        view = Deferred(lambda rules, held: digester.view(opened(tree, rules, held), top, held, {}))
-        return view, top, self._rulebook
-
-    def loose_ends(self) -> Result:
-        book = self._rulebook
-        result = Result([], [f"{glob!r} in a rule met nothing" for glob in book.unmet_matches()])
-        unmet = (rule.pattern for rule in book.stitches if rule not in self._found)
-        result += Result([], [f"stitch: {pattern!r} met no piece" for pattern in unmet])
-        for glob in book.unmet_selections():
-            result += Result.error("unmet_rule", f"only: {glob!r} met nothing; check its spelling")
-        for key in dict.fromkeys(rule.get("key") for rule in book.rules):
-            if key and key not in self._found:
-                message = f"key: no column or array {', '.join(key)!r} lies where the rule applies"
-                result += Result.error("unmet_rule", f"{message}; check its spelling")
-        return result
-
-
-def compare(reference: Tree, candidate: Tree, rules: tuple[Rule, ...]) -> Result:
-    comparison = Comparison(rules)
-    result = comparison.compare(reference, candidate)
-    if not result.compared and all(f.verdict is Verdict.IGNORED for f in result.findings):
-        cause = "the rules set everything aside" if result.findings else "both sides are empty"
-        result += Result.error("nothing_compared", f"nothing was compared: {cause}")
-    return result + comparison.loose_ends()
-
-
-@dataclass(frozen=True)
-class _Pair:
+class _Pair(NamedTuple):
     place: Place
     reference: Tree | None
     candidate: Tree | None
@@ -75,20 +38,30 @@ class _Pair:
     """The keys found beside or above this place."""
 
 
-@dataclass
-class _Walk:
-    rulebook: Rulebook
-    found: set[Key | Stitch]
-    findings: list[Finding] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    compared: int = 0
-    values: int = 0
-    printed: Printed | None = None
-    entered: set[Hashable] = field(default_factory=set)
-    cycles_met: int = 0
-    examined: int = 0
+class _Share(NamedTuple):
+    """What was made of a member that was dealt out."""
 
-    def run(self, top: _Pair) -> None:
+    tally: Tally
+    found: set[Key | Stitch]
+    met: set[str]
+
+
+@dataclass
+class Walk:
+    rulebook: Rulebook
+    found: set[Key | Stitch] = field(default_factory=set)
+    entered: set[Hashable] = field(default_factory=set)
+    examined: int = 0
+    widest: float = 0
+    """Above 0 if it walks a member that was dealt out. It gives back one with a wider group."""
+    tally: Tally = field(default_factory=Tally)
+    cycles_met: int = 0
+
+    def of(self, reference: Tree, candidate: Tree) -> Result:
+        self._run(_Pair((), reference, candidate, self.rulebook.top(), {}))
+        return self.tally.result()
+
+    def _run(self, top: _Pair) -> None:
         # A stack of generators in place of recursion, which Python limits to a few hundred levels.
         stack = [self._visit(top)]
         try:
@@ -112,19 +85,21 @@ class _Walk:
     def _visit(self, pair: _Pair) -> Generator[_Pair, None, None]:
         scope = pair.scope
         if scope.aside and not scope.may_resume:
-            self._note(pair.place, Verdict.IGNORED, "ignored", scope.aside)
+            self.tally.note(pair.place, Verdict.IGNORED, "ignored", scope.aside)
         elif not scope.aside and (pair.reference is None or pair.candidate is None):
             side = SIDES[pair.reference is None]
             if getattr(pair.reference or pair.candidate, "optional", False):
-                self._note(pair.place, Verdict.IGNORED, "ignored", f"only in the {side}")
+                self.tally.note(pair.place, Verdict.IGNORED, "ignored", f"only in the {side}")
             else:
-                self._note(pair.place, Verdict.DIFFERENT, f"only_in_{side}", f"only in the {side}")
+                self.tally.note(
+                    pair.place, Verdict.DIFFERENT, f"only_in_{side}", f"only in the {side}"
+                )
         else:
             try:
                 with ExitStack() as resources:
                     yield from self._enter(pair, resources)
             except Exception as error:
-                self._note(pair.place, Verdict.ERROR, "unreadable", explain(error))
+                self.tally.note(pair.place, Verdict.ERROR, "unreadable", explain(error))
 
     def _enter(self, pair: _Pair, resources: ExitStack) -> Iterator[_Pair]:
         if len(pair.place) > DEEPEST:
@@ -138,7 +113,7 @@ class _Walk:
         if pair.scope.aside:
             yield from self._search(pair, reference, candidate, resources)
             return
-        start = len(self.findings)
+        start = len(self.tally.findings)
         self._relay_notes(pair.place, reference, candidate)
         locate = None
         rows = pair.joins.get(settings.key)
@@ -148,20 +123,20 @@ class _Walk:
         if self._compare(pair, reference, candidate, locate):
             yield from self._descend(pair, reference, candidate, resources)
         undecoded = reference.undecoded or candidate.undecoded
-        if undecoded and any(f.verdict is Verdict.DIFFERENT for f in self.findings[start:]):
-            del self.findings[start:]
+        if undecoded and any(f.verdict is Verdict.DIFFERENT for f in self.tally.findings[start:]):
+            del self.tally.findings[start:]
             raise ReadError(undecoded)
 
     def _search(
         self, pair: _Pair, reference: Node, candidate: Node, resources: ExitStack
     ) -> Iterator[_Pair]:
         """Look below a place that is set aside. If nothing there counts, list it just once."""
-        start, compared = len(self.findings), self.compared
+        start, compared = len(self.tally.findings), self.tally.compared
         yield from self._descend(pair, reference, candidate, resources)
-        below = self.findings[start:]
-        if self.compared == compared and all(f.verdict is Verdict.IGNORED for f in below):
-            del self.findings[start:]
-            self._note(pair.place, Verdict.IGNORED, "ignored", str(pair.scope.aside))
+        below = self.tally.findings[start:]
+        if self.tally.compared == compared and all(f.verdict is Verdict.IGNORED for f in below):
+            del self.tally.findings[start:]
+            self.tally.note(pair.place, Verdict.IGNORED, "ignored", str(pair.scope.aside))
 
     def _compare(
         self, pair: _Pair, reference: Node, candidate: Node, locate: Locate | None
@@ -172,32 +147,37 @@ class _Walk:
             case Group(type=one), Group(type=other) if one == other:
                 pass
             case Aside(reason=reason), Aside(reason=other_reason) if reason == other_reason:
-                self._note(place, Verdict.IGNORED, "ignored", reason)
+                self.tally.note(place, Verdict.IGNORED, "ignored", reason)
             case (Array(), Array()) | (Lines(), Lines()) | (Digest(), Digest()):
+                if self.widest and getattr(reference, "size", 0) > dealing.LARGE_LEAF:
+                    raise GivenBack
                 closely = self.examined < MOST_EXAMINED
-                self._add(
-                    compare_leaves(place, reference, candidate, settings, locate, closely=closely)
+                leaf = compare_leaves(
+                    place, reference, candidate, settings, locate, closely=closely
                 )
+                self.examined += any(finding.clues is not None for finding in leaf.findings)
+                self.tally.add(leaf)
             case _:
                 message = f"{describe(reference)} against {describe(candidate)}"
-                self._note(place, Verdict.DIFFERENT, "kind", message)
+                self.tally.note(place, Verdict.DIFFERENT, "kind", message)
                 return False
         return True
-
-    def _add(self, leaf: Result) -> None:
-        self.findings += leaf.findings
-        self.examined += any(finding.clues is not None for finding in leaf.findings)
-        self.warnings += leaf.warnings
-        self.compared += leaf.compared
-        self.values += leaf.values
-        self.printed = Printed.join(self.printed, leaf.printed)
 
     def _descend(
         self, pair: _Pair, reference: Node, candidate: Node, resources: ExitStack
     ) -> Iterator[_Pair]:
+        if not (reference.children or candidate.children):
+            return
+        if sieve := _sieve(pair, reference, candidate):
+            settings = pair.scope.settings
+            for place, r, c in sieve.sift(settings, self.tally, partial(_finding, settings)):
+                yield _Pair(place, later(to_tree, r), later(to_tree, c), pair.scope, {})
+            return
         identities = tuple(getattr(node, "identity", None) for node in (reference, candidate))
         mark = (identities, pair.scope.progress) if any(identities) else None
         if mark in self.entered:
+            if self.widest:
+                raise GivenBack  # where a cycle is reported depends on the members before
             self.cycles_met += 1  # whatever differs in there is found where it was first entered
             return
         if mark:
@@ -218,10 +198,43 @@ class _Walk:
         for key in dict.fromkeys(scope.settings.key for scope in scopes.values()):
             if key and (rows := self._join(pair, key, reference, candidate, scopes, resources)):
                 joins[key] = rows
+        members, attributes = [], []
         for name, scope in scopes.items():
             sides = reference.children.get(name), candidate.children.get(name)
-            inherited = {} if isinstance(name, Attribute) else joins
-            yield _Pair((*pair.place, name), *sides, scope, inherited)
+            if isinstance(name, Attribute):
+                attributes.append(_Pair((*pair.place, name), *sides, scope, {}))
+            else:
+                members.append(_Pair((*pair.place, name), *sides, scope, joins))
+        if 0 < self.widest < len(members):
+            raise GivenBack
+        topic = f"{spell(pair.place)}, with {len(members):,} members"
+        forkable = all(getattr(node, "forkable", False) for node in (reference, candidate))
+        alone = partial(self._alone, [])
+        for member, share in dealing.dealt(topic, members, alone, forkable=forkable):
+            if share:
+                self._take(share)
+            else:
+                yield member
+        yield from attributes
+
+    def _alone(self, earlier: list[Walk], member: _Pair, widest: float) -> _Share:
+        """`earlier` keeps the last walk of this hand, since the count of those examined goes on."""
+        examined = (earlier or [self])[0].examined
+        walk = Walk(self.rulebook, set(), set(self.entered), examined, widest)
+        walk._run(member)
+        earlier[:] = [walk]
+        return _Share(walk.tally, walk.found, self.rulebook.met)
+
+    def _take(self, share: _Share) -> None:
+        """Each hand examined as many leaves as one walk may; only the first of all count."""
+        for i, finding in enumerate(share.tally.findings):
+            if not isinstance(finding, Postponed) and finding.clues is not None:
+                if self.examined >= MOST_EXAMINED:
+                    share.tally.findings[i] = replace(finding, clues=None)
+                self.examined += 1
+        self.tally.add(share.tally)
+        self.found |= share.found
+        self.rulebook.met |= share.met
 
     def _stitched(self, scope: Scope, reference: Node, candidate: Node) -> tuple[Node, Node]:
         if not self.rulebook.stitches:
@@ -269,23 +282,39 @@ class _Walk:
         place = (*pair.place, key[0])
         for name, side in zip(SIDES, (rows.reference, rows.candidate), strict=True):
             if unmatched := side.unmatched():
-                self._note(place, Verdict.DIFFERENT, "key", f"only in the {name}: {unmatched}")
+                self.tally.note(place, Verdict.DIFFERENT, "key", f"only in the {name}: {unmatched}")
         if rows.repeats:
-            self.warnings.append(f"{spell(place)}: rows that share a key are paired in their order")
+            self.tally.warnings.append(
+                f"{spell(place)}: rows that share a key are paired in their order"
+            )
         return rows
 
     def _relay_notes(self, place: Place, *nodes: Node) -> None:
         for warning in dict.fromkeys(node.warning for node in nodes if node.warning):
-            self.warnings.append(f"{spell(place)}: {warning}")
+            self.tally.warnings.append(f"{spell(place)}: {warning}")
         for skipped in dict.fromkeys(node.skipped for node in nodes if node.skipped):
-            self._note(place, Verdict.IGNORED, "ignored", skipped)
+            self.tally.note(place, Verdict.IGNORED, "ignored", skipped)
 
-    def _note(self, place: Place, verdict: Verdict, reason: str, message: str) -> None:
-        self.findings.append(Finding(spell(place), verdict, reason, message))
+
+def _sieve(pair: _Pair, reference: Node, candidate: Node) -> Sieve | None:
+    """For plain Python values, to all of which the same rules apply."""
+    if not (isinstance(reference.children, Members) and isinstance(candidate.children, Members)):
+        return None
+    r, c = reference.children.source, candidate.children.source
+    if type(r) is not type(c) or pair.scope.aside or pair.scope.progress.positions:
+        return None
+    sieve = Sieve()
+    return sieve if plain.applies(pair.scope.settings) and sieve.takes(pair.place, r, c) else None
+
+
+def _finding(settings: Settings, leaf: plain.Leaf) -> Finding:
+    place, reference, candidate = leaf
+    r, c = _open(to_tree(reference), to_tree(candidate), settings, ExitStack())
+    return compare_leaves(place, r, c, settings, None, closely=False).findings[0]
 
 
 def _same(one: Node, other: Node) -> bool:
-    findings = Comparison(()).compare(one, other).findings
+    findings = Walk(Rulebook(())).of(one, other).findings
     return all(finding.verdict is Verdict.IGNORED or finding.verdict.passed for finding in findings)
 
 

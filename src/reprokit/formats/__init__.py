@@ -101,7 +101,8 @@ def folder(path: Path, child: Callable[[Path], Tree] = at) -> Group:
     status, entries = path.stat(), list(path.iterdir())
     parts = set(map(companion, entries))
     children: dict[Name, Tree] = {e.name: child(e) for e in entries if e not in parts}
-    return Group(identity=(status.st_dev, status.st_ino), children=children, own_rows=True)
+    identity = status.st_dev, status.st_ino
+    return Group(identity=identity, children=children, own_rows=True, forkable=True)
 
 
 def _as_bytes(path: Path, resources: ExitStack) -> Node:

@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 
 from reprokit.core.errors import ReadError
 from reprokit.core.tree import Array
 from reprokit.formats import numerals
-from reprokit.formats.table import Table
+from reprokit.formats.bulk import GROUPED, POINT
+from reprokit.formats.table import Parsed, Table
 
 WORDS = "words"
 """Below a column of numbers: what stands in the cells that hold none."""
@@ -52,6 +54,10 @@ def _spelt(cell: str, mark: str) -> str:
     return cell if _NUMBER.fullmatch(cell) else ""
 
 
+def _is_doubtful(cell: str) -> bool:
+    return "" != _spelt(cell, ".") != _spelt(cell, ",") != ""
+
+
 def _plain(piece: Sequence[str]) -> tuple[str, str] | None:
     """The quick way: if all are numerals with one mark, that and them, with points and joined."""
     joined = "\0".join(piece) + "\0"
@@ -67,8 +73,8 @@ class _Survey:
     filled: int = 0
     marks: set[str] = field(default_factory=set)
     """Those that some cell shows to be decimal."""
-    doubts: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """For each mark, a row and its cell in which it may as well part thousands."""
+    doubts: set[str] = field(default_factory=set)
+    """Those that in some cell may as well part thousands."""
     lists: bool = False
     only_truths: bool = True
 
@@ -76,27 +82,34 @@ class _Survey:
     def numeric(self) -> bool:
         return not self.filled or (3 * self.numbers >= max(self.words, 1) and not self.lists)
 
-    def add(self, piece: Sequence[str], start: int) -> None:
-        if (plain := _plain(piece)) and ("." not in plain[1] or _CLEAR_FRACTION.search(plain[1])):
-            self.numbers += len(piece)
-            self.filled += len(piece)
-            self.only_truths = False
-            if "." in plain[1]:
-                self.marks.add(plain[0])
-            return
+    def add(self, piece: Sequence[str]) -> None:
+        if isinstance(piece, Parsed):
+            if piece.marks & (GROUPED | POINT) == GROUPED:
+                self.doubts.add(".")
+            self._add_numerals(len(piece), "." * bool(piece.marks & POINT))
+        elif (plain := _plain(piece)) and ("." not in plain[1] or _CLEAR_FRACTION.search(plain[1])):
+            self._add_numerals(len(piece), plain[0] * ("." in plain[1]))
+        else:
+            self._add_cells(piece)
+
+    def _add_numerals(self, count: int, mark: str) -> None:
+        self.numbers += count
+        self.filled += count
+        self.only_truths = False
+        self.marks.update(mark)
+
+    def _add_cells(self, piece: Sequence[str]) -> None:
         for cell, count in Counter(piece).items():
             self.filled += count * bool(cell)
             self.only_truths &= cell.lower() in ("true", "false")
             point, comma = _spelt(cell, "."), _spelt(cell, ",")
-            mark = "," if "," in cell else "."
             if not (point or comma):
                 self.words += count * (cell not in MISSING)
                 self.lists |= bool(_LIST.search(cell))
                 continue
             self.numbers += count
             if point and comma and point != comma:
-                if mark not in self.doubts:
-                    self.doubts[mark] = start + piece.index(cell), cell
+                self.doubts.add("," if "," in cell else ".")
             elif "." in (point or comma):
                 self.marks.add("." if point else ",")
 
@@ -107,7 +120,7 @@ class Columns:
         self._surveys: dict[int, _Survey] = {}
 
     def is_empty(self, column: int) -> bool:
-        return not any(map(any, self._table.cells(column)))
+        return not any(isinstance(x, Parsed) or any(x) for x in self._table.cells(column))
 
     def array(self, column: int, is_key: bool, resources: ExitStack) -> Array:
         table, survey = self._table, self._survey(column)
@@ -116,7 +129,7 @@ class Columns:
             return table.array("bool", map(np.array, truths), resources)
         if not survey.numeric or (is_key and survey.words):
             return table.words(table.cells(column), resources)
-        mark, warning = self._mark(survey)
+        mark, warning = self._mark(column, survey)
         numbers = table.numbers((_numerals(x, mark) for x in table.cells(column)), resources)
         if not survey.words:
             return replace(numbers, warning=warning)
@@ -125,14 +138,13 @@ class Columns:
 
     def _survey(self, column: int) -> _Survey:
         if column not in self._surveys:
-            survey, start = _Survey(), 0
+            survey = _Survey()
             for piece in self._table.cells(column):
-                survey.add(piece, start)
-                start += len(piece)
+                survey.add(piece)
             self._surveys[column] = survey
         return self._surveys[column]
 
-    def _mark(self, survey: _Survey) -> tuple[str, str | None]:
+    def _mark(self, column: int, survey: _Survey) -> tuple[str, str | None]:
         """What 1,234 and 1.234 mean is told by their column, or else by the others."""
         marks = survey.marks
         if not survey.doubts:
@@ -142,24 +154,27 @@ class Columns:
             marks = {mark for other in others for mark in other.marks}
         if len(marks) == 1:
             return min(marks), None
-        mark, (row, cell) = min(survey.doubts.items())
-        as_fraction, as_integer = cell.replace(mark, "."), cell.replace(mark, "")
-        doubt = f"{cell!r} in {self._table.label((row,))} may be {as_fraction} or {as_integer}"
+        mark = min(survey.doubts)
         if len(survey.doubts) == 1 and len(survey.marks) < 2:
-            if mark == ".":
-                return (
-                    mark,
-                    f"{doubt}; it was read as the first" if self._delimiter == ";" else None,
-                )
-            if self._delimiter == ";":  # which is used because the comma is decimal
+            if mark == "." and self._delimiter == ";":
+                return mark, f"{self._doubt(column, mark)}; it was read as the first"
+            if mark == "." or self._delimiter == ";":  # which is used because the comma is decimal
                 return mark, None
         raise ReadError(
-            f"{doubt}, as its mark is decimal or parts thousands, and no other cell tells; "
-            "save the file with decimal points and no marks between thousands"
+            f"{self._doubt(column, mark)}, as its mark is decimal or parts thousands, and no other "
+            "cell tells; save the file with decimal points and no marks between thousands"
         )
+
+    def _doubt(self, column: int, mark: str) -> str:
+        cells = enumerate(chain.from_iterable(self._table.cells(column)))
+        row, cell = next((row, cell) for row, cell in cells if mark in cell and _is_doubtful(cell))
+        as_fraction, as_integer = cell.replace(mark, "."), cell.replace(mark, "")
+        return f"{cell!r} in {self._table.label((row,))} may be {as_fraction} or {as_integer}"
 
 
 def _numerals(piece: Sequence[str], mark: str) -> Sequence[str]:
+    if isinstance(piece, Parsed) and mark == ".":
+        return piece
     if (plain := _plain(piece)) and (plain[0] == mark or "." not in plain[1]):
         return plain[1].split("\0")[:-1]
     other = "," if mark == "." else "."

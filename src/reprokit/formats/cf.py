@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from reprokit.core.arrays import Read, as_text
 from reprokit.core.blocks import Block, Index, Shape, whole
-from reprokit.core.tree import TEXT, Array, Node, Values
+from reprokit.core.tree import TEXT, Array, Node, Values, is_masked
+from reprokit.core.workers import concurrent
 
 FILL = "_FillValue"
 _MARKS = (FILL, "missing_value")
@@ -71,20 +73,23 @@ def decoded(array: Array, attributes: Mapping[str, Any]) -> tuple[Array, set[str
     def read(block: Block) -> Values:
         stored = array.flat(block)
         values = stored.view(stored.dtype.str.replace("i", "u")) if unsigned else stored
-        mask = np.zeros(len(stored), dtype=bool)
         with np.errstate(all="ignore"):
-            for mark in (mark for listed in marks.values() for mark in listed):
-                mask |= _marked(stored, mark) | (unsigned and _marked(values, mark))
+            sides = (stored, values) if unsigned else (stored,)
+            masks = [
+                _marked(x, mark) for listed in marks.values() for mark in listed for x in sides
+            ]
+            masks = [mask for mask in masks if np.any(mask)]
             if packing:
                 values = values.astype(kind) * packing.get("scale_factor", 1.0)
             if "add_offset" in packing:
                 values += packing["add_offset"]
-        return np.ma.array(values, mask=mask) if mask.any() else values
+        return np.ma.array(values, mask=reduce(operator.or_, masks)) if masks else values
 
     kind = "u" * unsigned + array.type
     if packing:
         kind = "complex128" if kind.startswith("complex") else "float64"
-    return replace(array, type=kind, read=read), {*marks, *packing, *[_UNSIGNED] * unsigned}
+    used_up = {*marks, *packing, *[_UNSIGNED] * unsigned}
+    return replace(array, type=kind, read=concurrent(read, array.read)), used_up
 
 
 def _marked(values: Values, mark: np.number[Any]) -> Any:
@@ -103,9 +108,9 @@ def located(array: Array, dimensions: tuple[str, ...], find: Callable[[str], Nod
         with suppress(Exception):  # a missing or damaged coordinate must not hide the difference
             axis = find(name)
             if isinstance(axis, Array) and axis.shape == (length,):
-                value = axis.flat(Block.of(axis.shape, (slice(i, i + 1),)))[0]
-                if value is not np.ma.masked:
-                    return f"{name}={value!s}"
+                value = axis.flat(Block.of(axis.shape, (slice(i, i + 1),)))
+                if not is_masked(value):
+                    return f"{name}={value[0]!s}"
         return f"{name}[{i}]"
 
     def label(index: Index) -> str:

@@ -45,7 +45,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         )
 
     body = _Body(layout, Spool(resources))
-    body.read(sheet.records(chain(sample, lines), delimiter))
+    body.read(sheet.records(chain(sample, lines), delimiter), wanted, delimiter)
     children = body.children(delimiter)
     empty = body.empty_rows
     notes = wanted.note, empty and f"{empty:,} row{'s' * (empty > 1)} with nothing in any cell"
@@ -89,11 +89,13 @@ class _Body:
             for row in above:
                 lines.write(row.number, row.text)
 
-    def read(self, records: Iterable[Record]) -> None:
+    def read(self, records: Iterable[Record], source: WantedLines, delimiter: str) -> None:
         width = self._layout.width
         for row in islice(self._filled(records), self._layout.first, None):
             if len(row.cells) == width:
                 self._table.append(row.number, row.line, row.cells)
+                if row.number == source.number and delimiter in ",;|\t":  # past the sample
+                    self._table.append_plain(source, width, delimiter)
             elif self._is_note(row):
                 self._notes.write(row.number, row.text, self._table.length)
             elif self._layout.used <= len(row.cells) and row.reach <= width:

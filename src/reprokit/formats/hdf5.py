@@ -30,6 +30,7 @@ from reprokit.core.tree import (
     constant,
     later,
 )
+from reprokit.formats import hdf5_direct as direct
 from reprokit.formats import hdf5_storage as storage
 
 
@@ -37,8 +38,9 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     return _object(resources.enter_context(storage.open_file(path)))
 
 
-def member(group: Any, name: str | bytes) -> Tree:
-    return Deferred(partial(_link, group, name))
+def member(group: Any, name: str | bytes, file: int | None = None) -> Tree:
+    """With the descriptor of the group's file, the simplest datasets are opened faster."""
+    return Deferred(partial(_link, group, name, file))
 
 
 def attribute(item: Any, name: str | bytes) -> Tree:
@@ -61,7 +63,9 @@ def _object(item: Any) -> Node:
 def content(item: Any) -> Node:
     """A group, dataset or named datatype, without its attributes."""
     if isinstance(item, h5py.Group):
-        return Group(identity=item.id, children={_text(name): member(item, name) for name in item})
+        file = direct.descriptor(item.id)
+        children: dict[Name, Tree] = {_text(name): member(item, name, file) for name in item.id}
+        return Group(identity=item.id, children=children, forkable=file is not None)
     if isinstance(item, h5py.Datatype):
         return constant("datatype", _spell_type(item.dtype), incidental=True)
     return _dataset(item)
@@ -71,11 +75,13 @@ def _text(name: str | bytes) -> str:
     return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
 
 
-def _link(group: Any, name: str | bytes, settings: Settings, resources: ExitStack) -> Tree:
+def _link(
+    group: Any, name: str | bytes, file: int | None, settings: Settings, resources: ExitStack
+) -> Tree:
     raw = name.encode() if isinstance(name, str) else name
     kind = group.id.links.get_info(raw).type
     if kind == h5py.h5l.TYPE_HARD:
-        return _object(group[name])
+        return (file is not None and direct.simplest(group.id, raw, file)) or _object(group[name])
     if kind not in (h5py.h5l.TYPE_SOFT, h5py.h5l.TYPE_EXTERNAL):
         raise ReadError("a user-defined link, which only its own program can follow")
     value = group.id.links.get_val(raw)

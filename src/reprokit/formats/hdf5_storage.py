@@ -16,6 +16,7 @@ from reprokit.core.arrays import Read
 from reprokit.core.blocks import Block, Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.tree import Values
+from reprokit.formats import hdf5_direct as direct
 from reprokit.formats import slabs
 from reprokit.formats.registry import REFERS_TO
 
@@ -79,8 +80,13 @@ def reader(dataset: Any, field: str | None = None) -> Read:
 
     if dtype.hasobject:
         return slabs.buffered(dataset.shape, _OBJECTS_HELD, read)
+    plain = field is None and dtype.kind in "iuf" and stored == wanted
+    file = direct.descriptor(dataset.id) if plain else None
     if dataset.chunks and dataset.id.get_create_plist().get_nfilters():
-        return slabs.by_chunks(dataset.shape, dataset.chunks, dtype.itemsize, read)
+        inflating = None if file is None else direct.inflating(dataset, read)
+        return slabs.by_chunks(dataset.shape, dataset.chunks, dtype.itemsize, inflating or read)
+    if file is not None and (offset := direct.offset_of(dataset.id, dataset.nbytes)):
+        return direct.contiguous(file, offset, dataset.shape, dtype, read)
     return read
 
 

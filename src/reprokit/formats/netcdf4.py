@@ -85,7 +85,8 @@ def _group(group: Any, outer: _Dimensions) -> Node:
             shown = name.removeprefix(_RENAMED)
             free = shown != name and (shown not in group or _is_bare(group[shown]))
             children[shown if free else name] = later(_variable, group, stored_name, dimensions)
-    return Group(identity=group.id, children=children | _attributes(group, set()))
+    children |= _attributes(group, set())
+    return Group(identity=group.id, children=children, forkable=True)
 
 
 def _is_scale(item: Any) -> bool:

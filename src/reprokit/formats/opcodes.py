@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import codecs
 import pickle
+import re
 import struct
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import IO, Any
 
 from reprokit.core.errors import ReadError
@@ -182,6 +184,29 @@ _OPCODES: dict[bytes, tuple[str, Argument]] = {
     pickle.FRAME: ("pass", _U8),
     pickle.READONLY_BUFFER: ("pass", _NONE),
 }
+
+
+@cache
+def plain_data() -> re.Pattern[bytes]:
+    """A whole pickle of dicts, lists, numbers and short strings.
+
+    It names nothing, states no size beyond a byte, and has no key whose hash could take long.
+    """
+    lengths = {
+        8: (pickle.BINFLOAT, pickle.FRAME),
+        0: (
+            *(pickle.MEMOIZE, pickle.MARK, pickle.EMPTY_LIST, pickle.EMPTY_DICT, pickle.NONE),
+            *(pickle.APPEND, pickle.APPENDS, pickle.SETITEM, pickle.SETITEMS),
+            *(pickle.NEWTRUE, pickle.NEWFALSE),
+        ),
+        1: (pickle.BINGET, pickle.BININT1),
+        2: (pickle.BININT2,),
+        4: (pickle.LONG_BINGET, pickle.BININT),
+    }
+    fixed = (b"[%b]%b" % (re.escape(b"".join(codes)), b"." * n) for n, codes in lengths.items())
+    counted = b"|".join(b"\\x%02x.{%d}" % (n, n) for n in range(64))
+    sized = b"[%b](?:%b)" % (pickle.SHORT_BINUNICODE + pickle.LONG1, counted)
+    return re.compile(rb"\x80[\x04\x05](?:%b)*+\." % b"|".join([*fixed, sized]), re.DOTALL)
 
 
 def instructions(file: IO[bytes], size: int) -> Iterator[tuple[str, Any]]:

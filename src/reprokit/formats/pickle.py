@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import mmap
 import pickle
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -14,9 +15,9 @@ from reprokit.core.errors import ReadError
 from reprokit.core.objects import to_tree
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Tree
-from reprokit.formats import raw, records, torch
-from reprokit.formats.opcodes import instructions
-from reprokit.formats.region import Region
+from reprokit.formats import raw, records
+from reprokit.formats.opcodes import instructions, plain_data
+from reprokit.formats.region import Region, can_be_mapped
 
 _TELLING = 8
 """So many valid instructions in a row are no accident."""
@@ -36,7 +37,10 @@ def claims(path: Path, head: bytes) -> bool:
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
-    return _all(raw.entire(path, resources), next_value)
+    content = raw.entire(path, resources)
+    if (value := _plain_data(content)) is not None:
+        return to_tree(value)
+    return _all(content, next_value)
 
 
 def unpickle(path: Path, settings: Settings, resources: ExitStack) -> Tree:
@@ -45,7 +49,24 @@ def unpickle(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 
 
 def next_value(file: IO[bytes], size: int) -> object:
+    from reprokit.formats import torch
+
     return records.load(file, size, torch.rebuild)
+
+
+def _plain_data(content: Region) -> object:
+    """Python's own loader, thirty times as fast, for a pickle that can only make plain values."""
+    if not (content.size and can_be_mapped(content.file)):
+        return None
+    with mmap.mmap(content.file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if not plain_data().fullmatch(data):
+            return None
+        try:
+            value = pickle.loads(data)
+        except Exception:
+            return None  # the usual way says what is wrong
+    records.limit_repeats(value)
+    return value
 
 
 def _all(content: Region, load: Callable[[IO[bytes], int], object]) -> Tree:

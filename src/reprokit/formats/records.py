@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, compress
 from typing import IO, Any
 
 from reprokit.core.errors import ReadError
@@ -68,7 +69,7 @@ def load(file: IO[bytes], size: int, rebuild: Rebuild) -> Any:
         ) from None
     except RecursionError:
         raise ReadError("a key in the pickle is nested too deeply") from None
-    _limit_repeats(value)
+    limit_repeats(value)
     return value
 
 
@@ -217,8 +218,21 @@ def _visit(value: Any) -> _Visit:
     return _Visit(value, inner, 1 + len(parts) // 100)
 
 
-def _limit_repeats(top: object) -> None:
+def _shares_nothing(top: object) -> bool:
+    """A quick look at plain data, level by level."""
+    level, kinds, seen, count = [top], set(_CONTAINERS), set[int](), 0
+    while level := list(compress(level, map(kinds.__contains__, map(type, level)))):
+        seen.update(map(id, level))
+        if len(seen) < (count := count + len(level)):
+            return False
+        level = gc.get_referents(*level)
+    return True
+
+
+def limit_repeats(top: object) -> None:
     """A shared container is compared once for each way to it, unless it leads to a cycle."""
+    if _shares_nothing(top):
+        return
     weights: dict[int, int | None] = {}
     stack = [_visit([top])]
     stored = repeats = 0

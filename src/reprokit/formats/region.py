@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from reprokit.core.arrays import Read
 from reprokit.core.blocks import Block, Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.tree import Values
+from reprokit.core.workers import concurrent
 
 CUT_SHORT = "the file is cut short; write or copy it again"
 MOST_AXES = 32
@@ -48,11 +50,15 @@ class Region:
         if 0 not in shape and (last + 1) * dtype.itemsize > self.size:
             raise ReadError(f"an array of shape {shape} needs more than its {self.size:,} bytes")
         width = dtype.itemsize
+        on_disk = type(getattr(self.file, "raw", None)) is io.FileIO and not self.file.writable()
 
         def in_order(block: Block) -> Values:
             count = block.stop - block.start
             if not width:
                 return np.zeros(count, dtype)
+            if on_disk:
+                offset = self.start + (first + block.start) * width
+                return read_at(self.file.fileno(), offset, count, dtype)
             return np.frombuffer(self.take((first + block.start) * width, count * width), dtype)
 
         def scattered(block: Block) -> Values:
@@ -60,7 +66,8 @@ class Region:
             view: Values = np.ndarray(shape, dtype, self._mapped(), first * width, steps)
             return np.array(view[block.slices], order="C")
 
-        return in_order if strides == c_strides(shape) or 0 in (*shape, width) else scattered
+        read = in_order if strides == c_strides(shape) or 0 in (*shape, width) else scattered
+        return concurrent(read) if on_disk and read is in_order else read
 
     def _mapped(self) -> Any:
         # Mapped anew for each block, so that the pages read do not pile up in memory.
@@ -71,6 +78,16 @@ class Region:
     @cached_property
     def _loaded(self) -> bytes:
         return self.load()
+
+
+def read_at(file: int, offset: int, count: int, dtype: np.dtype[Any]) -> Values:
+    """It moves no position, so threads can share the file. Mapping each block is slower."""
+    data, done = np.empty(count * dtype.itemsize, np.uint8), 0
+    while done < len(data):
+        if not (got := os.preadv(file, [data[done:].data], offset + done)):
+            raise ReadError(CUT_SHORT)
+        done += got
+    return np.frombuffer(data.data, dtype)
 
 
 def can_be_mapped(file: IO[bytes]) -> bool:

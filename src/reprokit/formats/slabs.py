@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
+from reprokit.core import workers
 from reprokit.core.arrays import Read
-from reprokit.core.blocks import BLOCK_SIZE, Block, Shape, whole
+from reprokit.core.blocks import BLOCK_SIZE, Block, Shape, grid, whole
 from reprokit.core.spool import concatenate
 from reprokit.core.tree import Values
 
@@ -19,9 +20,21 @@ def by_chunks(shape: Shape, chunks: Shape, itemsize: int, read: Read) -> Read:
     axis = next((axis for axis, length in enumerate(chunks) if length > 1), None)
     if axis is None or 0 in shape:
         return read
+    if workers.is_concurrent(read) and _lie_in_blocks(shape, chunks):
+        return read
     layer = min(chunks[axis], shape[axis]) * math.prod(shape[axis + 1 :])
-    size = layer * math.ceil(4 * BLOCK_SIZE / layer)
+    wanted = max(4 * BLOCK_SIZE, workers.current().threads * math.prod(chunks))
+    size = layer * math.ceil(wanted / layer)
     return buffered(shape, min(size, MOST_BYTES // max(itemsize, 1)), read)
+
+
+def _lie_in_blocks(shape: Shape, chunks: Shape) -> bool:
+    """Whether the blocks cut no chunk, or only a few of many."""
+    steps = next(grid(shape)).shape
+    return all(
+        step == length or not step % chunk or step >= 8 * chunk
+        for length, step, chunk in zip(shape, steps, chunks, strict=True)
+    )
 
 
 def buffered(shape: Shape, size: int, read: Read) -> Read:
@@ -62,5 +75,7 @@ def buffered(shape: Shape, size: int, read: Read) -> Read:
 
 def is_unbroken(block: Block, shape: Shape) -> bool:
     """False for a box with gaps in C order, such as one record along an inner axis."""
-    last = Block.of(shape, tuple(slice(part.stop - 1, part.stop) for part in block.slices))
-    return last.stop == block.stop
+    last = 0
+    for length, part in zip(shape, block.slices, strict=True):
+        last = last * length + part.stop - 1
+    return last + 1 == block.stop

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reprokit.core.blocks import Block, Index
 from reprokit.core.spool import Column, Spool, concatenate
 from reprokit.core.tree import NUMBER, TEXT, Array, Values
+from reprokit.formats.bulk import FEWEST_ROWS, FRACTION
+from reprokit.formats.encoding import WantedLines
 from reprokit.formats.numerals import as_fraction, parse_column
 
 MOST_COLUMNS = 100_000
@@ -17,12 +21,47 @@ CHARACTERS_HELD = 2_000_000
 """Each cell counts ten more than it has, for what Python adds to it."""
 
 
+class Parsed(Sequence[str]):
+    """A piece of a column whose numbers are read already. Its text is seldom needed."""
+
+    def __init__(self, run: _Stored, column: int) -> None:
+        self.digits, self.marks = run.digits[column], run.marks[column]
+        self._run, self._column = run, column
+
+    def __len__(self) -> int:
+        return self._run.length
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._cells[position]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def values(self) -> Values:
+        values = self._run.floats(self._column * len(self), len(self))
+        return values if self.marks & FRACTION else values.astype(np.int64)
+
+    @cached_property
+    def _cells(self) -> list[str]:
+        delimiter = self._run.delimiter or None
+        return [line.split(delimiter)[self._column].strip() for line in self._run.lines()]
+
+
+class _Stored(NamedTuple):
+    length: int
+    digits: list[int]
+    marks: list[int]
+    floats: Callable[[int, int], Values]
+    lines: Callable[[], list[str]]
+    delimiter: str
+
+
 class Table:
     def __init__(self, spool: Spool) -> None:
         self.length = 0
         self._spool = spool
         self._numbers = Column(spool)
-        self._handles: list[Values] = []
+        self._pieces: list[Values | _Stored] = []
         self._rows: list[Sequence[str]] = []
         self._lines: list[int] = []
         self._held = 0
@@ -35,18 +74,41 @@ class Table:
         if self._held >= CHARACTERS_HELD:
             self.flush()
 
+    def append_plain(self, source: WantedLines, width: int, delimiter: str = "") -> list[str]:
+        """Take the rows of plain numerals that come next, if it is time to look for them again.
+
+        Gives the last two of their lines.
+        """
+        tail: list[str] = []
+        if len(self._rows) % FEWEST_ROWS == FEWEST_ROWS - 1:
+            for first, run in source.numbers(width, delimiter):
+                self.flush()
+                length = run.columns.shape[1]
+                floats = partial(self._spool.get_floats, self._spool.put_floats(run.columns))
+                lines = partial(source.again, run.start, run.stop)
+                self._pieces.append(
+                    _Stored(length, run.digits, run.marks, floats, lines, delimiter)
+                )
+                self._numbers.refer(length, partial(np.arange, first, first + length))
+                self.length += length
+                tail = [*tail, *run.tail][-2:]
+        return tail
+
     def flush(self) -> None:
         if self._rows:
             columns = zip(*self._rows, strict=True)
-            self._handles.append(np.array([self._spool.put(cells) for cells in columns]))
+            self._pieces.append(np.array([self._spool.put(cells) for cells in columns]))
             self._numbers.append(np.array(self._lines))
             self._rows, self._lines, self._held = [], [], 0
 
     def cells(self, column: int) -> Iterator[Sequence[str]]:
         """A column, piece by piece."""
         self.flush()
-        for handles in self._handles:
-            yield self._spool.get(int(handles[column]))
+        for piece in self._pieces:
+            if isinstance(piece, _Stored):
+                yield Parsed(piece, column)
+            else:
+                yield self._spool.get(int(piece[column]))
 
     def label(self, index: Index) -> str:
         (row,) = index
@@ -66,6 +128,11 @@ class Table:
         column = Column(Spool(resources))
         fractional, digits = False, 0
         for cells in pieces:
+            if isinstance(cells, Parsed):
+                fractional |= bool(cells.marks & FRACTION)
+                digits = max(digits, cells.digits)
+                column.refer(len(cells), cells.values)
+                continue
             gaps = "" in cells
             values, most = parse_column([cell or "0" for cell in cells] if gaps else cells)
             fractional |= not isinstance(values[0], int | np.integer)
@@ -86,7 +153,7 @@ def unnamed(column: int) -> str:
 def _as_fractions(values: Values) -> Values:
     if values.dtype.kind == "f":
         return values
-    plain = np.ma.getdata(values)
+    plain = np.asarray(values)
     if values.dtype.kind == "i" and plain.min() >= -(2**53) and plain.max() <= 2**53:
         return values.astype(np.float64)
     fractions = values.astype(object)

@@ -46,7 +46,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
             if not line.isspace():
                 yield rows.split(number, line)
 
-    document = _Document(source(), Spool(resources))
+    document = _Document(source(), lines, Spool(resources))
     children = document.read()
     if binary > allowed:
         return raw.read(path, settings, resources)
@@ -74,10 +74,10 @@ class _Block:
 
 
 class _Document:
-    def __init__(self, source: Iterator[Row], spool: Spool) -> None:
+    def __init__(self, source: Iterator[Row], lines: WantedLines, spool: Spool) -> None:
         self.prose = prose.Prose(spool)
         self.warning: str | None = None
-        self._source, self._spool = source, spool
+        self._source, self._lines, self._spool = source, lines, spool
         self._ahead: deque[Row] = deque()
         self._blocks: list[_Block] = []
 
@@ -143,6 +143,9 @@ class _Document:
                 last.append(self._ahead.popleft())
                 if not self.warning and OVERFLOW in row.cells:
                     self.warning = f"line {row.number} {_STARS}"
+                if row.only_numbers and not self._ahead:
+                    tail = block.table.append_plain(self._lines, len(row.cells))
+                    last.extend(rows.split(0, line) for line in tail)
             elif count := self._stray_lines(block, last):
                 self._write(count, block.table.length)
             else:

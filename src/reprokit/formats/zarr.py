@@ -22,6 +22,7 @@ from reprokit.core.errors import ReadError, explain
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Node, Tree, Values, later
+from reprokit.core.workers import concurrent
 from reprokit.formats import cf, slabs
 from reprokit.formats.document import from_document
 
@@ -77,7 +78,9 @@ def _values(stored: Any, path: Path) -> tuple[Node, set[str]]:
     def read_block(block: Block) -> Values:
         return np.asarray(stored[block.slices], stored.dtype)
 
-    read = slabs.by_chunks(stored.shape, stored.chunks, stored.dtype.itemsize, read_block)
+    read = slabs.by_chunks(
+        stored.shape, stored.chunks, stored.dtype.itemsize, concurrent(read_block)
+    )
     node = arrays.typed(stored.shape, stored.dtype, read, _leaf)
     return cf.decoded(node, _conventions(stored)) if isinstance(node, Array) else (node, set())
 

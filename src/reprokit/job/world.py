@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from reprokit.core.errors import UsageError
+from reprokit.launch import team
 from reprokit.launch.watch import Seen
 
 T = TypeVar("T")
@@ -48,17 +49,11 @@ def world() -> Comm:
     if "mpi4py.MPI" not in sys.modules and (placed.rank is None or placed.size == 1):
         return Alone()
     try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
+        return team.world()
+    except UsageError:
         if not placed.rank and placed.size is None:  # as in the script of a Slurm job
             return Alone()
-        raise UsageError(f"a launcher started this, but mpi4py finds no MPI: {error}") from None
-    if MPI.COMM_WORLD.size < (placed.size or 1):
-        raise UsageError(
-            f"the launcher started {placed.size} ranks, but each is a world of its own; use the "
-            "launcher of the MPI that mpi4py loads (see `reprokit doctor`)"
-        )
-    return MPI.COMM_WORLD
+        raise
 
 
 def share(count: int, comm: Comm = None, rank: int | None = None) -> range:

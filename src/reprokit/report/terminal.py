@@ -53,7 +53,7 @@ def _diff(result: Json) -> Iterator[Row]:
     ranked = wording.worst_first(result["findings"])
     # What `only` asked for is shown in full.
     asked = sum(finding["verdict"] == "identical" for finding in ranked)
-    yield from findings(ranked, FINDINGS_SHOWN + asked)
+    yield from findings(ranked, FINDINGS_SHOWN + asked, unlisted=result.get("unlisted", 0))
     yield from _warnings(result["warnings"])
     if result["printed"]:
         yield "", wording.printed(result["printed"])
@@ -62,15 +62,17 @@ def _diff(result: Json) -> Iterator[Row]:
     yield result["verdict"], name + wording.tally(result)
 
 
-def findings(found: Sequence[Json], most: int, indent: str = "") -> Iterator[Row]:
+def findings(
+    found: Sequence[Json], most: int, indent: str = "", unlisted: int = 0
+) -> Iterator[Row]:
     for finding in found[:most]:
         yield finding["verdict"], f"{indent}{finding['path']}: {finding['message']}"
         if finding.get("worst"):
             yield "", f"{indent}  worst {wording.values(finding['worst'][0])}"
         if figures := wording.figures(finding):
             yield "", f"{indent}  {figures}"
-    if len(found) > most:
-        yield "", f"{indent}... and {len(found) - most:,} more; the JSON result lists them all"
+    if (more := len(found) + unlisted - most) > 0:
+        yield "", f"{indent}... and {more:,} more; the JSON result lists them all"
 
 
 def _diagnosis(found: Json | None, indent: str, *, advise: bool) -> Iterator[Row]:

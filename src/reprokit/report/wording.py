@@ -81,7 +81,8 @@ def printed(digits: Json) -> str:
 def tally(result: Json) -> str:
     parts = [f"{counted(result['compared'], 'leaf', 'leaves')} compared"]
     for verdict in (Verdict.DIFFERENT, Verdict.ERROR, Verdict.CLOSE, Verdict.IGNORED):
-        if count := sum(finding["verdict"] == verdict for finding in result["findings"]):
+        count = sum(finding["verdict"] == verdict for finding in result["findings"])
+        if count := count + result.get("unlisted", 0) * (verdict is Verdict.CLOSE):
             parts.append(counted(count, "error") if verdict == "error" else f"{count:,} {verdict}")
     return ", ".join(parts)
 

@@ -1,0 +1,49 @@
+"""Walks under one set of rules, and what is left to say when they are over."""
+
+from __future__ import annotations
+
+from reprokit.core.join import Key
+from reprokit.core.result import Result, Verdict
+from reprokit.core.rules import Rule, Stitch
+from reprokit.core.scope import Rulebook, Scope
+from reprokit.core.tree import Deferred, Tree, opened
+from reprokit.core.walk import Walk
+
+
+class Comparison:
+    """Compares any number of pairs under one set of rules, then says which rules met nothing."""
+
+    def __init__(self, rules: tuple[Rule, ...]) -> None:
+        self._rulebook = Rulebook(rules)
+        self._found: set[Key | Stitch] = set()
+
+    def compare(self, reference: Tree, candidate: Tree) -> Result:
+        return Walk(self._rulebook, self._found).of(reference, candidate)
+
+    def digested(self, tree: Tree) -> tuple[Tree, Scope, Rulebook]:
+        """The tree with digests for leaves, and the rules as they stand at its top."""
+        digester, top = Walk(self._rulebook, self._found).digester, self._rulebook.top()
+        view = Deferred(lambda rules, held: digester.view(opened(tree, rules, held), top, held, {}))
+        return view, top, self._rulebook
+
+    def loose_ends(self) -> Result:
+        book = self._rulebook
+        result = Result([], [f"{glob!r} in a rule met nothing" for glob in book.unmet_matches()])
+        unmet = (rule.pattern for rule in book.stitches if rule not in self._found)
+        result += Result([], [f"stitch: {pattern!r} met no piece" for pattern in unmet])
+        for glob in book.unmet_selections():
+            result += Result.error("unmet_rule", f"only: {glob!r} met nothing; check its spelling")
+        for key in dict.fromkeys(rule.get("key") for rule in book.rules):
+            if key and key not in self._found:
+                message = f"key: no column or array {', '.join(key)!r} lies where the rule applies"
+                result += Result.error("unmet_rule", f"{message}; check its spelling")
+        return result
+
+
+def compare(reference: Tree, candidate: Tree, rules: tuple[Rule, ...]) -> Result:
+    comparison = Comparison(rules)
+    result = comparison.compare(reference, candidate)
+    if not result.compared and all(f.verdict is Verdict.IGNORED for f in result.findings):
+        cause = "the rules set everything aside" if result.findings else "both sides are empty"
+        result += Result.error("nothing_compared", f"nothing was compared: {cause}")
+    return result + comparison.loose_ends()

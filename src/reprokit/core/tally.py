@@ -1,0 +1,30 @@
+"""What a walk has found so far."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from reprokit.core.place import Place, spell
+from reprokit.core.result import Finding, Printed, Result, Verdict
+
+
+@dataclass(slots=True)
+class Tally:
+    findings: list[Finding] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    compared: int = 0
+    values: int = 0
+    printed: Printed | None = None
+
+    def add(self, part: Result | Tally) -> None:
+        self.findings += part.findings
+        self.warnings += part.warnings
+        self.compared += part.compared
+        self.values += part.values
+        self.printed = Printed.join(self.printed, part.printed)
+
+    def note(self, place: Place, verdict: Verdict, reason: str, message: str) -> None:
+        self.findings.append(Finding(spell(place), verdict, reason, message))
+
+    def result(self) -> Result:
+        return Result(self.findings, self.warnings, self.compared, self.values, self.printed)
