@@ -9,7 +9,7 @@ from typing import NamedTuple
 Shape = tuple[int, ...]
 Index = tuple[int, ...]
 
-BLOCK_SIZE = 1 << 17
+BLOCK_SIZE = 1 << 18
 
 
 class Block(NamedTuple):

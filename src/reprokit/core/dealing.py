@@ -61,8 +61,13 @@ def dealt(
 def _hand(
     members: Sequence[T], alone: Callable[[T, float], U], first: int, hands: int, hand: int
 ) -> dict[int, U]:
-    done, widest = {}, WIDE_GROUP * hands if len(members) - first < 4 * hands else math.inf
-    for i in range(first + hand, len(members), hands):
+    """Members are dealt in runs, since a reader may fetch its neighbours along with one."""
+    count, done = len(members) - first, {}
+    widest = WIDE_GROUP * hands if count < 4 * hands else math.inf
+    run = max(count // (8 * hands), 1)
+    for i in range(first, len(members)):
+        if (i - first) // run % hands != hand:
+            continue
         try:
             done[i] = alone(members[i], widest)
         except GivenBack:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,7 @@ def spell(place: Place) -> str:
     return "".join(parts).removeprefix("/") or "."
 
 
+@lru_cache(maxsize=4096)
 def natural_order(name: Name) -> tuple[object, ...]:
     """A sort key that puts `step2` before `step10`, and attributes after values."""
     parts = _DIGITS.split(str(name))

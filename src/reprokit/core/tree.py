@@ -118,11 +118,32 @@ class Aside(Node):
     reason: str
 
 
-@dataclass(frozen=True, eq=False)
-class Deferred:
-    """A node that is read when the walk reaches it, and closed when the walk leaves it."""
+class Small(NamedTuple):
+    """An array of plain numbers with no attributes, as its bytes in C order."""
 
-    open: Callable[[Settings, ExitStack], Tree]
+    type: str
+    shape: Shape
+    data: bytes
+
+    def array(self) -> Array:
+        values = np.frombuffer(self.data, self.type).reshape(self.shape)
+        return Array(self.shape, self.type, lambda block: values[block.slices])
+
+
+class Deferred:
+    """A node that is read when the walk reaches it, and closed when the walk leaves it.
+
+    `small` is a quicker way to its content, and gives None where that is not so simple.
+    """
+
+    __slots__ = ("open", "small")
+
+    def __init__(
+        self,
+        open: Callable[[Settings, ExitStack], Tree],
+        small: Callable[[], Small | None] | None = None,
+    ) -> None:
+        self.open, self.small = open, small
 
 
 Tree = Node | Deferred

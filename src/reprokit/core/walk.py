@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Hashable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from reprokit.core import dealing, plain, stitch
 from reprokit.core.dealing import GivenBack
@@ -63,16 +66,28 @@ class Walk:
 
     def _run(self, top: _Pair) -> None:
         # A stack of generators in place of recursion, which Python limits to a few hundred levels.
-        stack = [self._visit(top)]
+        stack = [(pair for pair in [top])]
         try:
             while stack:
                 if (pair := next(stack[-1], None)) is None:
                     stack.pop()
-                else:
+                elif pair := self._unless_settled(pair):
                     stack.append(self._visit(pair))
         finally:
             for visit in reversed(stack):
                 visit.close()
+
+    def _unless_settled(self, pair: _Pair) -> _Pair | None:
+        """Two small arrays with the same bytes need only be counted."""
+        one, other = getattr(pair.reference, "small", None), getattr(pair.candidate, "small", None)
+        if pair.scope.aside or not (one and other and (r := one()) and (c := other())):
+            return pair
+        values = np.frombuffer(r.data, r.type)
+        if r != c or pair.joins or pair.scope.settings.only or math.isnan(values[values.argmax()]):
+            return pair._replace(reference=r.array(), candidate=c.array())
+        self.tally.compared += 1
+        self.tally.values += 0 if Attribute in map(type, pair.place) else len(values)
+        return None
 
     @property
     def digester(self) -> Digester:

@@ -78,7 +78,7 @@ def decoded(array: Array, attributes: Mapping[str, Any]) -> tuple[Array, set[str
             masks = [
                 _marked(x, mark) for listed in marks.values() for mark in listed for x in sides
             ]
-            masks = [mask for mask in masks if np.any(mask)]
+            masks = [mask for mask in masks if mask is not False and mask.any()]
             if packing:
                 values = values.astype(kind) * packing.get("scale_factor", 1.0)
             if "add_offset" in packing:
@@ -98,7 +98,13 @@ def _marked(values: Values, mark: np.number[Any]) -> Any:
     if np.isnan(mark):
         return np.isnan(values)
     rounded = values.dtype.type(mark)  # a float32 variable's mark is often written as a double
-    return np.isinf(rounded) == np.isinf(mark) and values == rounded
+    if (
+        values.size
+        and values.dtype.kind == "f"
+        and (values.max() < rounded if mark > 0 else values.min() > rounded)
+    ):
+        return False  # as most often, and told in half the time
+    return bool(np.isinf(rounded) == np.isinf(mark)) and values == rounded
 
 
 def located(array: Array, dimensions: tuple[str, ...], find: Callable[[str], Node]) -> Array:

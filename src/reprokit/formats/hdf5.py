@@ -32,15 +32,15 @@ from reprokit.core.tree import (
 )
 from reprokit.formats import hdf5_direct as direct
 from reprokit.formats import hdf5_storage as storage
+from reprokit.formats.hdf5_small import SmallMembers
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     return _object(resources.enter_context(storage.open_file(path)))
 
 
-def member(group: Any, name: str | bytes, file: int | None = None) -> Tree:
-    """With the descriptor of the group's file, the simplest datasets are opened faster."""
-    return Deferred(partial(_link, group, name, file))
+def member(group: Any, name: str | bytes) -> Tree:
+    return Deferred(partial(_link, group, name))
 
 
 def attribute(item: Any, name: str | bytes) -> Tree:
@@ -63,25 +63,32 @@ def _object(item: Any) -> Node:
 def content(item: Any) -> Node:
     """A group, dataset or named datatype, without its attributes."""
     if isinstance(item, h5py.Group):
-        file = direct.descriptor(item.id)
-        children: dict[Name, Tree] = {_text(name): member(item, name, file) for name in item.id}
-        return Group(identity=item.id, children=children, forkable=file is not None)
+        return _group(item)
     if isinstance(item, h5py.Datatype):
         return constant("datatype", _spell_type(item.dtype), incidental=True)
     return _dataset(item)
+
+
+def _group(group: Any) -> Node:
+    if (file := direct.descriptor(group.id)) is None:
+        return Group(identity=group.id, children={_text(n): member(group, n) for n in group})
+    small = SmallMembers(group.id, file)
+    children: dict[Name, Tree] = {
+        _text(name): Deferred(partial(_link, group, name), partial(small.get, name))
+        for name in small.links
+    }
+    return Group(identity=group.id, children=children, forkable=True)
 
 
 def _text(name: str | bytes) -> str:
     return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
 
 
-def _link(
-    group: Any, name: str | bytes, file: int | None, settings: Settings, resources: ExitStack
-) -> Tree:
+def _link(group: Any, name: str | bytes, settings: Settings, resources: ExitStack) -> Tree:
     raw = name.encode() if isinstance(name, str) else name
     kind = group.id.links.get_info(raw).type
     if kind == h5py.h5l.TYPE_HARD:
-        return (file is not None and direct.simplest(group.id, raw, file)) or _object(group[name])
+        return _object(group[name])
     if kind not in (h5py.h5l.TYPE_SOFT, h5py.h5l.TYPE_EXTERNAL):
         raise ReadError("a user-defined link, which only its own program can follow")
     value = group.id.links.get_val(raw)

@@ -7,30 +7,23 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from h5py import h5a, h5d, h5f, h5i, h5o, h5t, h5z
+from h5py import h5f, h5i, h5z
 
 from reprokit.core import native, workers
 from reprokit.core.arrays import Read
 from reprokit.core.blocks import Block, Shape
-from reprokit.core.errors import ReadError
-from reprokit.core.tree import Array, Values
+from reprokit.core.tree import Values
 from reprokit.formats import slabs
-from reprokit.formats.region import CUT_SHORT, read_at
+from reprokit.formats.region import read_at
 
-SMALL = 1 << 12
-"""In elements."""
 SMALLEST_CHUNK = 1 << 14
 """In bytes. Smaller ones cost more to hand out than to inflate."""
-
-_NAMES = {np.dtype(name): name for name in ("float64", "float32", "int64", "int32")}
-_PLAIN = {h5t.py_create(dtype).encode(): dtype for dtype in _NAMES}
 
 
 def descriptor(item: Any) -> int | None:
@@ -46,25 +39,6 @@ def descriptor(item: Any) -> int | None:
 def offset_of(stored: Any, size: int) -> int | None:
     """Where in its file a dataset lies, if it was written there in one piece of that size."""
     return stored.get_offset() if size and stored.get_storage_size() == size else None
-
-
-def simplest(group: Any, name: bytes, file: int) -> Array | None:
-    """A small dataset of plain numbers with no attributes, in a few of h5py's low-level calls.
-
-    Its usual objects take three times as long, and a file may hold a million of these.
-    """
-    stored = h5o.open(group, name)
-    if type(stored) is not h5d.DatasetID or h5a.get_num_attrs(stored):
-        return None
-    dtype, shape = _PLAIN.get(stored.get_type().encode()), stored.shape
-    if dtype is None or shape is None or (count := math.prod(shape)) > SMALL:
-        return None
-    if not (offset := offset_of(stored, count * dtype.itemsize)):
-        return None
-    if len(data := os.pread(file, count * dtype.itemsize, offset)) < count * dtype.itemsize:
-        raise ReadError(CUT_SHORT)
-    values = np.frombuffer(data, dtype).reshape(shape)
-    return Array(shape, _NAMES[dtype], lambda block: values[block.slices])
 
 
 def contiguous(file: int, offset: int, shape: Shape, dtype: np.dtype[Any], slow: Read) -> Read:

@@ -109,7 +109,7 @@ def _container(record: Record) -> Node | None:
     """Mappings and deques as their live counterparts are seen, with any fields as attributes."""
     match record.name, record.arguments:
         case "collections.deque", () | ((), int()) if not record.pairs:
-            node = replace(to_tree(deque(record.items)), identity=record)  # type: ignore[call-arg]
+            node = replace(to_tree(deque(record.items)), identity=record)  # type: ignore[type-var]
         case _ if record.items:
             return None
         case "collections.Counter", (dict(counts),) if not record.pairs:
