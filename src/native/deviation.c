@@ -1,18 +1,26 @@
 /* The fused kernel for float32 and float64. `core/kernel.py` says what each figure means.
  *
- * An array is taken in strips that stay in the first cache. The loops over a strip have no
- * branches, so that they vectorise; what is rare (NaN, a new worst value) is done apart.
+ * An array is taken in strips that stay in the first cache. One pass without branches screens a
+ * strip: it sums the squares, and tells whether any maximum may rise. Only then is it examined.
  */
 #include "native.h"
 
-#define STRIP 256 /* `LANES` in core/distance.py: element i adds its square to lane i % STRIP */
+#include <math.h>
+
+/* `core/distance.py` sums the squares in the same order, by these two. */
+#define STRIP 512
+#define LANES 4
 #define WORST_KEPT 5
 #define BINS 3159
 #define FEW_BINS 8
-#define INFINITE 0x7FF0000000000000
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+
+typedef double Floats __attribute__((vector_size(LANES * 8), aligned(8), may_alias));
+typedef int64_t Bits __attribute__((vector_size(LANES * 8)));
 
 typedef struct {
-    double atol, rtol, excused; /* `excused` is the absolute error that `scaled` allows */
+    double atol, rtol;
     uint64_t ulp;
     int bitwise;
     const double *edges; /* the upper edge of each bin */
@@ -37,69 +45,142 @@ typedef struct {
 typedef struct {
     Figures figures;
     Sample worst[WORST_KEPT];
-    int64_t highest_bin;
-    double largest_candidate;
-    double lanes[3][STRIP], errors[STRIP], ratios[STRIP];
+    Floats squares[3];
+    double wide[2][STRIP], errors[STRIP], ratios[STRIP];
     uint64_t steps[STRIP];
-    int64_t counts[BINS];
+    int64_t highest_bin, counts[BINS];
 } Work;
 
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
+typedef struct {
+    const char *stored_r, *stored_c;
+    const double *r, *c; /* finite, and filled up with zeros to a multiple of the lanes */
+    size_t start, count, width;
+} Strip;
+
+typedef struct {
+    Floats squares[3];
+    int64_t differing, suspects; /* the suspects are beyond `atol`, and may be beyond `rtol` */
+    int larger, notable;         /* whether the scale rises; whether any other maximum may */
+} Screening;
 
 /* Without their signs, floats are ordered as their bits are, and integer maxima vectorise. */
 INLINE int64_t size_of(double value) { return bits_of(value) & INT64_MAX; }
 
-INLINE void widen(const float *restrict values, double *restrict wide, size_t count) {
-    for (size_t i = 0; i < count; i++) wide[i] = values[i];
-}
-
-/* Whether any is larger. That is seldom so, and far cheaper to tell than the largest. */
-INLINE int exceeds(const double *values, size_t count, double size) {
-    int64_t signs = 0;
-    for (size_t i = 0; i < count; i++) signs |= bits_of(size) - size_of(values[i]);
-    return signs < 0;
-}
-
-INLINE double largest_size(const double *values, size_t count, double so_far) {
-    int64_t top = bits_of(so_far);
-    if (exceeds(values, count, so_far))
-        for (size_t i = 0; i < count; i++) top = MAX(size_of(values[i]), top);
+INLINE double largest_size(const double *values, size_t count) {
+    int64_t top = 0;
+    for (size_t i = 0; i < count; i++) top = MAX(size_of(values[i]), top);
     return double_of(top);
 }
 
-/* How many values of the type lie between, and how many pairs differ in their bits. */
-#define COUNT_STEPS(name, type, unsigned_type, magnitude)                                        \
-    INLINE uint64_t name(const char *r, const char *c, uint64_t *restrict steps, size_t count,   \
-                         int64_t *differing) {                                                   \
-        unsigned_type top = 0, unequal = 0;                                                      \
-        for (size_t i = 0; i < count; i++) {                                                     \
-            type a, b;                                                                           \
-            memcpy(&a, r + i * sizeof a, sizeof a);                                              \
-            memcpy(&b, c + i * sizeof b, sizeof b);                                              \
-            unsigned_type x = a & magnitude, y = b & magnitude;                                  \
-            type gap = (type)(x - y);                                                            \
-            unsigned_type apart = (a ^ b) < 0 ? x + y : (unsigned_type)(gap < 0 ? -gap : gap);   \
-            steps[i] = apart;                                                                    \
-            top = MAX(apart, top);                                                               \
-            unequal += a != b;                                                                   \
-        }                                                                                        \
-        *differing += unequal;                                                                   \
-        return top;                                                                              \
+/* Mismatches first, then by error; ties go to the lowest index. */
+INLINE int outranks(Sample one, const Sample *other) {
+    return one.fails != other->fails ? one.fails > other->fails : one.error > other->error;
+}
+
+INLINE int is_kept(const Work *work, Sample sample) {
+    return work->figures.samples < WORST_KEPT || outranks(sample, &work->worst[WORST_KEPT - 1]);
+}
+
+INLINE Screening screen(Work *work, const Rules *rules, const Strip *strip, int equal) {
+    const Figures *found = &work->figures;
+    const Sample *last = &work->worst[WORST_KEPT - 1];
+    /* Each ratio is a little low, so that rounding hides nothing. Among the denormals a product
+     * can round up to the error all the same, which is why `>=` is asked. */
+    double ratio = found->max_rel * (1 - 0x1p-50), rtol = rules->rtol * (1 - 0x1p-50);
+    double error = found->samples < WORST_KEPT ? 0 : last->error, atol = rules->atol;
+    double scale = found->scale;
+    int unused = strip->width == sizeof(float) ? 29 : 0; /* of a double's bits */
+    int64_t steps = MIN(found->max_ulp, (uint64_t)1 << (61 - unused)) << unused;
+    Screening seen = {0};
+    Bits same = {0}, suspects = {0}, larger = {0}, notable = {0};
+    size_t i = 0;
+    for (; i < strip->count; i += LANES) {
+        Floats r = *(const Floats *)(strip->r + i), size = (Floats)((Bits)r & INT64_MAX);
+        seen.squares[0] += r * r;
+        larger |= size > scale;
+        if (equal) continue;
+        Floats c = *(const Floats *)(strip->c + i), e = (Floats)((Bits)(c - r) & INT64_MAX);
+        *(Floats *)(work->errors + i) = e;
+        seen.squares[1] += c * c;
+        seen.squares[2] += e * e;
+        Bits apart = (Bits)c - (Bits)r;
+        Bits alike = apart == 0;
+        same -= alike;
+        suspects -= (e > atol) & (e >= rtol * size);
+        notable |= ((Bits)r ^ (Bits)c) | (steps - apart) | (steps + apart);
+        notable |= (e > error) | ((e >= ratio * size) & ~alike);
+    }
+    if (equal) seen.squares[1] = seen.squares[0];
+    seen.differing = equal ? 0 : i;
+    for (int lane = 0; lane < LANES; lane++) {
+        seen.differing -= same[lane];
+        seen.suspects += suspects[lane];
+        seen.larger |= larger[lane] < 0;
+        seen.notable |= notable[lane] < 0;
+    }
+    return seen;
+}
+
+/* How many values of the type lie between. */
+#define COUNT_STEPS(name, type, unsigned_type, magnitude)                                      \
+    INLINE uint64_t name(const Strip *strip, uint64_t *restrict steps) {                       \
+        const type *r = (const type *)strip->stored_r, *c = (const type *)strip->stored_c;     \
+        unsigned_type top = 0;                                                                 \
+        for (size_t i = 0, count = strip->count; i < count; i++) {                             \
+            type x = r[i] & magnitude, y = c[i] & magnitude, gap = x > y ? x - y : y - x;      \
+            unsigned_type apart = (r[i] ^ c[i]) < 0 ? (unsigned_type)x + y : (unsigned_type)gap; \
+            steps[i] = apart;                                                                  \
+            top = MAX(apart, top);                                                             \
+        }                                                                                      \
+        return top;                                                                            \
     }
 COUNT_STEPS(single_steps, int32_t, uint32_t, INT32_MAX)
 COUNT_STEPS(double_steps, int64_t, uint64_t, INT64_MAX)
 
-/* Puts zeros for NaN and infinity. False unless each faces its very bits. */
-static int set_aside_specials(Work *work, const double *r, const double *c, size_t count,
-                              double finite[2][STRIP]) {
-    for (size_t i = 0; i < count; i++) {
-        int special = size_of(r[i]) >= INFINITE || size_of(c[i]) >= INFINITE;
-        if (special && (bits_of(r[i]) != bits_of(c[i]) || work->steps[i])) return 0;
-        work->figures.shared_nans += size_of(r[i]) > INFINITE;
-        finite[0][i] = special ? 0 : r[i];
-        finite[1][i] = special ? 0 : c[i];
+INLINE int fails(const Work *work, const Rules *rules, size_t i, int differs) {
+    return (rules->bitwise & differs) | ((work->errors[i] > rules->atol) &
+                                         (work->ratios[i] > rules->rtol) & (work->steps[i] > rules->ulp));
+}
+
+static void keep_worst(Work *work, const Rules *rules, const Strip *strip) {
+    Figures *found = &work->figures;
+    for (size_t i = 0; i < strip->count; i++) {
+        if (bits_of(strip->r[i]) == bits_of(strip->c[i])) continue;
+        Sample sample = {strip->start + i, fails(work, rules, i, 1), work->errors[i]};
+        if (sample.error > found->max_abs || !found->samples) {
+            found->max_abs = sample.error;
+            found->peak = sample.index;
+        }
+        if (!is_kept(work, sample)) continue;
+        int64_t place = found->samples < WORST_KEPT ? found->samples++ : WORST_KEPT - 1;
+        for (; place && outranks(sample, &work->worst[place - 1]); place--)
+            work->worst[place] = work->worst[place - 1];
+        work->worst[place] = sample;
     }
-    return 1;
+}
+
+INLINE void examine(Work *work, const Rules *rules, const Strip *strip) {
+    Figures *found = &work->figures;
+    const double *r = strip->r, *c = strip->c;
+    size_t count = strip->count;
+    uint64_t steps = strip->width == sizeof(float) ? single_steps(strip, work->steps)
+                                                   : double_steps(strip, work->steps);
+    for (size_t i = 0; i < count; i++) {
+        int64_t size = MAX(size_of(r[i]), size_of(c[i]));
+        work->ratios[i] = work->errors[i] / double_of(size ? size : bits_of(1.0));
+    }
+    int64_t mismatches = 0, top_failing = 0;
+    for (size_t i = 0; i < count; i++) {
+        int64_t failing = fails(work, rules, i, bits_of(r[i]) != bits_of(c[i]));
+        mismatches += failing;
+        top_failing = MAX(bits_of(work->errors[i]) & -failing, top_failing);
+    }
+    double ratio = largest_size(work->ratios, count), largest = largest_size(work->errors, count);
+    found->max_ulp = MAX(steps, found->max_ulp);
+    found->max_rel = MAX(ratio, found->max_rel);
+    found->mismatches += mismatches;
+    Sample best = {0, mismatches > 0, mismatches ? double_of(top_failing) : largest};
+    if (largest > found->max_abs || is_kept(work, best)) keep_worst(work, rules, strip);
 }
 
 INLINE int bin_of(const Rules *rules, double error) {
@@ -115,153 +196,107 @@ INLINE int64_t count_from(const double *errors, size_t count, double edge) {
     return total;
 }
 
-/* Rounding errors fill few bins, and counting the errors above each edge is then the faster. */
-INLINE void count_by_size(Work *work, const Rules *rules, size_t count, double largest) {
-    int64_t left = count_from(work->errors, count, double_of(1)), above = 0;
-    int bin = bin_of(rules, largest), last = bin - FEW_BINS;
-    work->highest_bin = MAX(bin, work->highest_bin);
-    for (; above < left && bin > last && bin > 0; bin--) {
-        int64_t from_here = count_from(work->errors, count, rules->edges[bin - 1]);
-        work->counts[bin] += from_here - above;
-        above = from_here;
-    }
-    int lowest = bin + 1;
-    for (size_t i = 0; above < left && i < count; i++) {
-        if (work->errors[i] == 0 || work->errors[i] >= rules->edges[bin]) continue;
-        int own = bin_of(rules, work->errors[i]);
-        work->counts[own]++;
-        lowest = own < lowest ? own : lowest;
-    }
-    if (lowest < work->figures.lowest_bin) work->figures.lowest_bin = lowest;
-}
-
-INLINE int fails(const Work *work, const Rules *rules, size_t i, int differs) {
-    return (rules->bitwise & differs) |
-           ((work->errors[i] > rules->atol) & (work->errors[i] > rules->excused) &
-            (work->ratios[i] > rules->rtol) & (work->steps[i] > rules->ulp));
-}
-
-/* Mismatches first, then by error; ties go to the lowest index. */
-INLINE int outranks(Sample one, const Sample *other) {
-    return one.fails != other->fails ? one.fails > other->fails : one.error > other->error;
-}
-
-INLINE int is_kept(const Work *work, Sample sample) {
-    return work->figures.samples < WORST_KEPT || outranks(sample, &work->worst[WORST_KEPT - 1]);
-}
-
-static void keep_worst(Work *work, const Rules *rules, const double *r, const double *c,
-                       size_t start, size_t count) {
-    Figures *found = &work->figures;
-    for (size_t i = 0; i < count; i++) {
-        if (bits_of(r[i]) == bits_of(c[i])) continue;
-        Sample sample = {start + i, fails(work, rules, i, 1), work->errors[i]};
-        if (sample.error > found->max_abs || !found->samples) {
-            found->max_abs = sample.error;
-            found->peak = sample.index;
+/* Rounding errors fill few bins, and counting those above each edge is then the faster way. */
+INLINE void count_by_size(Work *work, const Rules *rules, size_t count, int64_t above_zero) {
+    int64_t *lowest = &work->figures.lowest_bin, above = 0;
+    int bin = work->highest_bin = bin_of(rules, work->figures.max_abs);
+    if (*lowest > bin - FEW_BINS) {
+        for (int last = MAX(bin - FEW_BINS, 0); above < above_zero && bin > last; bin--) {
+            int64_t from_here = count_from(work->errors, count, rules->edges[bin - 1]);
+            work->counts[bin] += from_here - above;
+            above = from_here;
         }
-        if (!is_kept(work, sample)) continue;
-        int64_t place = found->samples < WORST_KEPT ? found->samples++ : WORST_KEPT - 1;
-        for (; place && outranks(sample, &work->worst[place - 1]); place--)
-            work->worst[place] = work->worst[place - 1];
-        work->worst[place] = sample;
+        *lowest = MIN(bin + 1, *lowest);
     }
+    int low = *lowest;
+    for (size_t i = 0; above < above_zero && i < count; i++) {
+        int own = bin_of(rules, work->errors[i]), counted = (work->errors[i] > 0) & (own <= bin);
+        work->counts[own] += counted;
+        low = counted && own < low ? own : low;
+    }
+    *lowest = low;
 }
 
-INLINE void add_equal(Work *restrict work, const double *restrict values, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        work->lanes[0][i] += values[i] * values[i];
-        work->lanes[1][i] += values[i] * values[i];
-    }
+INLINE void widen(const char *stored, double *restrict wide, size_t count, size_t width) {
+    const float *restrict singles = (const float *)stored;
+    if (width == sizeof(double)) memcpy(wide, stored, count * width);
+    else for (size_t i = 0; i < count; i++) wide[i] = singles[i];
+    for (; count % LANES; count++) wide[count] = 0;
 }
 
-INLINE void add_unequal(Work *restrict work, const Rules *rules, const double *restrict r,
-                        const double *restrict c, size_t start, size_t count) {
+INLINE void copy_strip(Work *work, Strip *strip, int equal) {
+    widen(strip->stored_r, work->wide[0], strip->count, strip->width);
+    if (!equal) widen(strip->stored_c, work->wide[1], strip->count, strip->width);
+    strip->r = work->wide[0];
+    strip->c = work->wide[!equal];
+}
+
+/* Puts zeros for NaN and infinity. False unless each faces its very bits. */
+static int set_aside_specials(Work *work, Strip *strip) {
+    copy_strip(work, strip, 0);
+    for (size_t i = 0, at = 0; i < strip->count; i++, at += strip->width) {
+        if (isfinite(strip->r[i]) && isfinite(strip->c[i])) continue;
+        if (memcmp(strip->stored_r + at, strip->stored_c + at, strip->width)) return 0;
+        work->figures.shared_nans += isnan(strip->r[i]) != 0;
+        work->wide[0][i] = work->wide[1][i] = 0;
+    }
+    return 1;
+}
+
+INLINE int is_finite(const Screening *seen) {
+    Floats total = seen->squares[0] + seen->squares[1];
+    return isfinite(total[0] + total[1] + total[2] + total[3]);
+}
+
+INLINE int add_strip(Work *work, const Rules *rules, Strip *strip) {
     Figures *found = &work->figures;
-    int64_t top_error = 0, top_ratio = 0, top_failing = 0, mismatches = 0;
-    for (size_t i = 0; i < count; i++) {
-        double error = double_of(size_of(c[i] - r[i]));
-        int64_t size = MAX(size_of(r[i]), size_of(c[i]));
-        double ratio = error / double_of(size | (size ? 0 : bits_of(1.0)));
-        work->lanes[0][i] += r[i] * r[i];
-        work->lanes[1][i] += c[i] * c[i];
-        work->lanes[2][i] += error * error;
-        work->errors[i] = error;
-        work->ratios[i] = ratio;
-        top_error = MAX(bits_of(error), top_error);
-        top_ratio = MAX(bits_of(ratio), top_ratio);
+    int equal = !memcmp(strip->stored_r, strip->stored_c, strip->count * strip->width);
+    if (strip->width == sizeof(float) || strip->count % LANES) copy_strip(work, strip, equal);
+    Screening seen = equal ? screen(work, rules, strip, 1) : screen(work, rules, strip, 0);
+    if (!is_finite(&seen)) {
+        if (!set_aside_specials(work, strip)) return 0;
+        seen = screen(work, rules, strip, 0);
+        if (!is_finite(&seen)) return 0;
     }
-    double largest = double_of(top_error);
-    found->max_rel = MAX(double_of(top_ratio), found->max_rel);
-    if (largest > 0) count_by_size(work, rules, count, largest);
-    if (rules->bitwise || (largest > rules->atol && double_of(top_ratio) > rules->rtol)) {
-        for (size_t i = 0; i < count; i++) {
-            int64_t failing = fails(work, rules, i, bits_of(r[i]) != bits_of(c[i]));
-            mismatches += failing;
-            top_failing = MAX(bits_of(work->errors[i]) & -failing, top_failing);
-        }
-        found->mismatches += mismatches;
-        double unexcused = rules->bitwise ? double_of(INFINITE) : double_of(top_failing);
-        found->max_unexcused = MAX(unexcused, found->max_unexcused);
-    }
-    Sample best = {0, mismatches > 0, mismatches ? double_of(top_failing) : largest};
-    if (largest > found->max_abs || is_kept(work, best)) keep_worst(work, rules, r, c, start, count);
+    for (int k = 0; k < 3; k++) work->squares[k] += seen.squares[k];
+    if (seen.larger) found->scale = largest_size(strip->r, strip->count);
+    if (!seen.differing) return 1;
+    found->differing += seen.differing;
+    /* Where nothing is notable, no pair is farther apart than one was before. */
+    int excused = rules->ulp && found->max_ulp <= rules->ulp;
+    int certain = !rules->rtol && !rules->ulp && work->worst[WORST_KEPT - 1].fails;
+    if (seen.notable || (seen.suspects && !excused && !certain)) {
+        examine(work, rules, strip);
+        seen.differing = count_from(work->errors, strip->count, double_of(1)); /* less -0 and 0 */
+    } else if (!excused) found->mismatches += seen.suspects;
+    if (seen.differing) count_by_size(work, rules, strip->count, seen.differing);
+    return 1;
 }
 
-/* Beyond these sizes a square may overflow or underflow. */
-static int is_moderate(double size) { return size == 0 || (1e-100 < size && size < 1e100); }
+/* Whether the largest of these values surely lies where NumPy would not scale them either. */
+static int is_moderate(double squares, int zeros) { return zeros || (1e-180 < squares && squares < 1e180); }
 
 /* False for what is left to NumPy: NaN or infinity against anything else, and extreme sizes. */
-VECTORISED static int sweep(Work *work, const Rules *rules, const char *reference,
-                            const char *candidate, size_t length, size_t width) {
+VECTORISED static int sweep(Work *work, const Rules *rules, const char *r, const char *c,
+                            size_t length, size_t width) {
     Figures *found = &work->figures;
-    double wide[2][STRIP];
-    for (size_t start = 0; start < length; start += STRIP) {
-        size_t count = length - start < STRIP ? length - start : STRIP;
-        const char *stored_r = reference + start * width, *stored_c = candidate + start * width;
-        const double *r = (const double *)stored_r, *c = (const double *)stored_c;
-        int equal = !memcmp(stored_r, stored_c, count * width);
-        if (width == sizeof(float)) {
-            widen((const float *)stored_r, wide[0], count);
-            if (!equal) widen((const float *)stored_c, wide[1], count);
-            r = wide[0], c = wide[1];
-        }
-        if (!equal) {
-            uint64_t steps =
-                width == sizeof(float)
-                    ? single_steps(stored_r, stored_c, work->steps, count, &found->differing)
-                    : double_steps(stored_r, stored_c, work->steps, count, &found->differing);
-            found->max_ulp = MAX(steps, found->max_ulp);
-        }
-        if (equal) c = r;
-        double top_r = largest_size(r, count, found->scale);
-        double top_c = largest_size(c, count, work->largest_candidate);
-        if (!(bits_of(top_r) < INFINITE && bits_of(top_c) < INFINITE)) {
-            if (equal) memset(work->steps, 0, sizeof work->steps);
-            if (!set_aside_specials(work, r, c, count, wide)) return 0;
-            r = wide[0], c = wide[1];
-            top_r = largest_size(r, count, found->scale);
-            top_c = largest_size(c, count, work->largest_candidate);
-        }
-        found->scale = top_r;
-        work->largest_candidate = top_c;
-        if (top_r >= 1e100 || top_c >= 1e100) return 0;
-        if (equal) add_equal(work, r, count);
-        else add_unequal(work, rules, r, c, start, count);
+    for (size_t start = 0; start < length; start += STRIP, r += STRIP * width, c += STRIP * width) {
+        Strip strip = {r, c, (const double *)r, (const double *)c, start, MIN(length - start, STRIP), width};
+        if (!add_strip(work, rules, &strip)) return 0;
     }
-    for (size_t i = 0; i < length && i < STRIP; i++)
-        for (int k = 0; k < 3; k++) found->squares[k] += work->lanes[k][i];
-    return is_moderate(found->scale) && is_moderate(work->largest_candidate) &&
-           is_moderate(found->max_abs);
+    for (int k = 0; k < 3; k++)
+        for (int lane = 0; lane < LANES; lane++) found->squares[k] += work->squares[k][lane];
+    if (found->mismatches) found->max_unexcused = rules->bitwise ? INFINITY : work->worst[0].error;
+    return is_moderate(found->squares[0], !found->scale) && is_moderate(found->squares[2], !found->max_abs) &&
+           is_moderate(found->squares[1], !found->scale && !found->max_abs);
 }
 
 static PyObject *measured(Work *work, const Rules *rules, const char *r, const char *c,
                           size_t length, size_t width) {
     work->figures = (Figures){.lowest_bin = BINS};
     work->highest_bin = -1;
-    work->largest_candidate = 0;
-    for (int k = 0; k < 3; k++)
-        memset(work->lanes[k], 0, (length < STRIP ? length : STRIP) * sizeof(double));
+    memset(work->worst, 0, sizeof work->worst);
+    memset(work->squares, 0, sizeof work->squares);
     PyThreadState *paused = length > 16 * STRIP ? PyEval_SaveThread() : NULL;
     int done = sweep(work, rules, r, c, length, width);
     if (paused) PyEval_RestoreThread(paused);
@@ -287,8 +322,8 @@ PyObject *measure(PyObject *module, PyObject *arguments) {
     PyObject *ends, *records = NULL;
     Rules rules;
     unsigned long long ulp;
-    if (!PyArg_ParseTuple(arguments, "y*y*nO!(dddKp)(y#y#)", &r, &c, &width, &PyList_Type, &ends,
-                          &rules.atol, &rules.rtol, &rules.excused, &ulp, &rules.bitwise, &edges,
+    if (!PyArg_ParseTuple(arguments, "y*y*nO!(ddKp)(y#y#)", &r, &c, &width, &PyList_Type, &ends,
+                          &rules.atol, &rules.rtol, &ulp, &rules.bitwise, &edges,
                           &edges_size, &first_bins, &first_bins_size))
         return NULL;
     rules.ulp = ulp;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import io
 import os
@@ -26,12 +27,16 @@ _COMMANDS = {
 
 def run() -> NoReturn:
     """The program. A diff is often over in less time than Python's housekeeping would take."""
-    if sys.argv[1:2] == ["diff"]:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # it uses no BLAS
-        gc.set_threshold(1_000_000, 10, 10)
+    if sys.argv[1:2] != ["diff"]:
+        sys.exit(main())
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # it uses no BLAS
+    gc.set_threshold(1_000_000)
     status = main()
-    gc.freeze()
-    sys.exit(status)
+    if "mpi4py.MPI" in sys.modules:  # which must be finalised
+        sys.exit(status)
+    atexit._run_exitfuncs()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -13,13 +13,13 @@ def measure(
     candidate: Values,
     width: int,
     ends: list[int],
-    limits: tuple[float, float, float, int, bool],
+    limits: tuple[float, float, int, bool],
     bins: tuple[bytes, bytes],
     /,
 ) -> list[bytes]:
     """For each stretch of float32 or float64, the record that `core/fused.py` unpacks.
 
-    `limits` are atol, rtol, another atol, ulp and bitwise. An empty record leaves it to NumPy.
+    `limits` are atol, rtol, ulp and bitwise. An empty record leaves it to NumPy.
     """
 
 def unshuffle(planes: bytes | bytearray, values: Values, width: int, /) -> None:

@@ -9,8 +9,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from reprokit.core import growth
 from reprokit.core.growth import LEAP, SATURATED, STEADY, Scale
@@ -24,8 +23,7 @@ _TIME = re.compile(
 _PRECEDENCE = ("nonfinite", "reordered", "sign", "structure", "jump", "unknown")
 
 
-@dataclass(frozen=True)
-class _Event:
+class _Event(NamedTuple):
     """Something that rounding does not explain."""
 
     position: int

@@ -9,7 +9,6 @@ import decimal
 import math
 import struct
 import sys
-from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -21,8 +20,8 @@ from reprokit.core.tree import Number, Values
 
 FARTHEST = 2**64 - 1
 """The distance in representable values where there is none to count."""
-LANES = 256
-"""Element i adds its square to sum i % LANES, as in the C kernel."""
+STRIP, LANES = 512, 4
+"""Squares are summed as the C kernel sums them: in each strip by lanes, then strips, then lanes."""
 _EXACT = decimal.Context(prec=60, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 
@@ -33,8 +32,7 @@ class Magnitude(NamedTuple):
     squares: Fraction = Fraction(0)
 
 
-@dataclass(frozen=True)
-class Distances:
+class Distances(NamedTuple):
     differs: Values
     """In their bits."""
     unlike: Values
@@ -44,7 +42,7 @@ class Distances:
     relative: Values
     steps: Values
     shared_nans: int = 0
-    reference: Magnitude = Magnitude()  # noqa: RUF009
+    reference: Magnitude = Magnitude()
     candidate_squares: Fraction = Fraction(0)
     error_squares: Fraction = Fraction(0)
 
@@ -89,11 +87,10 @@ def magnitude(values: Values) -> Magnitude:
 
 def _sum_of_squares(values: Values) -> Fraction:
     # Not np.dot: its last bits depend on the BLAS and its thread count.
-    lanes = np.square(values)
-    if len(lanes) > LANES:
-        rest = lanes[len(lanes) - len(lanes) % LANES :]
-        lanes = lanes[: len(lanes) - len(rest)].reshape(-1, LANES).sum(axis=0)
-        lanes[: len(rest)] += rest
+    squares = np.zeros(-(-len(values) // STRIP) * STRIP, values.dtype)
+    np.square(values, out=squares[: len(values)])
+    rows = squares.reshape(-1, STRIP // LANES, LANES).swapaxes(0, 1).reshape(STRIP // LANES, -1)
+    lanes = rows.sum(axis=0).reshape(-1, LANES).sum(axis=0)
     return Fraction(*lanes.cumsum()[-1].as_integer_ratio())
 
 

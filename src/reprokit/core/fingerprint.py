@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from reprokit.core import digests, join
 from reprokit.core.join import Key
@@ -18,8 +19,7 @@ class Fingerprint(Group):
     """The top of such a tree. The walk gives whatever faces it the same form."""
 
 
-@dataclass(frozen=True)
-class Digester:
+class Digester(NamedTuple):
     rulebook: Rulebook
     stitched: Callable[[Scope, Node], Node]
     found_key: Callable[[Key], None]

@@ -49,7 +49,8 @@ def records(
     """One for each of the stretches that stop at `ends`; an empty one is left to NumPy."""
     atol = (settings.atol or 0.0) if settings.judges_elements else math.inf
     excused = _excused(settings.scaled, scale) if settings.scaled and scale else 0.0
-    limits = (atol, settings.rtol or 0.0, excused, settings.ulp or 0, settings.bitwise)
+    limits = (max(atol, excused), settings.rtol or 0.0, settings.ulp or 0, False)
+    limits = (0.0, 0.0, 0, True) if settings.bitwise else limits
     return native.c.measure(r, c, r.itemsize, ends, limits, histogram.packed_tables())
 
 

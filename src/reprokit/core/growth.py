@@ -10,7 +10,7 @@ import bisect
 import heapq
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,7 @@ STEADY, LEAP = 20, 1000
 _DOUBLE = float(np.finfo(np.float64).eps)
 
 
-@dataclass(frozen=True)
-class Scale:
+class Scale(NamedTuple):
     precision: float
     printed: bool
 
@@ -53,8 +52,7 @@ class Scale:
         return error < self.precision / 100 and not unprinted
 
 
-@dataclass(frozen=True)
-class Break:
+class Break(NamedTuple):
     """A round that rounding does not clearly explain."""
 
     position: int

@@ -6,7 +6,8 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +24,7 @@ WINDOW = 1 << 20
 _KEYS_SHOWN = 3
 
 
-@dataclass(frozen=True, eq=False)
-class Side:
+class Side(NamedTuple):
     keys: Mapping[str, Values]
     rows: Values
     """Those that have a partner, in the reference's order."""
@@ -45,8 +45,7 @@ class Side:
         return f"{count:,} of {self.length:,} rows ({shown}{'; ...' * (count > _KEYS_SHOWN)})"
 
 
-@dataclass(frozen=True, eq=False)
-class Join:
+class Join(NamedTuple):
     reference: Side
     candidate: Side
     repeats: bool

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Rule, Settings
@@ -38,8 +39,7 @@ def _steps(glob: str) -> tuple[str, ...]:
     return steps if glob.startswith("/") else (_ANY_DEPTH, *steps)
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(NamedTuple):
     """How far each glob has been matched by the names so far."""
 
     positions: frozenset[tuple[str, int]]
@@ -67,8 +67,7 @@ class Progress:
         return Progress.reaching(positions, self.matched)
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     """The rules as they stand at one place."""
 
     progress: Progress
@@ -104,7 +103,7 @@ class Rulebook:
         volatile = isinstance(name, Attribute) and name.name in VOLATILE_ATTRIBUTES
         if volatile and not scope.aside and not scope.settings.all_attributes:
             reason = "records when or how the file was written (all_attributes compares it)"
-            return replace(scope, aside=reason, may_resume=False)
+            return scope._replace(aside=reason, may_resume=False)
         return scope
 
     def unmet_matches(self) -> list[str]:
