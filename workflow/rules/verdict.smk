@@ -17,7 +17,7 @@ rule report:
     params:
         python=jobs.python,
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} 1 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} 1 1 2>{log:q}"
 
 
 rule overview:

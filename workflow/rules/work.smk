@@ -21,7 +21,7 @@ rule build:
     params:
         python=jobs.python,
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} 2>{log:q}"
 
 
 rule run:
@@ -43,7 +43,7 @@ rule run:
         python=jobs.python,
         launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {params.launcher:q} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
 
 
 rule after:
@@ -64,7 +64,7 @@ rule after:
     params:
         python=jobs.python,
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} 2>{log:q}"
 
 
 rule replay:
@@ -86,7 +86,7 @@ rule replay:
         python=jobs.python,
         launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {params.launcher:q} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
 
 
 rule compare:
@@ -106,8 +106,9 @@ rule compare:
         **jobs.resources("compare"),
     params:
         python=jobs.python,
+        launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
 
 
 rule agree:
@@ -127,8 +128,9 @@ rule agree:
         **jobs.resources("agree"),
     params:
         python=jobs.python,
+        launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
 
 
 rule diff:
@@ -148,5 +150,6 @@ rule diff:
         **jobs.resources("diff"),
     params:
         python=jobs.python,
+        launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"

@@ -8,12 +8,11 @@ import sys
 import traceback
 from pathlib import Path
 
-from reprokit import formats, report
-from reprokit.audit import building, comparing, fingerprints, folders, orders, resuming, running
+from reprokit import report
+from reprokit.audit import building, crews, folders, orders, resuming, running
 from reprokit.audit.orders import Order
 from reprokit.audit.plan import Agreement, Audit, Comparison, Diff, Run, Software
 from reprokit.audit.summary import summarise
-from reprokit.core.comparison import compare
 from reprokit.core.errors import UsageError, explain
 from reprokit.core.result import Json, Result
 from reprokit.report import wording
@@ -26,9 +25,11 @@ _LOST = (
 
 def main(verb: str, *arguments: str) -> int:
     if verb == "do":
-        path, attempt, *launcher = arguments
-        _do(orders.load(Path(path)), int(attempt), "".join(launcher))
+        path, attempt, threads, *launcher = arguments
+        _do(orders.load(Path(path)), int(attempt), int(threads), "".join(launcher))
         return 0
+    if verb == "share":
+        return crews.share(*map(Path, arguments))
 
     from reprokit.audit import publishing
 
@@ -39,10 +40,10 @@ def main(verb: str, *arguments: str) -> int:
     return publishing.gate(output, {path: orders.current(path) for path in results})
 
 
-def _do(order: Order, attempt: int, launcher: str) -> None:
+def _do(order: Order, attempt: int, threads: int, launcher: str) -> None:
     """A second attempt only records that the first was lost, so that the report is written."""
     try:
-        record = _failure(order, _LOST) if attempt > 1 else _carry_out(order, launcher)
+        record = _failure(order, _LOST) if attempt > 1 else _carry_out(order, threads, launcher)
     except Exception as error:
         if order.rule == "report":
             raise
@@ -56,7 +57,9 @@ def _do(order: Order, attempt: int, launcher: str) -> None:
         print(wording.visible(f"build of {work.folder}: {record['problem'] or 'done'}"))
 
 
-def _carry_out(order: Order, launcher: str) -> Json:
+def _carry_out(order: Order, threads: int, launcher: str) -> Json:
+    if isinstance(order.work, Comparison | Agreement | Diff) and order.rule != "report":
+        return crews.compare(order, order.work.crew, launcher, threads)
     needs = order.load_needs()
     invocation = os.environ.get(orders.INVOCATION, "")
     match work := order.work:
@@ -67,18 +70,8 @@ def _carry_out(order: Order, launcher: str) -> Json:
             return running.convert(work, needs[work.folder / "run.json"], order.own)
         case Run():
             return _run(work, needs, launcher, order) | {"invocation": invocation}
-        case Comparison():
-            with fingerprints.of_reading(filter(None, [work.golden])) as prints:
-                return comparing.compare(work, needs) | {"prints": prints}
-        case Agreement():
-            return comparing.agree(work, needs)
-        case Diff() if order.rule == "diff":
-            sides = (work.reference, work.candidate)
-            with fingerprints.of_reading(formats.split_location(s)[0] for s in sides) as prints:
-                reference, candidate = map(formats.locate, sides)
-                return compare(reference, candidate, work.rules).to_json() | {"prints": prints}
-        case Audit() | Diff():
-            return _report(work, needs, invocation)
+    assert isinstance(work, Audit | Diff)
+    return _report(work, needs, invocation)
 
 
 def _run(run: Run, needs: dict[Path, Json], launcher: str, order: Order) -> Json:

@@ -15,6 +15,7 @@ from reprokit.audit.plan import (
     Case,
     Checkpoint,
     Comparison,
+    Crew,
     Recipe,
     Resume,
     Side,
@@ -153,6 +154,7 @@ class _Planner:
                         tuple(self._compare(earlier, one) for earlier in line[:position])
                         for position, one in enumerate(line)
                     ),
+                    Crew.of(self.audit),
                 )
 
     def _at(self, point: Point, repeat: int = 1) -> Resolved:
@@ -226,6 +228,7 @@ class _Planner:
             outputs,
             self._rules(_filled_rules(self.audit.get("rules", []), candidate.names, left), apart),
             self._expected_by(reference.point + candidate.point),
+            Crew.of(self.audit),
         )
 
     @property

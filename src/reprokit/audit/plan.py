@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
+from typing import Any
 
 from reprokit.core.result import Json
 from reprokit.core.rules import Rule
@@ -137,6 +138,25 @@ class Side:
 
 
 @dataclass(frozen=True)
+class Crew:
+    """Who makes a comparison. That never shows in its result."""
+
+    ranks: int = 1
+    threads: int = 1
+    launcher: str | None = None
+    """None leaves it to the site."""
+    resources: tuple[tuple[str, int | str], ...] = ()
+
+    @classmethod
+    def of(cls, written: Mapping[str, Any]) -> Crew:
+        """From an audit or a diff in the config."""
+        asked = written.get("comparing", {})
+        resources = tuple(asked.get("resources", {}).items())
+        launcher = asked.get("launcher", written.get("site_launcher"))
+        return cls(asked.get("ranks", 1), asked.get("threads", 1), launcher, resources)
+
+
+@dataclass(frozen=True)
 class Comparison:
     record: Path
     reference: Side
@@ -146,6 +166,7 @@ class Comparison:
     rules: tuple[Rule, ...]
     expected_by: str | None
     """The part of the config that says `expect: different` of it."""
+    crew: Crew
     golden: str | None = None
     """If given, this copy takes the place of the reference's files."""
 
@@ -164,6 +185,7 @@ class Agreement:
     runs: tuple[Run, ...]
     pairs: tuple[tuple[Comparison, ...], ...]
     """For each run, its comparisons with all those before it. Few of them are made."""
+    crew: Crew
 
 
 @dataclass(frozen=True)
@@ -192,6 +214,7 @@ class Diff:
     candidate: str
     rules: tuple[Rule, ...]
     expect: str | None
+    crew: Crew
 
     @property
     def record(self) -> Path:

@@ -11,7 +11,7 @@ from pathlib import Path
 from reprokit.audit import axes, effects
 from reprokit.audit.pairing import checked_rules, plan_case
 from reprokit.audit.placeholders import fill, text
-from reprokit.audit.plan import Audit, Diff, Plan
+from reprokit.audit.plan import Audit, Crew, Diff, Plan
 from reprokit.audit.resolving import (
     Settings,
     check_distinct,
@@ -39,6 +39,7 @@ def make_plan(config: Settings, prefix: str = "") -> Plan:
     if "{" in str(results) or "}" in str(results):
         raise UsageError(f"results is {results}, but Snakemake allows no braces there; rename it")
     site = {"launcher": config.get("launcher"), "module_prefix": prefix, "results": results}
+    site["site_launcher"] = site["launcher"]  # an audit's own is for its program's MPI
     audits, diffs = (config.get(key) or {} for key in ("audits", "diffs"))
     if not audits and not diffs:
         raise UsageError("the config has no `audits` and no `diffs`; add one")
@@ -75,7 +76,7 @@ def _diff(name: str, written: Settings, folder: Path) -> Diff:
         if os.path.realpath(reference) == os.path.realpath(candidate):
             raise UsageError(f"both sides are {reference}, which would always pass; correct one")
         rules = checked_rules(diff.get("rules", []))
-    return Diff(name, folder, reference, candidate, rules, diff.get("expect"))
+    return Diff(name, folder, reference, candidate, rules, diff.get("expect"), Crew.of(written))
 
 
 def _audit(name: str, written: Settings, folder: Path) -> Audit:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from reprokit.audit.orders import Order
-from reprokit.audit.plan import Run
+from reprokit.audit.plan import Agreement, Comparison, Diff, Run
 
 Resources = dict[str, int | str]
 
@@ -14,6 +14,10 @@ def needed(order: Order, attempt: int = 1) -> Resources:
     # An empty `mpi` keeps the job out of the `srun -n1` that would otherwise be put around it.
     least: Resources = {"tasks": 1, "cpus_per_task": 1, "mpi": ""}
     run = order.work
+    if attempt == 1 and order.rule != "report" and isinstance(run, Comparison | Agreement | Diff):
+        crew = run.crew
+        spread: Resources = {"tasks": crew.ranks, "mpi": "launcher"} if crew.ranks > 1 else {}
+        return least | {"cpus_per_task": crew.threads} | spread | dict(crew.resources)
     if attempt > 1 or not isinstance(run, Run):
         return least
     recipe, asked = run.recipe, dict(run.resources)

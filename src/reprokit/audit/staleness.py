@@ -34,7 +34,8 @@ class Orders:
         for audit in plan.audits:
             self._add_audit(audit)
         for diff in plan.diffs:
-            self._add("diff", diff.record, diff, replace(diff, expect=None), [], _read_unchanged)
+            essence = diff.reference, diff.candidate, diff.rules
+            self._add("diff", diff.record, diff, essence, [], _read_unchanged)
             self._add_report(diff, [diff.record])
 
     def _add_audit(self, audit: Audit) -> None:

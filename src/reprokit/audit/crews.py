@@ -1,0 +1,91 @@
+"""Makes a comparison in its job's threads, or starts the MPI ranks that share it."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from reprokit import formats, report
+from reprokit.audit import comparing, fingerprints, orders, running
+from reprokit.audit.orders import Order
+from reprokit.audit.placeholders import fill
+from reprokit.audit.plan import Agreement, Comparison, Crew, Diff
+from reprokit.core import comparison, workers
+from reprokit.core.errors import UsageError
+from reprokit.core.result import Json
+from reprokit.launch import environment, process
+
+
+def compare(order: Order, crew: Crew, site_launcher: str, threads: int) -> Json:
+    if crew.ranks == 1:
+        with workers.using(workers.Workers(threads)):
+            return _record(order)
+    written = site_launcher or environment.DEFAULT_LAUNCHER
+    layout = {"ranks": str(crew.ranks), "threads": str(crew.threads)}
+    launcher = fill(written if crew.launcher is None else crew.launcher, layout)
+    answer, log = (order.product.with_suffix(suffix) for suffix in (".shared", ".ranks.log"))
+    for earlier in (answer, log):
+        earlier.unlink(missing_ok=True)
+    words = [
+        sys.executable,
+        "-P",
+        "-m",
+        __package__,
+        "share",
+        orders.path_of(order.product),
+        answer,
+    ]
+    command = f"{launcher} {shlex.join(map(str, words))}"
+    variables = environment.for_layout(crew.ranks, crew.threads, None)
+    # In a folder of its own, since all that still runs in the name of that folder is ended.
+    with tempfile.TemporaryDirectory(dir=order.product.parent.absolute()) as folder:
+        command = f"cd {shlex.quote(os.getcwd())} && {command}"
+        problem = process.execute(command, Path(folder), variables, (log, log), None).problem
+    if problem or not answer.exists():
+        said = running.tail(log)[-500:]
+        raise UsageError(f"`{launcher}` {problem or 'did not start it'}; check `comparing`: {said}")
+    record: Json = json.loads(answer.read_bytes())
+    answer.unlink()
+    return record
+
+
+def share(order_path: Path, answer: Path) -> int:
+    """What each rank runs."""
+    from reprokit.launch.team import Ranks
+
+    order, ranks = orders.load(order_path), Ranks()
+    assert isinstance(order.work, Comparison | Agreement | Diff)
+    if ranks.size != (crew := order.work.crew).ranks:
+        raise UsageError(f"{crew.ranks} ranks were asked for, but the launcher gave {ranks.size}")
+    record = ranks.share(partial(_record, order), _gist, crew.threads)
+    if not ranks.rank:
+        report.write(answer, json.dumps(record))
+    return 0
+
+
+def _record(order: Order) -> Json:
+    work, needs = order.work, order.load_needs()
+    if isinstance(work, Agreement):
+        return comparing.agree(work, needs)
+    if isinstance(work, Comparison):
+        with fingerprints.of_reading(filter(None, [work.golden])) as prints:
+            record = comparing.compare(work, needs)
+    else:
+        assert isinstance(work, Diff)
+        sides = (work.reference, work.candidate)
+        with fingerprints.of_reading(formats.split_location(side)[0] for side in sides) as prints:
+            reference, candidate = map(formats.locate, sides)
+            record = comparison.compare(reference, candidate, work.rules).to_json()
+    team = workers.current().team
+    seen = team.exchange("the files that were read", prints) if team else [prints]
+    return record | {"prints": {path: one[path] for one in seen for path in one}}
+
+
+def _gist(record: Json) -> str:
+    names = ("verdict", "groups", "compared", "errors")
+    return ", ".join(f"{name} {record[name]}" for name in names if name in record)
