@@ -155,7 +155,8 @@ class _Comparer:
                 unreached.append(round)
                 continue
             rounds[round] = result = self._compare(sides, round)
-            parted = in_step and any(loses_step(finding.to_json()) for finding in result.findings)
+            lone = (finding.to_json() for finding in result.findings if finding.count == 1)
+            parted = in_step and any(map(loses_step, lone))
             if parted and round != every[-1]:
                 self._aside(f"all after round {round.to_json()}, where the times stop matching")
                 break

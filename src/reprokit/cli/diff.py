@@ -40,7 +40,11 @@ def main(arguments: Sequence[str]) -> int:
 def _over_mpi(options: argparse.Namespace) -> int:
     from reprokit.launch import team
 
-    ranks, status = team.Ranks(), 2
+    try:
+        ranks, status = team.Ranks(), 2
+    except UsageError as error:
+        _write_reports(options, Result.error("usage", str(error)))
+        raise
     work = partial(ranks.share, partial(_compare, options), team.gist, options.jobs)
     try:
         if ranks.rank == 0:

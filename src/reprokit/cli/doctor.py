@@ -19,7 +19,7 @@ from reprokit.report import terminal
 
 _PYTHON = f"{shlex.quote(sys.executable)} -P -c"
 _LIBRARY = "from mpi4py import MPI; print(MPI.Get_library_version().splitlines()[0])"
-_HELLO = "from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1), end=';')"
+_HELLO = "from mpi4py import MPI; print(f'{MPI.COMM_WORLD.allreduce(1)};', end='')"
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -20,6 +20,8 @@ MARGIN = 10
 _TIME = re.compile(
     r"(?i)(?:^|[/@])(?:t|time|(?:sim|simulation|model|current)_?time|(?:time_?)?step)$"
 )
+_SPELLING = re.compile(r"(?s)\A([^\0]*)\0(.*?)(?<![0-9])\1(?![0-9])")
+"""In a round's spelling, a zero byte and a path: the path up to where the round stands in it."""
 _PRECEDENCE = ("nonfinite", "reordered", "sign", "structure", "jump", "unknown")
 
 
@@ -116,7 +118,7 @@ def _variable(path: str, part: Json) -> str:
     """As a glob that meets it in every round."""
     escaped = re.sub(r"[*?\[]", lambda found: f"[{found[0]}]", path)
     if spelling := part.get("spelling"):
-        escaped = re.sub(rf"(?<![0-9]){re.escape(spelling)}(?![0-9])", "*", escaped, count=1)
+        escaped = _SPELLING.sub(r"\2*", f"{spelling}\0{escaped}").removeprefix(f"{spelling}\0")
     return "/" if path == "." else f"/{escaped}"
 
 

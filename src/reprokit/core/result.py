@@ -20,6 +20,8 @@ FORMAT = 1
 
 Json = dict[str, Any]
 
+_NUMPY_NUMBERS = (np.bool_, np.number)
+
 
 class Verdict(StrEnum):
     """From best to worst: a proven difference outranks an error."""
@@ -199,7 +201,9 @@ def _present(record: Finding | Sample, names: tuple[str, ...]) -> Json:
 
 def to_json(value: object) -> Any:
     """A value as strict JSON. Numbers that JSON cannot hold become strings, such as "nan"."""
-    if isinstance(value, np.bool_ | np.number) and not isinstance(value, np.timedelta64):
+    if type(value) is float:  # as most are
+        return value if math.isfinite(value) else str(value)
+    if isinstance(value, _NUMPY_NUMBERS) and not isinstance(value, np.timedelta64):
         value = value.item()
     match value:
         case float():

@@ -65,7 +65,9 @@ class Ranks:
                 with workers.using(staff):
                     answer = work()
                 self.exchange(f"{_END} ({gist(answer)})", None)
-            except (Exception, KeyboardInterrupt) as error:
+            except _Parted:
+                raise
+            except BaseException as error:
                 self.exchange(_FAILED, explain(error))
         except _Parted as parted:
             raise UsageError(str(parted)) from None
