@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Each job of an audit starts Python anew, and should not compile the package each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format bench
 
 demo: .venv/demo
 	.venv/bin/reprokit audit config/config.yaml
@@ -24,6 +24,20 @@ format: .venv/lint
 	.venv/bin/ruff format .
 	.venv/bin/snakefmt Snakefile workflow examples
 
+# It also needs micromamba, and Debian's numdiff and time. The pairs take 14 GiB.
+PAIRS ?= build/pairs
+bench: .venv/bench .venv/bin/h5diff .venv/bin/cdo
+	python benchmarks/diff.py $(PAIRS)
+	python benchmarks/rounds.py
+	mpiexec -n 2 python benchmarks/job.py
+	python benchmarks/probes.py
+
+.venv/bin/h5diff: PACKAGE = hdf5=2.2
+.venv/bin/cdo: PACKAGE = cdo
+.venv/bin/h5diff .venv/bin/cdo: | .venv/bin/uv
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/$(@F) --channel conda-forge $(PACKAGE)
+	ln -sf ../$(@F)/bin/$(@F) $@
+
 # Without bytecode, each start of Snakemake takes three times as long.
 INSTALL = .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python
 
@@ -35,6 +49,6 @@ INSTALL = .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin
 	$(INSTALL) --reinstall-package reprokit --editable ".[mpich]"
 	touch $@
 
-.venv/test .venv/lint: .venv/demo
+.venv/test .venv/lint .venv/bench: .venv/demo
 	$(INSTALL) --editable ".[mpich,all]" --group $(@F)
 	touch $@

@@ -20,6 +20,7 @@ class Race(NamedTuple):
     target: float | None = None
     options: str = "--rtol 1e-9"
     status: int = 0
+    launcher: str = ""
 
 
 def python(code: str) -> str:
@@ -42,6 +43,7 @@ RACES = {
     "w7": Race("W7 100 MB of text, noisy", "numdiff", "numdiff -q -r 1e-9", 1 / 50),
     "w8": Race("W8 200,000 pickled scalars", "DeepDiff", python(DEEPDIFF), 1 / 20),
     "w9": Race("W9 64 values", "`import h5py`", python("import h5py"), 1.6),
+    "mpi": Race("W2 on 2 MPI ranks", *CDO, None, "--rtol 1e-9 --mpi", launcher="mpiexec -n 2"),
     "csv": Race("W7 as CSV", *READ),
     "npy": Race("W2 as npy", *READ),
     "zarr": Race("W2 as Zarr, in zstd", *READ),
@@ -66,7 +68,7 @@ def timed(command: str, pair: Pair, status: int) -> tuple[float, float]:
 def row(race: Race, pair: Pair, tries: int) -> str:
     ours, theirs = [], []
     for _ in range(tries):
-        ours.append(timed(f"reprokit diff {race.options}", pair, race.status))
+        ours.append(timed(f"{race.launcher} reprokit diff {race.options}", pair, race.status))
         if sum(theirs) < 30:
             theirs.append(timed(race.command, pair, race.status)[0])
     seconds, peer = statistics.median(run[0] for run in ours), statistics.median(theirs)
@@ -86,5 +88,5 @@ if __name__ == "__main__":
     print("| Workload, each side | Seconds | MiB | Peer | Its seconds | Ratio | Goal |")
     print("|---" * 7 + "|")
     for name in options.only:
-        pair = pair_of(name, options.folder, options.scale)
+        pair = pair_of("w2" if name == "mpi" else name, options.folder, options.scale)
         print(row(RACES[name], pair, options.tries), flush=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -53,7 +52,9 @@ class _Hashes:
     """Separate streams, so that where the blocks end does not show."""
 
     def __init__(self) -> None:
-        self.numbers, self.words, self.masks, self.signs = (hashlib.sha256() for _ in range(4))
+        from hashlib import sha256
+
+        self.numbers, self.words, self.masks, self.signs, self.whole = (sha256() for _ in range(5))
         self.count = self.finite = 0
         self.inexact = False
         self.low, self.high, self.total = math.inf, -math.inf, 0.0
@@ -91,7 +92,7 @@ class _Hashes:
             self.finite += len(finite)
 
     def digest(self, node: Node, type: str, shape: Shape) -> Digest:
-        whole = hashlib.sha256(b"".join(h.digest() for h in (self.numbers, self.words, self.masks)))
+        self.whole.update(b"".join(h.digest() for h in (self.numbers, self.words, self.masks)))
         figures = {}
         if self.finite:
             mean = self.total / self.finite * 2.0**64
@@ -103,7 +104,7 @@ class _Hashes:
             undecoded=node.undecoded,
             type=type,
             shape=shape,
-            values=whole.hexdigest()[:32],
+            values=self.whole.hexdigest()[:32],
             signs=self.signs.hexdigest()[:8],
             inexact=self.inexact,
             figures=figures,
