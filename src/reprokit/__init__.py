@@ -6,10 +6,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reprokit.api import Mismatch, assert_same, diff
+    from reprokit.api import Mismatch, assert_same, diff, save
     from reprokit.core.errors import UsageError
     from reprokit.core.objects import NotReproducible, register
     from reprokit.core.result import Finding, Result, Verdict
+    from reprokit.probes.gradients import check_grads, each
+    from reprokit.probes.graphs import Step
+    from reprokit.probes.layers import compare_layers
+    from reprokit.probes.shadowing import shadow
 
 __version__ = "0.1.0"
 __all__ = [
@@ -17,15 +21,24 @@ __all__ = [
     "Mismatch",
     "NotReproducible",
     "Result",
+    "Step",
     "UsageError",
     "Verdict",
     "assert_same",
+    "check_grads",
+    "compare_layers",
     "diff",
+    "each",
     "register",
+    "save",
+    "shadow",
     "snakefile",
 ]
 
-_HOMES = ("core.errors", "core.result", "core.objects", "api")
+_HOMES = (
+    *("core.errors", "core.result", "core.objects", "api"),
+    *("probes.shadowing", "probes.gradients", "probes.layers"),
+)
 
 
 def snakefile() -> str:

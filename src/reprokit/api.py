@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from reprokit import formats
@@ -67,6 +68,17 @@ def assert_same(reference: object, candidate: object, *, rules: Rules = (), **op
     result = diff(reference, candidate, rules=rules, **options)
     if not result.passed:
         raise Mismatch(result)
+
+
+def save(result: Result, *paths: str | os.PathLike[str]) -> None:
+    """Write a result as `.json`, `.html`, `.xml` (JUnit) or `.md`, by each path's ending."""
+    from reprokit import report
+
+    kinds, data = {suffix: kind for kind, suffix in report.KINDS.items()}, result.to_json()
+    for path in map(Path, paths):
+        if path.suffix not in kinds:
+            raise UsageError(f"{path} must end in one of {', '.join(kinds)}")
+        report.write(path, report.render(kinds[path.suffix], data))
 
 
 def _tree(side: object) -> Tree:

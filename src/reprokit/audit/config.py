@@ -23,7 +23,7 @@ from reprokit.core.result import Json
 from reprokit.formats import split_location
 from reprokit.formats.yaml import load_settings
 
-_MAY_BE_EMPTY = ("audits", "diffs", "env", "inputs", "resources", "rules")
+_MAY_BE_EMPTY = ("audits", "checks", "diffs", "env", "inputs", "resources", "rules")
 
 
 def read(paths: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> Json:
@@ -135,8 +135,10 @@ def check_files(plan: Plan, *, must_exist: bool) -> None:
         if plan.results.resolve().is_relative_to(os.path.realpath(path)):
             raise UsageError(f"{owner} {path} holds the results; name the files in it instead")
     for diff in plan.diffs:
-        for side in (diff.reference, diff.candidate):
-            needed[split_location(side)[0]] = f"diffs.{diff.name}:"
+        for side in diff.sides:
+            needed[split_location(side)[0]] = (
+                f"{'diffs' if diff.candidate else 'checks'}.{diff.name}:"
+            )
     for path, owner in needed.items():
         if must_exist and not os.path.exists(path):
             raise UsageError(f"{owner} {path} does not exist; paths count from {os.getcwd()}")

@@ -77,13 +77,23 @@ def _record(order: Order) -> Json:
             record = comparing.compare(work, needs)
     else:
         assert isinstance(work, Diff)
-        sides = (work.reference, work.candidate)
-        with fingerprints.of_reading(formats.split_location(side)[0] for side in sides) as prints:
-            reference, candidate = map(formats.locate, sides)
-            record = comparison.compare(reference, candidate, work.rules).to_json()
+        with fingerprints.of_reading(formats.split_location(x)[0] for x in work.sides) as prints:
+            record = _of_diff(work)
     team = workers.current().team
     seen = team.exchange("the files that were read", prints) if team else [prints]
     return record | {"prints": {path: one[path] for one in seen for path in one}}
+
+
+def _of_diff(diff: Diff) -> Json:
+    if diff.candidate:
+        reference, candidate = map(formats.locate, diff.sides)
+        sides = {"reference": diff.reference, "candidate": diff.candidate}
+        return comparison.compare(reference, candidate, diff.rules).to_json() | sides
+    from reprokit.report import saved
+
+    if (result := saved.load(Path(diff.reference)))["kind"] == "audit":
+        raise UsageError(f"{diff.reference} is an audit's result, which has a gate of its own")
+    return result
 
 
 def _gist(record: Json) -> str:

@@ -211,10 +211,15 @@ class Diff:
     name: str
     folder: Path
     reference: str
-    candidate: str
+    candidate: str | None
+    """None where `reference` is the saved result of a check that was made elsewhere."""
     rules: tuple[Rule, ...]
     expect: str | None
     crew: Crew
+
+    @property
+    def sides(self) -> list[str]:
+        return [self.reference, *filter(None, [self.candidate])]
 
     @property
     def record(self) -> Path:

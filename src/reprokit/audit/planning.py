@@ -25,7 +25,7 @@ from reprokit.core.place import SIDES
 
 _OWN_FILES = (
     *("comparisons", "runs", "passed", "junit.xml", "report.html", "result.json"),
-    *("overview.log", "report.log"),
+    *("overview.log", "report.log", "summary.md"),
 )
 
 
@@ -40,16 +40,19 @@ def make_plan(config: Settings, prefix: str = "") -> Plan:
         raise UsageError(f"results is {results}, but Snakemake allows no braces there; rename it")
     site = {"launcher": config.get("launcher"), "module_prefix": prefix, "results": results}
     site["site_launcher"] = site["launcher"]  # an audit's own is for its program's MPI
-    audits, diffs = (config.get(key) or {} for key in ("audits", "diffs"))
-    if not audits and not diffs:
+    audits, diffs, checks = (config.get(key) or {} for key in ("audits", "diffs", "checks"))
+    if not (audits or diffs or checks):
         raise UsageError("the config has no `audits` and no `diffs`; add one")
-    _check_folder_names([*audits, *diffs], "audits and diffs")
+    _check_folder_names([*audits, *diffs, *checks], "audits, diffs and checks")
     return Plan(
         results,
         tuple(
             _audit(name, laid_over(site, audit), results / name) for name, audit in audits.items()
         ),
-        tuple(_diff(name, site | diff, results / name) for name, diff in diffs.items()),
+        (
+            *(_diff(name, site | diff, results / name) for name, diff in diffs.items()),
+            *(_saved(name, check, results / name, prefix) for name, check in checks.items()),
+        ),
     )
 
 
@@ -77,6 +80,13 @@ def _diff(name: str, written: Settings, folder: Path) -> Diff:
             raise UsageError(f"both sides are {reference}, which would always pass; correct one")
         rules = checked_rules(diff.get("rules", []))
     return Diff(name, folder, reference, candidate, rules, diff.get("expect"), Crew.of(written))
+
+
+def _saved(name: str, written: Settings, folder: Path, prefix: str) -> Diff:
+    path = located(fill(written["result"], everywhere()), prefix)
+    if Path(path).resolve().is_relative_to(folder.resolve()):
+        raise UsageError(f"checks.{name}: its report goes to {folder}; save the result elsewhere")
+    return Diff(name, folder, path, None, (), written.get("expect"), Crew())
 
 
 def _audit(name: str, written: Settings, folder: Path) -> Audit:

@@ -11,16 +11,19 @@ from reprokit import report
 from reprokit.audit.orders import OUTCOME, PASSED
 from reprokit.audit.results import exit_status
 from reprokit.core.result import Json
-from reprokit.report import html, junit, terminal
+from reprokit.report import html, junit, markdown, terminal
 
 
 def write_pages(folder: Path, result: Json) -> None:
     report.write(folder / "report.html", html.render(result))
     report.write(folder / "junit.xml", junit.render(result))
+    report.write(folder / "summary.md", markdown.render(result))
 
 
 def write_overview(page: Path, results: Sequence[Path]) -> None:
-    report.write(page, html.render_overview([json.loads(path.read_bytes()) for path in results]))
+    loaded = [json.loads(path.read_bytes()) for path in results]
+    report.write(page.with_name("summary.md"), "\n".join(map(markdown.render, loaded)))
+    report.write(page, html.render_overview(loaded))
 
 
 def gate(passed: Path, results: dict[Path, Json]) -> int:

@@ -42,16 +42,13 @@ def of_audit(audit: Audit, records: Records, invocation: str) -> tuple[Json, dic
 
 
 def of_diff(diff: Diff, record: Json) -> Json:
-    failing = wording.failing(record["findings"])
     expected = {"it": [record]} if diff.expect == "different" else {}
     result = {key: value for key, value in record.items() if key not in ("order", "prints")}
     return result | {
         "name": diff.name,
         "folder": diff.name,
-        "reference": diff.reference,
-        "candidate": diff.candidate,
         "expect": diff.expect if expected else None,
-        "headline": f"{failing[0]['path']}: {failing[0]['message']}" if failing else "",
+        "headline": wording.first_fault(record),
         "gate": _judge([] if expected else [record], expected),
     }
 
@@ -153,12 +150,8 @@ def _agreement(planned: Agreement, case: Case, record: Json) -> Json:
 
 
 def _headline(comparisons: Sequence[Json]) -> str:
-    def earliness(comparison: Json) -> tuple[bool, bool, object]:
-        round = comparison["first_failure"]["round"]
-        return round is None, isinstance(round, str), round or 0
-
-    if failing := [comparison for comparison in comparisons if comparison["first_failure"]]:
-        first = min(failing, key=earliness)
+    first = wording.decisive({"kind": "audit", "comparisons": comparisons})
+    if first["first_failure"]:
         return f"{wording.title(first)}, {wording.moment(first['first_failure'])}"
     findings = (f for comparison in comparisons for f in wording.every_finding(comparison))
     return next((str(f["message"]) for f in findings if f["verdict"] == Verdict.ERROR), "")

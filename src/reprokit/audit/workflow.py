@@ -171,5 +171,5 @@ def _users_files(order: Order) -> list[str]:
     if order.rule in ("run", "replay") and isinstance(order.work, Run):
         return [source.path for source in order.work.recipe.inputs]
     if order.rule == "diff" and isinstance(order.work, Diff):
-        return [split_location(side)[0] for side in (order.work.reference, order.work.candidate)]
+        return [split_location(side)[0] for side in order.work.sides]
     return []

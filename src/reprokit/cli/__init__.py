@@ -18,6 +18,7 @@ from reprokit.core.errors import UsageError
 
 _COMMANDS = {
     "diff": "compare two files or folders",
+    "layers": "find the layers in which two backends of an ONNX model part",
     "audit": "run the audits of a config through Snakemake",
     "bless": "store an audit's results as its golden copy",
     "bisect": "find the first version or commit whose results differ",
@@ -77,7 +78,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def subparser(name: str, example: str) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(
         prog=f"reprokit {name}",
-        description=_COMMANDS[name].capitalize() + ".",
+        description=_COMMANDS[name][0].upper() + _COMMANDS[name][1:] + ".",
         epilog=f"example:\n  {example}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from reprokit.core.join import Key
+from reprokit.core.place import Place
 from reprokit.core.result import Result, Verdict
 from reprokit.core.rules import Rule, Stitch
 from reprokit.core.scope import Rulebook, Scope
@@ -19,6 +22,9 @@ class Comparison:
 
     def compare(self, reference: Tree, candidate: Tree) -> Result:
         return Walk(self._rulebook, self._found).of(reference, candidate)
+
+    def scope(self, place: Place = ()) -> Scope:
+        return reduce(self._rulebook.below, place, self._rulebook.top())
 
     def digested(self, tree: Tree) -> tuple[Tree, Scope, Rulebook]:
         """The tree with digests for leaves, and the rules as they stand at its top."""

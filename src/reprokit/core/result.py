@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from operator import attrgetter
 from typing import Any, NamedTuple, NoReturn
@@ -81,8 +81,8 @@ class Finding:
         return _present(self, _FIELDS)
 
 
-_FIELDS = tuple(field.name for field in fields(Finding))
-_OF_A_SAMPLE = tuple(field.name for field in fields(Sample))
+_FIELDS = tuple(one.name for one in fields(Finding))
+_OF_A_SAMPLE = tuple(one.name for one in fields(Sample))
 
 
 class Postponed(Finding):
@@ -128,7 +128,7 @@ class Printed(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     findings: list[Finding]
     """Every leaf that is not identical, and everything that was set aside."""
@@ -138,6 +138,8 @@ class Result:
     values: int = 0
     """Elements compared, without those of attributes and links."""
     printed: Printed | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    """What a check inside a process adds to the JSON."""
 
     @classmethod
     def error(cls, reason: str, message: str, path: str = ".") -> Result:
@@ -155,6 +157,9 @@ class Result:
     @property
     def errors(self) -> int:
         return list(map(attrgetter("verdict"), self.findings)).count(Verdict.ERROR)
+
+    def __repr__(self) -> str:
+        return f"<reprokit result: {self.verdict}, {len(self.findings):,} findings>"
 
     def __bool__(self) -> NoReturn:
         # `assert diff(a, b)` and `if diff(a, b)` read as opposites; either guess passes a fault.
@@ -192,6 +197,7 @@ class Result:
             "warnings": list(self.warnings),
             "printed": self.printed and self.printed._asdict(),
             "diagnosis": None if self.errors else diagnose([{"round": None, "findings": findings}]),
+            **self.extras,
         }
 
 

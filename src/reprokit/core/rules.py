@@ -13,6 +13,7 @@ import numpy as np
 
 from reprokit.core.errors import UsageError, suggest
 
+_LIMITS = ("atol", "rtol", "ulp", "scaled", "l2", "log_energy_ratio")
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
 
@@ -164,10 +165,10 @@ class Settings:
         """The tolerances in force, by their keys."""
         if self.bitwise:
             return {"bitwise": True}
-        names = ("atol", "rtol", "ulp", "scaled", "l2", "log_energy_ratio")
-        return {name: limit for name in names if (limit := getattr(self, name)) is not None}
+        return {name: limit for name in _LIMITS if (limit := getattr(self, name)) is not None}
 
 
+TOLERANCES = frozenset({*_LIMITS, "bitwise"})
 KEYS = {key.name: key for key in fields(Settings)}
 
 

@@ -63,6 +63,7 @@ BUILT_IN = {
         _own("checkpoint:read"), marks=("reprokit-job.json", "reprokit-round.json")
     ),
     "fingerprint": Format(_own("fingerprint:read"), magic=(b'{"reprokit-fingerprint"',)),
+    "value": Format(_own("value:read"), magic=(b"reprokit-value\n",)),
     "netcdf3": Format(
         _own("netcdf3:read"),
         magic=(b"CDF\x01", b"CDF\x02", b"CDF\x05"),

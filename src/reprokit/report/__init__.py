@@ -4,23 +4,35 @@ from __future__ import annotations
 
 import json
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+KINDS = {"json": ".json", "html": ".html", "junit": ".xml", "markdown": ".md"}
 
-def write(path: Path, text: str) -> None:
+
+def write(path: Path, content: str | bytes) -> None:
     """Whole or not at all, so that an interrupted writer leaves no half a result."""
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     if path.exists() and not path.is_file():  # such as /dev/stdout
-        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+        path.write_bytes(data)
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        draft.write_bytes(data)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def render(kind: str, result: Any) -> str:
+    """`kind` is one of `KINDS`."""
+    if kind == "json":
+        return as_json(result)
+    text: str = import_module(f"{__name__}.{kind}").render(result)
+    return text
 
 
 def as_json(result: Any) -> str:

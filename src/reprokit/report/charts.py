@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reprokit.core.histogram import BINS_PER_DECADE
 from reprokit.core.result import Json
+from reprokit.report.wording import bin_centre
 
 WIDTH, HEIGHT = 860, 280
 LEFT, RIGHT, TOP, BOTTOM = 64, 845, 34, 212
@@ -88,12 +88,13 @@ def histogram(counts: Json) -> Bars | None:
     first, last = bins[0][0] - 2, bins[-1][0] + 2
     span, tallest = last - first + 1, math.log1p(max(count for _, count in bins))
 
-    def centre(k: int) -> str:
-        exponent, step = divmod(k, BINS_PER_DECADE)
-        return f"{10 ** (step / BINS_PER_DECADE):.2g}e{exponent}"
-
     bars = [
-        ((k - first) / span, 1 / span, math.log1p(count) / tallest, f"{count:,} near {centre(k)}")
+        (
+            (k - first) / span,
+            1 / span,
+            math.log1p(count) / tallest,
+            f"{count:,} near {bin_centre(k)}",
+        )
         for k, count in bins
     ]
-    return Bars(bars, centre(first), centre(last))
+    return Bars(bars, bin_centre(first), bin_centre(last))

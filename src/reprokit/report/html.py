@@ -15,7 +15,11 @@ from reprokit.report import charts, wording
 
 
 def render(result: Json) -> str:
-    return _templates().get_template(f"{result['kind']}.html").render(result=result)
+    return (
+        _templates()
+        .get_template("audit.html" if result["kind"] == "audit" else "diff.html")
+        .render(result=result)
+    )
 
 
 def render_overview(results: Sequence[Json]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
 
 from reprokit.core.result import Json
 from reprokit.report import wording
@@ -15,6 +16,7 @@ _STYLES = {
     "identical": "green",
     "close": "green",
     "different": "bold red",
+    "culprit": "bold red",
     "error": "bold magenta",
     "warning": "yellow",
     "ignored": "dim",
@@ -28,17 +30,17 @@ def as_text(result: Json) -> str:
     return "\n".join("".join(row) for row in _laid_out(rows(result)))
 
 
-def show(lines: Iterable[Row]) -> None:
-    if sys.stdout.isatty():
+def show(lines: Iterable[Row], file: TextIO | None = None) -> None:
+    file = file or sys.stdout
+    if file.isatty():
         from rich.console import Console
         from rich.text import Text
 
-        console = Console(soft_wrap=True)
+        console = Console(file=file, soft_wrap=True)
         for label, text in _laid_out(lines):
             console.print(Text.assemble((label, _STYLES.get(label.strip(), "")), text))
     else:
-        for row in _laid_out(lines):
-            print("".join(row))
+        file.write("".join(f"{label}{text}\n" for label, text in _laid_out(lines)))
 
 
 def rows(result: Json) -> Iterator[Row]:
@@ -58,6 +60,10 @@ def _diff(result: Json) -> Iterator[Row]:
     if result["printed"]:
         yield "", wording.printed(result["printed"])
     yield from _diagnosis(result["diagnosis"], "", advise=result["verdict"] == "different")
+    for culprit in result.get("culprits", [])[:FINDINGS_SHOWN]:
+        yield "culprit", wording.culprit(culprit)
+    if summary := result.get("summary"):
+        yield "", summary
     name = f"{result['name']}: " if "name" in result else ""
     yield result["verdict"], name + wording.tally(result)
 
@@ -119,3 +125,29 @@ def _audit(result: Json) -> Iterator[Row]:
     yield from _warnings(result["warnings"])
     for agreement in result["agreements"]:
         yield "", f"  {wording.agreement(agreement)}"
+
+
+def _verdict(result: Json, when: str) -> Iterator[Row]:
+    failing = wording.failing(result["findings"])[:1]
+    yield result["verdict"], when + "".join(f", {f['path']}: {f['message']}" for f in failing)
+
+
+def _errors(result: Json, when: str) -> Iterator[Row]:
+    for finding in wording.worst_first(result["findings"])[:FINDINGS_SHOWN]:
+        told = wording.figures(finding) or finding["message"]
+        yield finding["verdict"], f"{when}, {finding['path']}: {told}"
+
+
+def _histograms(result: Json, when: str) -> Iterator[Row]:
+    for finding in wording.worst_first(result["findings"])[:FINDINGS_SHOWN]:
+        yield finding["verdict"], f"{when}, {finding['path']}: {finding['message']}"
+        if counts := finding.get("histogram"):
+            bins = [(wording.bin_centre(k), count) for k, count in counts["bins"]]
+            bars = [("0", counts["zero"]), *bins, ("no size", counts["infinite"])]
+            tallest = max(count for _, count in bars)
+            for label, count in (bar for bar in bars if bar[1]):
+                yield "", f"{label:>9} {'#' * -(-40 * count // tallest):<40} {count:,}"
+
+
+OF_A_CHECK = {"verdict": _verdict, "errors": _errors, "histogram": _histograms}
+"""The ways to show one check of a shadow."""

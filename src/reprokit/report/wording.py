@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from reprokit.core.histogram import BINS_PER_DECADE
 from reprokit.core.result import Json, Verdict
 
 _SEVERITY = {verdict: rank for rank, verdict in enumerate(reversed(Verdict))}
@@ -59,6 +60,19 @@ def figures(finding: Json) -> str:
     return ", ".join(f"{name} {figure(finding[name])}" for name in names if name in finding)
 
 
+def bin_centre(k: int) -> str:
+    exponent, step = divmod(k, BINS_PER_DECADE)
+    return f"{10 ** (step / BINS_PER_DECADE):.2g}e{exponent}"
+
+
+def culprit(found: Json) -> str:
+    nodes = zip(found["nodes"], found["ops"], strict=True)
+    names = " + ".join(f"{node or 'the model itself'} ({op})" for node, op in nodes)
+    return f"{names} {found['message']}" + (
+        f"; dumped in {found['dump']}" if "dump" in found else ""
+    )
+
+
 def limits(settings: Json) -> str:
     """Tolerances, rounded up so that a printed one passes too."""
 
@@ -80,6 +94,8 @@ def printed(digits: Json) -> str:
 
 def tally(result: Json) -> str:
     parts = [f"{counted(result['compared'], 'leaf', 'leaves')} compared"]
+    if result["kind"] == "shadow":
+        parts = [f"{result['checks']:,} of {counted(result['calls'], 'call')} checked"]
     for verdict in (Verdict.DIFFERENT, Verdict.ERROR, Verdict.CLOSE, Verdict.IGNORED):
         count = sum(finding["verdict"] == verdict for finding in result["findings"])
         if count := count + result.get("unlisted", 0) * (verdict is Verdict.CLOSE):
@@ -127,15 +143,76 @@ def gate(result: Json) -> str:
     return str(result.get("gate", {}).get("note") or "")
 
 
-def answer(audit: Json) -> str:
-    """An audit's result in a sentence."""
-    comparisons = counted(len(audit["comparisons"]), "comparison")
-    return {
-        Verdict.IDENTICAL: f"It reproduces bit for bit, in {comparisons}.",
-        Verdict.CLOSE: f"It reproduces within the rules, in {comparisons}.",
-        Verdict.DIFFERENT: f"It does not reproduce. It first goes wrong with {audit['headline']}.",
-        Verdict.ERROR: f"It could not be judged: {audit['headline']}.",
-    }[audit["verdict"]]
+def first_fault(result: Json) -> str:
+    """Of anything but an audit."""
+    if culprits := result.get("culprits"):
+        return culprit(culprits[0])
+    return next((f"{f['path']}: {f['message']}" for f in failing(result["findings"])), "")
+
+
+_SUBJECTS = {
+    "audit": ("It reproduces", "It does not reproduce"),
+    "diff": ("The two agree", "The two differ"),
+    "shadow": (
+        "The candidate agrees with the reference",
+        "The candidate departs from the reference",
+    ),
+    "gradients": ("The derivatives agree with finite differences", "A derivative is wrong"),
+    "layers": ("Every layer that was compared agrees", "The two backends part"),
+}
+_MEANINGS = {
+    "rounding": "That looks like rounding",
+    "jump": "That is a jump, which rounding does not explain: look for a bug",
+    "nondeterministic": "It does not even repeat itself: look for a race or an unseeded stream",
+    "reordered": "The values are the same, in another order",
+    "sign": "Whole vectors have the other sign",
+    "nonfinite": "One side has NaN or infinity: look for a bug",
+    "structure": "That is no rounding: a shape, name, word or time differs",
+    "unknown": "Whether that is rounding or a bug cannot be told",
+}
+
+
+def answer(result: Json) -> str:
+    """Does it reproduce, where does it first go wrong, and is that rounding or a bug?"""
+    (good, bad), verdict = _SUBJECTS[result["kind"]], result["verdict"]
+    audit, telling = result["kind"] == "audit", decisive(result)
+    where = (result["headline"] if audit else first_fault(result)).rstrip(".")
+    if verdict == Verdict.ERROR:
+        return f"It could not be judged: {where.removeprefix('.: ')}."
+    meaning = _MEANINGS.get((telling["diagnosis"] or {}).get("kind", ""))
+    if verdict != Verdict.DIFFERENT:
+        how = "bit for bit" if verdict == Verdict.IDENTICAL else "within the rules"
+        count = f", in {counted(len(result['comparisons']), 'comparison')}" if audit else ""
+        lead = f"{good}." if result["kind"] == "gradients" else f"{good} {how}{count}."
+        return lead + f" Bits differ. {meaning}." * bool(meaning)
+    if audit:
+        first = telling["first_failure"]
+        when = "in the final outputs" if first["round"] is None else f"at round {first['round']}"
+        where = f"It first goes wrong {when}, in {first['path']} ({title(telling)})"
+    elif result["kind"] == "layers" and not result["culprits"]:
+        where = result["summary"].rstrip(".")
+    else:
+        where = f"{'First' if result['kind'] == 'layers' else 'Worst'}: {where}"
+    return f"{bad}. {where}." + f" {meaning}." * bool(meaning)
+
+
+def decisive(result: Json) -> Json:
+    """The comparison that an audit's answer speaks of: the earliest failure, or else the one that
+    is least like rounding. Any other result is its own."""
+
+    def earliness(comparison: Json) -> tuple[object, ...]:
+        first, kind = comparison["first_failure"], comparison["diagnosis"]["kind"]
+        round = first["round"] if first else 0
+        plain = (kind == "identical", kind == "rounding")
+        return (
+            _SEVERITY[comparison["verdict"]],
+            round is None,
+            isinstance(round, str),
+            round or 0,
+            plain,
+        )
+
+    return min(result["comparisons"], key=earliness) if result["kind"] == "audit" else result
 
 
 def telling_rounds(comparison: Json) -> list[Json]:

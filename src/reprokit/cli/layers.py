@@ -1,0 +1,41 @@
+"""`reprokit layers`"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from functools import partial
+
+from reprokit.cli import reporting, subparser
+from reprokit.core.result import Result
+from reprokit.probes.layers import STRATEGIES, compare_layers
+
+
+def main(arguments: Sequence[str]) -> int:
+    example = "reprokit layers net.onnx --reference onnx --candidate onnxruntime --scaled 1e-4"
+    parser = subparser("layers", example)
+    parser.add_argument("model", metavar="MODEL.onnx")
+    backends = "onnx, onnxruntime[:PROVIDER][:unoptimized], or FILE.py:FUNCTION(model, inputs)"
+    parser.add_argument("--reference", required=True, metavar="BACKEND", help=backends)
+    parser.add_argument("--candidate", required=True, metavar="BACKEND", help="likewise")
+    parser.add_argument("--inputs", metavar="FILE.npz", help="by their names; or else random ones")
+    parser.add_argument(
+        "--strategy",
+        choices=STRATEGIES,
+        default=STRATEGIES[0],
+        help="capture all layers and run each alone; or, in less memory, the network up to each",
+    )
+    parser.add_argument("--dump", metavar="FOLDER", help="save each culprit there, to be run again")
+    reporting.add_reports(parser)
+    reporting.add_rules(parser)
+    options = parser.parse_args(arguments)
+    reporting.refuse_to_overwrite(options, filter(None, [options.model, options.inputs]))
+    return reporting.conclude(options, partial(_compare, options))
+
+
+def _compare(options: argparse.Namespace) -> Result:
+    rules, flags = reporting.rules(options)
+    own = {name: getattr(options, name) for name in ("model", "strategy", "dump")}
+    return compare_layers(
+        options.reference, options.candidate, options.inputs, rules=rules, **own, **flags
+    )

@@ -1,0 +1,89 @@
+"""What the commands that compare share: the flags for rules and reports, and the ending."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from reprokit import api, report
+from reprokit.core.errors import UsageError
+from reprokit.core.result import Json, Result
+from reprokit.core.rules import KEYS
+from reprokit.report import terminal
+
+_REPEATABLE = {
+    "ignore": "GLOB",
+    "only": "GLOB",
+    "ignore_lines": "REGEX",
+    "key": "NAME",
+    "stitch": "PATTERN",
+}
+
+
+def add_reports(parser: argparse.ArgumentParser) -> None:
+    for kind in report.KINDS:
+        parser.add_argument(
+            f"--{kind}", type=Path, metavar="FILE", help=f"write the result as {kind}"
+        )
+
+
+def add_rules(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("rules (r: reference, c: candidate)")
+    group.add_argument(
+        "--rules",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a YAML list of rules; the flags below apply everywhere",
+    )
+    for name, key in KEYS.items():
+        flag, text = "--" + name.replace("_", "-"), key.metadata["help"]
+        if name in _REPEATABLE:
+            group.add_argument(flag, action="append", metavar=_REPEATABLE[name], help=text)
+        elif key.default is False:
+            group.add_argument(flag, action="store_true", default=None, help=text)
+        else:
+            group.add_argument(flag, help=text)
+
+
+def rules(options: argparse.Namespace) -> tuple[api.Rules, dict[str, Any]]:
+    """Those of the files, and the flags."""
+    given = []
+    for path in options.rules:
+        from reprokit.formats.yaml import load_settings
+
+        if not isinstance(listed := load_settings(path), list):
+            raise UsageError(f"{path} must hold a list of rules; start each with -")
+        given += listed
+    return given, {key: getattr(options, key) for key in KEYS}
+
+
+def refuse_to_overwrite(options: argparse.Namespace, inputs: Iterable[str | Path]) -> None:
+    taken = {Path(path).resolve() for path in (*inputs, *getattr(options, "rules", ()))}
+    for output in filter(None, (getattr(options, kind) for kind in report.KINDS)):
+        if output.resolve() in taken:
+            raise UsageError(f"{output} is an input, and would be overwritten; name another file")
+
+
+def conclude(options: argparse.Namespace, work: Callable[[], Result]) -> int:
+    """Do the work, write the reports that were asked for, and give the exit status."""
+    sides = {"reference": options.reference, "candidate": options.candidate}
+    try:
+        result = work()
+    except UsageError as error:
+        # An earlier run's reports must not be taken for this one's.
+        write(options, Result.error("usage", str(error)).to_json() | sides)
+        raise
+    if any(getattr(options, kind) for kind in report.KINDS):
+        write(options, result.to_json() | sides)
+    terminal.show(terminal.rows(result.abridged(terminal.FINDINGS_SHOWN)))
+    return result.verdict.exit_status
+
+
+def write(options: argparse.Namespace, result: Json) -> None:
+    for kind in report.KINDS:
+        if path := getattr(options, kind):
+            report.write(path, report.render(kind, result))

@@ -1,0 +1,1 @@
+"""Pairs that are made inside a process: a shadow, derivatives, layers."""

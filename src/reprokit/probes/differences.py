@@ -1,0 +1,110 @@
+"""A derivative along a line by finite differences, with an estimate of its own error.
+
+The function is sampled on a ladder of steps, from a few units in the last place upward. The
+smallest steps show its noise. Each rung gives an extrapolated central difference, whose error is
+its distance from the next rung's, plus the noise, plus any gap between the two one-sided slopes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reprokit.core.tree import Values
+
+SAFETY = 4
+"""How many times its estimated error a difference may be off."""
+_NOISY_RUNGS = 5
+
+
+class Ladder(NamedTuple):
+    """The steps are shares of the direction, which is about as large as the argument."""
+
+    epsilon: float
+
+    @property
+    def ratio(self) -> int:
+        return 4 if self.epsilon < 1e-10 else 2
+
+    @property
+    def bits(self) -> int:
+        """Of a direction's elements: so few that every step is exact."""
+        return 6 if self.epsilon < 1e-5 else 2
+
+    def stages(self, size: float) -> list[list[float]]:
+        """Larger steps are taken only where the smaller leave a doubt. `size` is the argument's."""
+        first = max(self.epsilon * 2**self.bits, 2.0**-44)
+        tops = [min(16 * self.epsilon ** (1 / 3), 0.25), 0.25]
+        tops += [min(0.25 / size, 2.0**60)] * (size < 0.25)
+        counts = [int(math.log2(top / first) / math.log2(self.ratio)) + 1 for top in tops]
+        return [[first * self.ratio**k for k in range(count)] for count in dict.fromkeys(counts)]
+
+
+class Slope(NamedTuple):
+    value: Values
+    error: float
+    """The largest among its elements."""
+    cause: str
+    """Of most of that error: `noise`, `kink` or `curvature`."""
+    variation: float
+    """The change over the largest step, over that step."""
+    flat: bool
+    """The function does not change at all nearby."""
+    others: list[tuple[Values, float]]
+    """What larger steps give, where that contradicts the smaller ones."""
+
+
+def largest(values: Values) -> float:
+    return float(np.abs(values).max(initial=0))
+
+
+def slope(steps: Sequence[float], ahead: Values, behind: Values, rounding: float) -> Slope | None:
+    """`ahead` and `behind` hold the function's change, in a row for each step.
+
+    `rounding` is the least noise of a value. None if it is not finite on enough of the steps.
+    """
+    finite = np.isfinite(ahead).all(axis=1) & np.isfinite(behind).all(axis=1)
+    count = int(np.append(finite, False).argmin())
+    still = ~(ahead[:count].any(axis=1) | behind[:count].any(axis=1))
+    first = int(np.append(still, False).argmin())
+    # Flat over small steps alone, it only rounds to fewer digits than its type has.
+    flat = first > 0 and steps[first - 1] >= 2.0**-12
+    first *= not flat
+    if count - first < 4:
+        return None
+    h, ratio = np.array(steps[first:count]), steps[1] / steps[0]
+    up, down = ahead[first:count], behind[first:count]
+    slopes = _without((up - down) / (2 * h[:, None]), ratio**2)
+    kinks = np.abs(_without(_without((up + down) / h[:, None], ratio), ratio**3)).max(axis=1)
+    gaps = np.abs(np.diff(slopes, axis=0)).max(axis=1)
+    noise = max(rounding, 0 if flat else ((gaps + kinks) * h[:-2])[:_NOISY_RUNGS].max())
+    errors = gaps + kinks + noise / h[:-2]
+    best = 0
+    others: list[tuple[Values, float]] = []
+    for k in range(1, len(errors)):
+        if others or largest(slopes[k] - slopes[best]) > SAFETY * (errors[k] + errors[best]):
+            others.append((slopes[k], float(errors[k])))
+        elif errors[k] < errors[best]:
+            best = k
+    parts = {"noise": 10 * noise / h[best], "kink": kinks[best], "curvature": gaps[best]}
+    cause = max(parts, key=parts.__getitem__)
+    variation = max(largest(up[-1]), largest(down[-1])) / h[-1]
+    return Slope(slopes[best], float(errors[best]), cause, float(variation), flat, others)
+
+
+def _without(rows: Values, growth: float) -> Values:
+    """Richardson's step: less the term that grows so many times from one row to the next."""
+    return (growth * rows[:-1] - rows[1:]) / (growth - 1)
+
+
+def taylor(steps: Sequence[float], change: Values, claimed: Values) -> dict[str, list[float]]:
+    """|f(x + h v) - f(x)|, and what the derivative leaves of it, which should fall as h^2."""
+    left = np.abs(change - np.outer(steps, claimed)).max(axis=1)
+    kept = np.isfinite(left)
+    columns = np.array(steps), np.abs(change).max(axis=1), left
+    return dict(
+        zip(("steps", "change", "remainder"), (x[kept].tolist() for x in columns), strict=True)
+    )
