@@ -20,6 +20,9 @@ from reprokit.report import wording
 
 Records = Mapping[Path, Json]
 
+_PICTURES = 4
+"""For the first round that fails."""
+
 
 @dataclass(frozen=True)
 class _Side:
@@ -65,6 +68,7 @@ class _Comparer:
         self._comparison, self._records = comparison, records
         self._walker = Walker(comparison.rules)
         self._overall = Result([], [])
+        self._pictures = _PICTURES
 
     def record(self) -> Json:
         comparison = self._comparison
@@ -81,6 +85,7 @@ class _Comparer:
         rounds, more = self._walk(sides, in_step=not replayed), {}
         if replayed:
             more["free_rounds"] = [point(round, result) for round, result in rounds.items()]
+            self._pictures = _PICTURES
             rounds = self._replayed(rounds, sides)
         if all(side.whole for side in sides):
             self._overall += self._walker.loose_ends() + emptiness(rounds)
@@ -169,7 +174,10 @@ class _Comparer:
         return rounds
 
     def _compare(self, sides: Sequence[_Side], round: Round) -> Result:
-        result = self._walker.compare(*(side.found.tree(round) for side in sides))
+        reference, candidate = (side.found.tree(round) for side in sides)
+        result = self._walker.compare(reference, candidate, pictures=self._pictures)
+        if result.verdict is Verdict.DIFFERENT:
+            self._pictures = 0
         for side in sides:
             if not side.whole:
                 result = _doubted(result, side, last=side.crashed and round == side.last)

@@ -25,7 +25,7 @@ from reprokit.core.place import SIDES
 
 _OWN_FILES = (
     *("comparisons", "runs", "passed", "junit.xml", "report.html", "result.json"),
-    *("overview.log", "report.log", "summary.md"),
+    *("overview.log", "report.log", "snakemake.log", "summary.md"),
 )
 
 

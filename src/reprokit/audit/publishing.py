@@ -29,8 +29,9 @@ def write_overview(page: Path, results: Sequence[Path]) -> None:
 def gate(passed: Path, results: dict[Path, Json]) -> int:
     """`passed` stands for all these results; each also has its own beside it."""
     status = exit_status({result["gate"]["exit"] for result in results.values()})
-    rows = [row for result in results.values() for row in terminal.rows(result)]
-    rows.append(("report", str(passed.with_name("report.html"))))
+    rows = list(terminal.of_several(list(results.values())))
+    page = (next(iter(results)) if len(results) == 1 else passed).with_name("report.html")
+    rows.append(("report", str(page)))
     marks = {path.with_name(PASSED): result["gate"]["passed"] for path, result in results.items()}
     for mark, earned in (marks | {passed: not status}).items():
         if not earned:

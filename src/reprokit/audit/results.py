@@ -9,14 +9,13 @@ from pathlib import Path
 
 from reprokit import __version__
 from reprokit.audit import golden
+from reprokit.audit.comparing import Records
 from reprokit.audit.explaining import explain
 from reprokit.audit.plan import Agreement, Audit, Case, Diff, Run
 from reprokit.core.errors import ReadError
 from reprokit.core.result import FORMAT, Json, Verdict, worst
 from reprokit.launch import proof
 from reprokit.report import wording
-
-Records = Mapping[Path, Json]
 
 _SHOWN = ("state", "problem", "log", "after", "again", "environment", "started", "seconds", "seen")
 
@@ -150,7 +149,7 @@ def _agreement(planned: Agreement, case: Case, record: Json) -> Json:
 
 
 def _headline(comparisons: Sequence[Json]) -> str:
-    first = wording.decisive({"kind": "audit", "comparisons": comparisons})
+    first = wording.by_urgency(comparisons)[0]
     if first["first_failure"]:
         return f"{wording.title(first)}, {wording.moment(first['first_failure'])}"
     findings = (f for comparison in comparisons for f in wording.every_finding(comparison))

@@ -17,13 +17,17 @@ from reprokit.core import native
 from reprokit.core.errors import UsageError
 
 _COMMANDS = {
+    "check": "run a command on several ranks or threads, and compare what it writes",
     "diff": "compare two files or folders",
-    "layers": "find the layers in which two backends of an ONNX model part",
+    "init": "write a short config to start from",
     "audit": "run the audits of a config through Snakemake",
     "bless": "store an audit's results as its golden copy",
     "bisect": "find the first version or commit whose results differ",
+    "layers": "find the layers in which two backends of an ONNX model part",
+    "report": "show a saved result again, and write its reports",
     "doctor": "say which MPI, launcher, Slurm, GPUs and readers are here",
 }
+_EXAMPLE = "reprokit check --ranks 1,2,4 -- ./solver input.nml"
 
 
 def run() -> NoReturn:
@@ -47,7 +51,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="reprokit",
         description="Does a program give the same answer? If not, where does it first go wrong?",
-        epilog="commands:\n" + "\n".join(f"  {name:<8}{what}" for name, what in _COMMANDS.items()),
+        epilog="commands:\n"
+        + "".join(f"  {name:<8}{what}\n" for name, what in _COMMANDS.items())
+        + f"\nexample:\n  {_EXAMPLE}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
@@ -55,6 +61,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND")
     arguments = sys.argv[1:] if arguments is None else arguments
+    if not arguments:
+        parser.print_help(sys.stderr)
+        return 2
     command = parser.parse_args(arguments[:1]).command
     try:
         status: int = import_module(f"{__name__}.{command}").main(arguments[1:])
@@ -83,3 +92,9 @@ def subparser(name: str, example: str) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+
+
+def count(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)

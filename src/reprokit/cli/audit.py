@@ -11,7 +11,6 @@ from reprokit.audit import orders
 from reprokit.audit.results import exit_status
 from reprokit.cli import subparser, workflow
 from reprokit.core.errors import UsageError
-from reprokit.core.result import Json
 from reprokit.report import terminal
 
 _CHANGING_THE_CONFIG = ("--config", "-C", "--configfile", "--configfiles", "--directory", "-d")
@@ -28,24 +27,19 @@ def main(arguments: Sequence[str]) -> int:
         "  --forceall       reuse nothing\n"
         "  --dry-run        say what would run"
     )
-    config, options = parser.parse_args(arguments[:1]).config, arguments[1:]
-    if not workflow.given(options, *_CHANGING_THE_CONFIG):
-        workflow.load(config)
+    return run(parser.parse_args(arguments[:1]).config, arguments[1:])
+
+
+def run(config: Path, options: Sequence[str]) -> int:
+    plan = None if workflow.given(options, *_CHANGING_THE_CONFIG) else workflow.load(config)[1]
     if workflow.only_tells(options):
         return 2 * workflow.run(config, options)
     with tempfile.NamedTemporaryFile() as outcome:
-
-        def gates() -> list[Json]:
-            return [json.loads(line) for line in Path(outcome.name).read_text().split("\n")[:-1]]
-
-        # To Snakemake a gate that fails is an error; the summary says it better.
-        failed = workflow.run(
-            config,
-            options,
-            {orders.OUTCOME: outcome.name},
-            lambda: any(g["status"] for g in gates()),
-        )
-        reached = gates()
+        failed = workflow.run(config, options, plan, {orders.OUTCOME: outcome.name})
+        reached = [json.loads(line) for line in Path(outcome.name).read_text().split("\n")[:-1]]
+    # To Snakemake a gate that fails is an error; the summary says it better.
+    if failed and not any(gate["status"] for gate in reached):
+        workflow.explain_failure(plan, options)
     for gate in reached:
         terminal.show(gate["rows"])
     if not reached and not failed:

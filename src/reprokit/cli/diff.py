@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from reprokit import api, formats
-from reprokit.cli import reporting, subparser
+from reprokit.cli import count, progress, reporting, subparser
 from reprokit.core import workers
 from reprokit.core.comparison import compare
 from reprokit.core.errors import UsageError
@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("candidate", help="likewise; it may be of another format")
     reporting.add_reports(parser)
     parser.add_argument(
-        "--jobs", type=_count, metavar="N", help="use N cores; by default all that it may use"
+        "--jobs", type=count, metavar="N", help="use N cores; by default all that it may use"
     )
     parser.add_argument(
         "--mpi", action="store_true", help="share the work among the ranks of `mpiexec -n N`"
@@ -34,8 +34,14 @@ def main(arguments: Sequence[str]) -> int:
     reporting.refuse_to_overwrite(options, (formats.split_location(side)[0] for side in sides))
     if options.mpi:
         return _over_mpi(options)
-    with workers.using(Workers(options.jobs or workers.cores(), may_fork=sys.platform == "linux")):
-        return reporting.conclude(options, partial(_compare, options))
+    return reporting.conclude(options, partial(_here, options))
+
+
+def _here(options: argparse.Namespace) -> Result:
+    with progress.bar() as tell:
+        staff = Workers(options.jobs or workers.cores(), sys.platform == "linux", tell=tell)
+        with workers.using(staff):
+            return _compare(options)
 
 
 def _over_mpi(options: argparse.Namespace) -> int:
@@ -62,9 +68,3 @@ def _over_mpi(options: argparse.Namespace) -> int:
 def _compare(options: argparse.Namespace) -> Result:
     rules = api.rules_of(*reporting.rules(options))
     return compare(formats.locate(options.reference), formats.locate(options.candidate), rules)
-
-
-def _count(text: str) -> int:
-    if not (text.isdecimal() and int(text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)

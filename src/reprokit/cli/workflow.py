@@ -6,10 +6,9 @@ import itertools
 import os
 import re
 import signal
-import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import psutil
@@ -19,18 +18,18 @@ from reprokit.audit import config as configs
 from reprokit.audit import orders
 from reprokit.audit.plan import Audit, Plan
 from reprokit.audit.planning import make_plan, results_folder
+from reprokit.cli.progress import Runs
 from reprokit.core.errors import UsageError, suggest
 from reprokit.core.result import Json
+from reprokit.report import wording
 
 # With these Snakemake only tells something, so there is no verdict to wait for.
 _TELLING = re.compile(
     r"--(dry-?run|\w*dag|\w+graph|lint|report|list.*|(detailed-)?summary|unlock|help)(=.*)?"
     r"|-[Ffkpqr]*[nlSDh][Ffkpqr]*"
 )
-_CHATTER = (
-    *("Assuming unrestricted", "Building DAG", "Complete log", "Elapsed time", "Execute "),
-    *("Nothing to be done", "Select jobs", "Using shell", "Using workflow specific profile"),
-)
+LOG = "snakemake.log"
+_LINES_SHOWN = 20
 
 
 def load(path: Path) -> tuple[Json, Plan]:
@@ -62,18 +61,38 @@ def only_tells(options: Sequence[str]) -> bool:
 
 def make(config: Path, products: Sequence[Path], options: Sequence[str]) -> dict[Path, Json]:
     """Bring these records up to date, and read them."""
-    if only_tells(options) or run(config, [*map(str, products), *options]):
+    plan = load(config)[1]
+    if only_tells(options) or run(config, [*map(str, products), *options], plan):
+        explain_failure(plan, options)
         raise UsageError("Snakemake did not finish its jobs; see above")
     return {path: orders.current(path) for path in products}
+
+
+def _log(plan: Plan | None, options: Sequence[str]) -> Path | None:
+    """None where Snakemake speaks for itself, as when it is told how much to say."""
+    if plan is None or only_tells(options) or given(options, "--verbose", "--quiet", "-q"):
+        return None
+    return plan.results / LOG
+
+
+def explain_failure(plan: Plan | None, options: Sequence[str]) -> None:
+    if log := _log(plan, options):
+        lines = log.read_text(errors="replace").rstrip().splitlines()
+        first = next(
+            (i for i, line in enumerate(lines) if re.search(r"(?i)error|exception", line)), 0
+        )
+        for line in lines[first : first + _LINES_SHOWN]:
+            print(wording.clipped(line, 300), file=sys.stderr)
+        print(f"reprokit: Snakemake failed; all that it said is in {log}", file=sys.stderr)
 
 
 def run(
     config: Path,
     options: Sequence[str],
+    plan: Plan | None = None,
     variables: Mapping[str, str] | None = None,
-    hushed: Callable[[], bool] = lambda: False,
 ) -> bool:
-    """Whether it failed. Once `hushed`, what Snakemake says is dropped."""
+    """Whether it failed. With the plan, its runs are told of and Snakemake speaks to a log."""
     command = [sys.executable, "-m", "snakemake", "--snakefile", snakefile()]
     options = [_profile(*pair) for pair in itertools.pairwise(["", *options])]
     remote = given(options, "--profile", "--executor", "-e")
@@ -81,32 +100,36 @@ def run(
         remote or given(options, "--cores", "--jobs") or any(o[:2] in ("-c", "-j") for o in options)
     ):
         command += ["--cores", "all"]
-    if terse := not (given(options, "--verbose", "--quiet", "-q") or only_tells(options)):
-        # Local jobs tell their own progress. `--quiet all` would hide Snakemake's errors too.
-        command += ["--quiet", "rules", "host", *["progress"] * (not remote), "--show-failed-logs"]
+    command += ["--show-failed-logs"]
     # The workflow keeps a lock of its own, which does not outlive a `kill -9`.
     command += ["--rerun-incomplete", "--nolock"]
     # After a script's `&`, SIGINT is ignored. Snakemake would inherit that, and could not be ended.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    with psutil.Popen(
-        [*command, *options],
-        env={**os.environ, orders.CONFIG: str(config.absolute()), **(variables or {})},
-        stdout=sys.stdout if only_tells(options) else sys.stderr,
-        stderr=subprocess.PIPE,
-        errors="backslashreplace",
-    ) as child:
+    runs, said = Runs(plan) if plan else None, sys.stdout if only_tells(options) else sys.stderr
+    if log := _log(plan, options):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.unlink(missing_ok=True)  # another workflow may still be writing to it
+    with log.open("w") if log else nullcontext() as file:
+        child = psutil.Popen(
+            [*command, *options],
+            env={**os.environ, orders.CONFIG: str(config.absolute()), **(variables or {})},
+            stdout=file or said,
+            stderr=file,
+        )
         try:
-            for line in child.stderr or ():
-                if not (terse and (line.startswith(_CHATTER) or hushed())):
-                    sys.stderr.write(line)
-            return bool(child.wait())
+            while True:
+                ended = psutil.wait_procs([child], timeout=0.3)[0]
+                if runs:
+                    runs.look()
+                if ended:
+                    return bool(child.returncode)
         except KeyboardInterrupt:
             # As Ctrl-C would: Snakemake waits for its jobs, and passes no signal on to them.
             for process in (child, *child.children(recursive=True)):
                 with suppress(psutil.Error):
                     process.send_signal(signal.SIGINT)
-            child.communicate()
+            child.wait()
             raise
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
+from reprokit.core.budget import Budget
 from reprokit.core.join import Key
 from reprokit.core.place import Place
 from reprokit.core.result import Result, Verdict
@@ -11,6 +12,8 @@ from reprokit.core.rules import Rule, Stitch
 from reprokit.core.scope import Rulebook, Scope
 from reprokit.core.tree import Deferred, Tree, opened
 from reprokit.core.walk import Walk
+
+PICTURES = 8
 
 
 class Comparison:
@@ -20,8 +23,9 @@ class Comparison:
         self._rulebook = Rulebook(rules)
         self._found: set[Key | Stitch] = set()
 
-    def compare(self, reference: Tree, candidate: Tree) -> Result:
-        return Walk(self._rulebook, self._found).of(reference, candidate)
+    def compare(self, reference: Tree, candidate: Tree, *, pictures: int = 0) -> Result:
+        """So many of the worst leaves that fail get pictures."""
+        return Walk(self._rulebook, self._found, Budget(pictures)).of(reference, candidate)
 
     def scope(self, place: Place = ()) -> Scope:
         return reduce(self._rulebook.below, place, self._rulebook.top())
@@ -48,7 +52,7 @@ class Comparison:
 
 def compare(reference: Tree, candidate: Tree, rules: tuple[Rule, ...]) -> Result:
     comparison = Comparison(rules)
-    result = comparison.compare(reference, candidate)
+    result = comparison.compare(reference, candidate, pictures=PICTURES)
     if not result.compared and all(f.verdict is Verdict.IGNORED for f in result.findings):
         cause = "the rules set everything aside" if result.findings else "both sides are empty"
         result += Result.error("nothing_compared", f"nothing was compared: {cause}")

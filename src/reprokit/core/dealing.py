@@ -53,7 +53,7 @@ def dealt(
         due = forkable and done is None and i and left > 1
         if due and (time.perf_counter() - started) * left / i > WORTH_A_FORK:
             hands = min(staff.threads, left)
-            with workers.using(Workers()):
+            with workers.using(Workers(tell=staff.tell)):
                 done = _in_forks(partial(_hand, members, alone, i, hands), hands)
         yield member, done.pop(i, None) if done else None
 

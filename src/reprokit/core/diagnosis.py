@@ -51,7 +51,7 @@ def diagnose(rounds: Sequence[Json], *, ranks: int = 1, replayed: bool = False) 
     variables: dict[str, dict[int, Json]] = defaultdict(dict)
     for position, findings in enumerate(differing):
         for finding in filter(_is_smooth, findings):
-            variables[_variable(finding["path"], rounds[position])][position] = finding
+            variables[variable(finding["path"], rounds[position])][position] = finding
     levels = [max(map(_size, filter(_is_smooth, found)), default=0.0) for found in differing]
     drifts = [max(map(_drift, filter(_is_smooth, found)), default=0.0) for found in differing]
     parted = (i for i, drift in enumerate(drifts) if drift >= SATURATED and not replayed)
@@ -69,7 +69,7 @@ def diagnose(rounds: Sequence[Json], *, ranks: int = 1, replayed: bool = False) 
     now = [event for event in events if event.position == first]
     event = _telling(now)
     where = _where(event.finding, ranks) if event.kind in ("jump", "unknown") else ""
-    evidence = f"{_when(rounds, first)}{event.finding['path']} {event.evidence}{where}."
+    evidence = f"{_subject(rounds, first, event.finding)} {event.evidence}{where}."
     advice = _key_advice(now) if event.kind == "reordered" else event.advice
     return stated(event.kind, rounds[first]["round"], evidence, advice)
 
@@ -114,7 +114,7 @@ def _is_word(finding: Json) -> bool:
     return finding["reason"] == "values" and "max_abs" not in finding
 
 
-def _variable(path: str, part: Json) -> str:
+def variable(path: str, part: Json) -> str:
     """As a glob that meets it in every round."""
     escaped = re.sub(r"[*?\[]", lambda found: f"[{found[0]}]", path)
     if spelling := part.get("spelling"):
@@ -127,6 +127,11 @@ def _when(rounds: Sequence[Json], position: int) -> str:
     if (round := rounds[position]["round"]) is not None:
         return f"At round {round}, "
     return "In the final outputs, " * (len(rounds) > 1)
+
+
+def _subject(rounds: Sequence[Json], position: int, finding: Json) -> str:
+    when = _when(rounds, position)
+    return when + (finding["path"] if finding["path"] != "." else "it" if when else "It")
 
 
 def _leaps(
@@ -164,7 +169,7 @@ def _leaps(
         elif others and broken.certain and _may_be_remainder(variables[name], broken.position):
             evidence += "; but a lone number may be a remainder, in which rounding looms large"
         elif broken.certain:
-            advice = "Look at what the program does in that round, in the places named."
+            advice = f"Look at what the program does{' in that round,' * (count > 1)} in the places named."
             yield _Event(broken.position, "jump", finding, evidence, advice)
             continue
         advice = "Write checkpoints more often, or replay each round with `resume: {replay: true}`."
@@ -280,7 +285,7 @@ def _rounding(
     first = max((found[start] for found in variables.values() if start in found), key=_size)
     unit = "the last printed digit" if first.get("printed") else "the type's precision"
     evidence = (
-        f"{_when(rounds, start)}{first['path']} begins to differ by {levels[start]:.2g} of its "
+        f"{_subject(rounds, start, first)} begins to differ by {levels[start]:.2g} of its "
         f"scale, {levels[start] / first['precision']:.2g} times {unit}"
     )
     if replayed:

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from reprokit.core import clues, digests, signs, sweeps
+from reprokit.core import clues, digests, pictures, signs, sweeps
 from reprokit.core.blocks import Block, Index, unravel
+from reprokit.core.budget import Budget
 from reprokit.core.deviation import Deviation, over_scale
 from reprokit.core.digests import Digest
 from reprokit.core.growth import Scale
@@ -30,10 +31,9 @@ def compare_leaves(
     candidate: Node,
     settings: Settings,
     locate: Locate | None,
-    *,
-    closely: bool,
+    budget: Budget,
 ) -> Result:
-    """`locate` translates the indices of rows that were moved. `closely` allows a second look."""
+    """`locate` translates the indices of rows that were moved."""
     is_attribute = Attribute in map(type, place)
     finding: Finding | None
     if isinstance(reference, Digest) and isinstance(candidate, Digest):
@@ -51,6 +51,7 @@ def compare_leaves(
         if settings.sign_axis is not None and not (settings.bitwise or is_attribute):
             candidate, turned = signs.aligned(reference, candidate, settings.sign_axis)
         found, finding = measure_arrays(reference, candidate, settings), None
+        worst = found.worst[0].index if found.worst else ()
         if locate:
             found = found.located(locate)
         if label := reference.label:
@@ -59,10 +60,11 @@ def compare_leaves(
         if found.differing or turned or settings.only or reference.type != candidate.type:
             finding = judge(spell(place), found, settings, reference.numeric)
             finding = _qualified(finding, (reference.type, candidate.type), turned)
+            finding = _pictured(finding, reference, candidate, worst, budget)
 
     findings, warnings = [], []
     if finding and finding.scaled is not None and found.differing:
-        finding = _examined(finding, found, reference, candidate, closely=closely)
+        finding = _examined(finding, found, reference, candidate, budget)
     if finding and (settings.only or finding.verdict is not Verdict.IDENTICAL):
         findings.append(finding)
     if nans := found.shared_nans:
@@ -85,17 +87,30 @@ def _qualified(finding: Finding, types: tuple[str, str], turned: int) -> Finding
     return finding
 
 
+def _pictured(
+    finding: Finding, reference: Array, candidate: Array, worst: Index, budget: Budget
+) -> Finding:
+    fails = finding.verdict is Verdict.DIFFERENT and finding.scaled is not None
+    if not (fails and reference.size > 3 and budget.allows_picture(finding.scaled or 0)):
+        return finding
+    try:
+        return replace(finding, picture=pictures.of(reference, candidate, worst))
+    except OverflowError:
+        return finding
+
+
 def _examined(
-    finding: Finding, found: Deviation, reference: Node, candidate: Node, *, closely: bool
+    finding: Finding, found: Deviation, reference: Node, candidate: Node, budget: Budget
 ) -> Finding:
     scale = Scale(*clues.precision(reference, candidate, found.worst))
     finding = replace(finding, precision=scale.precision, printed=scale.printed or None)
     noise = 0.0 if found.integers else scale.beyond * found.scale
     arrays = isinstance(reference, Array) and isinstance(candidate, Array) and reference.size > 1
-    if closely and arrays and not found.unlike and noise < found.max_abs < math.inf:
+    if arrays and not found.unlike and noise < found.max_abs < math.inf and budget.allows_clues():
+        seen = {}
         with suppress(OverflowError):  # numbers in text may be beyond float64
             seen = clues.examine(reference, candidate, found.max_abs, noise)  # type: ignore[arg-type]
-            return replace(finding, clues=seen)
+        return replace(finding, clues=seen)
     return finding
 
 

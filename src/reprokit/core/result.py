@@ -76,6 +76,7 @@ class Finding:
     printed: bool | None = None
     clues: Mapping[str, Any] | None = None
     """Whether the values were rearranged, or else where the large errors lie."""
+    picture: Mapping[str, Any] | None = None
 
     def to_json(self) -> Json:
         return _present(self, _FIELDS)

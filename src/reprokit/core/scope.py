@@ -29,6 +29,8 @@ VOLATILE_ATTRIBUTES = frozenset(
 )
 """Attributes that record when and how a file was written."""
 
+UNSELECTED = "not among 'only'"
+
 _ANY_DEPTH = "**"
 _SEPARATOR = re.compile(r"/|(?=@)")
 
@@ -131,5 +133,5 @@ class Rulebook:
                 glob for rule in self.rules if "only" in dict(rule.settings) for glob in rule.match
             }
             may_resume = bool(pending & {*settings.only, *overrides})
-            return Scope(progress, settings, "not among 'only'", may_resume)
+            return Scope(progress, settings, UNSELECTED, may_resume)
         return Scope(progress, settings, None, True)

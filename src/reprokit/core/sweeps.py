@@ -23,14 +23,20 @@ Part = Callable[[Block, Values, Values], T]
 np.empty(16 << 20, np.uint8)
 
 
-def over(reference: Array, candidate: Array, part: Part[T], add: Callable[[T, T], T]) -> T | None:
-    """The sum of every block's part, which must not depend on the order. None if it is empty."""
+def over(
+    reference: Array,
+    candidate: Array,
+    part: Part[T],
+    add: Callable[[T, T], T],
+    wanted: Callable[[Block], bool] | None = None,
+) -> T | None:
+    """The sum of every wanted block's part, which must not depend on the order. None for none."""
     if (size := reference.size) <= blocks.BLOCK_SIZE:
         block = whole(reference.shape)
         return part(block, _read(reference, block, 0), _read(candidate, block, 1)) if size else None
     if not (team := workers.current().team):
-        return _share((reference, candidate), grid(reference.shape), part, add)
-    own = grid(reference.shape, part=team.rank, parts=team.size)
+        return _share((reference, candidate), filter(wanted, grid(reference.shape)), part, add)
+    own = filter(wanted, grid(reference.shape, part=team.rank, parts=team.size))
     outcome: tuple[T | None, str | None]
     try:
         outcome = _share((reference, candidate), own, part, add), None
@@ -60,8 +66,12 @@ def _share(
         found, thread = part(block, reference(), candidate()), threading.get_ident()
         totals[thread] = add(totals[thread], found) if thread in totals else found
 
-    items = ((block, fetch(block, 0), fetch(block, 1)) for block in own)
-    workers.drain(items, work, most=sides[0].size // blocks.BLOCK_SIZE // 2)
+    def items() -> Iterator[tuple[Block, Callable[[], Values], Callable[[], Values]]]:
+        for block in own:
+            workers.current().tell(None, block.start / sides[0].size)
+            yield block, fetch(block, 0), fetch(block, 1)
+
+    workers.drain(items(), work, most=sides[0].size // blocks.BLOCK_SIZE // 2)
     return reduce(add, totals.values()) if totals else None
 
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reprokit.core import dealing, plain, stitch
+from reprokit.core import dealing, plain, stitch, workers
+from reprokit.core.budget import Budget
 from reprokit.core.dealing import GivenBack
 from reprokit.core.digests import Digest
 from reprokit.core.errors import ReadError, explain
@@ -21,15 +22,13 @@ from reprokit.core.leaves import Locate, compare_leaves
 from reprokit.core.objects import to_tree
 from reprokit.core.place import SIDES, Attribute, Name, Place, natural_order, spell
 from reprokit.core.plain import Members, Sieve
-from reprokit.core.result import Finding, Postponed, Result, Verdict
+from reprokit.core.result import Finding, Result, Verdict
 from reprokit.core.rules import Settings, Stitch
 from reprokit.core.scope import Rulebook, Scope
 from reprokit.core.tally import Tally
 from reprokit.core.tree import Array, Aside, Group, Lines, Node, Tree, describe, later, opened
 
 DEEPEST = 2000
-MOST_EXAMINED = 30
-"""So many leaves that differ by more than rounding are read a second time, for clues."""
 
 
 class _Pair(NamedTuple):
@@ -53,8 +52,8 @@ class _Share(NamedTuple):
 class Walk:
     rulebook: Rulebook
     found: set[Key | Stitch] = field(default_factory=set)
+    budget: Budget = field(default_factory=Budget)
     entered: set[Hashable] = field(default_factory=set)
-    examined: int = 0
     widest: float = 0
     """Above 0 if it walks a member that was dealt out. It gives back one with a wider group."""
     tally: Tally = field(default_factory=Tally)
@@ -62,6 +61,7 @@ class Walk:
 
     def of(self, reference: Tree, candidate: Tree) -> Result:
         self._run(_Pair((), reference, candidate, self.rulebook.top(), {}))
+        self.budget.trim(self.tally.findings)
         return self.tally.result()
 
     def _run(self, top: _Pair) -> None:
@@ -99,6 +99,7 @@ class Walk:
 
     def _visit(self, pair: _Pair) -> Generator[_Pair, None, None]:
         scope = pair.scope
+        workers.current().tell(pair.place, None)
         if scope.aside and not scope.may_resume:
             self.tally.note(pair.place, Verdict.IGNORED, "ignored", scope.aside)
         elif not scope.aside and (pair.reference is None or pair.candidate is None):
@@ -166,11 +167,7 @@ class Walk:
             case (Array(), Array()) | (Lines(), Lines()) | (Digest(), Digest()):
                 if self.widest and getattr(reference, "size", 0) > dealing.LARGE_LEAF:
                     raise GivenBack
-                closely = self.examined < MOST_EXAMINED
-                leaf = compare_leaves(
-                    place, reference, candidate, settings, locate, closely=closely
-                )
-                self.examined += any(finding.clues is not None for finding in leaf.findings)
+                leaf = compare_leaves(place, reference, candidate, settings, locate, self.budget)
                 self.tally.add(leaf)
             case _:
                 message = f"{describe(reference)} against {describe(candidate)}"
@@ -224,7 +221,7 @@ class Walk:
             raise GivenBack
         topic = f"{spell(pair.place)}, with {len(members):,} members"
         forkable = all(getattr(node, "forkable", False) for node in (reference, candidate))
-        alone = partial(self._alone, [])
+        alone = partial(self._alone, self.budget.copy())
         for member, share in dealing.dealt(topic, members, alone, forkable=forkable):
             if share:
                 self._take(share)
@@ -232,21 +229,13 @@ class Walk:
                 yield member
         yield from attributes
 
-    def _alone(self, earlier: list[Walk], member: _Pair, widest: float) -> _Share:
-        """`earlier` keeps the last walk of this hand, since the count of those examined goes on."""
-        examined = (earlier or [self])[0].examined
-        walk = Walk(self.rulebook, set(), set(self.entered), examined, widest)
+    def _alone(self, budget: Budget, member: _Pair, widest: float) -> _Share:
+        walk = Walk(self.rulebook, set(), budget.copy(), set(self.entered), widest)
         walk._run(member)
-        earlier[:] = [walk]
+        vars(budget).update(vars(walk.budget))  # only now, since it may have been given back
         return _Share(walk.tally, walk.found, self.rulebook.met)
 
     def _take(self, share: _Share) -> None:
-        """Each hand examined as many leaves as one walk may; only the first of all count."""
-        for i, finding in enumerate(share.tally.findings):
-            if not isinstance(finding, Postponed) and finding.clues is not None:
-                if self.examined >= MOST_EXAMINED:
-                    share.tally.findings[i] = replace(finding, clues=None)
-                self.examined += 1
         self.tally.add(share.tally)
         self.found |= share.found
         self.rulebook.met |= share.met
@@ -325,7 +314,7 @@ def _sieve(pair: _Pair, reference: Node, candidate: Node) -> Sieve | None:
 def _finding(settings: Settings, leaf: plain.Leaf) -> Finding:
     place, reference, candidate = leaf
     r, c = _open(to_tree(reference), to_tree(candidate), settings, ExitStack())
-    return compare_leaves(place, r, c, settings, None, closely=False).findings[0]
+    return compare_leaves(place, r, c, settings, None, Budget()).findings[0]
 
 
 def _same(one: Node, other: Node) -> bool:

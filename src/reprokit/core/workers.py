@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from contextvars import Context, ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from reprokit.core.place import Place
+
 T = TypeVar("T")
 U = TypeVar("U")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -35,6 +37,8 @@ class Workers(NamedTuple):
     may_fork: bool = False
     """Only a program that owns its process may say so."""
     team: Team | None = None
+    tell: Callable[[Place | None, float | None], None] = lambda place, share: None
+    """Hears of progress, from one thread at a time: a new place, or the share of it done."""
 
 
 _current = ContextVar("workers", default=Workers())  # noqa: B039

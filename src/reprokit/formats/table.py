@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprokit.core import workers
 from reprokit.core.blocks import Block, Index
 from reprokit.core.spool import Column, Spool, concatenate
 from reprokit.core.tree import NUMBER, TEXT, Array, Values
@@ -95,6 +96,7 @@ class Table:
         return tail
 
     def flush(self) -> None:
+        workers.current().tell(None, None)
         if self._rows:
             columns = zip(*self._rows, strict=True)
             self._pieces.append(np.array([self._spool.put(cells) for cells in columns]))

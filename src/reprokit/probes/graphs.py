@@ -127,7 +127,7 @@ class Search:
         except _Failed:
             return
         expected = _picked(known, step.outputs)
-        layer.alone = self._ledger.compare(expected, found)
+        layer.alone = self._ledger.compare(expected, found, pictures=1)
         if differs(layer.alone):
             self._blame(
                 [step], "differs on the reference's inputs", layer.alone, known, expected, found
@@ -152,7 +152,7 @@ class Search:
             rest = [step for step in rest if step not in piece]
             wanted = self._leaving(piece, steps)
             expected, found = (self._run(i, piece, known, wanted) for i in (0, 1))
-            if differs(evidence := self._ledger.compare(expected, found)) and not all(
+            if differs(evidence := self._ledger.compare(expected, found, pictures=1)) and not all(
                 self._layers[s].blamed for s in piece
             ):
                 message = (

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from reprokit import report
-from reprokit.core.comparison import Comparison
+from reprokit.core.comparison import PICTURES, Comparison
 from reprokit.core.errors import UsageError, explain
 from reprokit.core.objects import to_tree
 from reprokit.core.place import Name
@@ -86,12 +86,16 @@ class Ledger:
                 manifest.parent
             )  # an earlier run's culprit must not be taken for this one's
 
-    def compare(self, reference: Mapping[Any, Any], candidate: Mapping[Any, Any]) -> Result:
+    def compare(
+        self, reference: Mapping[Any, Any], candidate: Mapping[Any, Any], *, pictures: int = 0
+    ) -> Result:
         def tree(values: Mapping[Any, Any]) -> Tree:
             children: dict[Name, Tree] = {name: later(to_tree, x) for name, x in values.items()}
             return Group(children=children)
 
-        return self.comparison.compare(tree(reference), tree(candidate))
+        return self.comparison.compare(
+            tree(reference), tree(candidate), pictures=pictures * (len(self._culprits) < PICTURES)
+        )
 
     def error(self, who: str, error: BaseException, place: str = "") -> None:
         message = f"the {who} raised {explain(error)}"[:1000]

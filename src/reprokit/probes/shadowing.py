@@ -17,7 +17,7 @@ from types import MethodType
 from typing import Any, Literal
 
 from reprokit import api, report
-from reprokit.core.comparison import Comparison
+from reprokit.core.comparison import PICTURES, Comparison
 from reprokit.core.errors import UsageError, explain, suggest
 from reprokit.core.objects import to_tree
 from reprokit.core.place import Item, Name, Place, spell
@@ -197,7 +197,11 @@ class Shadow:
                 return Result.error("raised", f"the projection raised {explain(error)}")
             if sides[i] is None:
                 return Result.error("raised", "the projection gave None; return what to compare")
-        return self._comparison.compare(later(to_tree, sides[0]), later(to_tree, sides[1]))
+        return self._comparison.compare(
+            later(to_tree, sides[0]),
+            later(to_tree, sides[1]),
+            pictures=PICTURES * (self._failure is None),
+        )
 
     def _note(self, result: Result, given: Call, number: int) -> None:
         when, failed = (

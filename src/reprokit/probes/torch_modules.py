@@ -55,7 +55,9 @@ class _Guide(Watcher):
             return output
         (name, _), originals = self._running.pop()
         record, left = self._records[call], passes.tensors(arguments, copy=False)
-        self.results[name].add(_outputs(self._ledger, name, record.outputs, passes.tensors(output)))
+        self.results[name].add(
+            _outputs(self._ledger, name, record.outputs, passes.tensors(output), pictures=1)
+        )
         if differs(self._ledger.compare({name or _OUTPUT: record.left}, {name or _OUTPUT: left})):
             self.meddlers.append(name)
         inputs = record.inputs
@@ -73,8 +75,12 @@ def _bare(found: Tensors) -> Any:
     return next(iter(found.values())) if len(found) == 1 else found
 
 
-def _outputs(ledger: Ledger, name: str, reference: Tensors, candidate: Tensors) -> Result:
-    return ledger.compare(*({name or _OUTPUT: _bare(side)} for side in (reference, candidate)))
+def _outputs(
+    ledger: Ledger, name: str, reference: Tensors, candidate: Tensors, *, pictures: int = 0
+) -> Result:
+    return ledger.compare(
+        {name or _OUTPUT: _bare(reference)}, {name or _OUTPUT: _bare(candidate)}, pictures=pictures
+    )
 
 
 class Search:

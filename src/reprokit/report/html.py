@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache
+from hashlib import sha256
+from importlib.resources import files
 from typing import Any
 
 import jinja2
@@ -11,35 +14,53 @@ from markupsafe import Markup
 
 from reprokit import __version__
 from reprokit.core.result import Json
-from reprokit.report import charts, wording
+from reprokit.report import answer, charts, listing, maps, pictures, wording
+
+MOST_BYTES = 4_500_000
 
 
 def render(result: Json) -> str:
-    return (
-        _templates()
-        .get_template("audit.html" if result["kind"] == "audit" else "diff.html")
-        .render(result=result)
-    )
+    """If the page would be too large, every list in it is cut shorter."""
+    template = _templates().get_template("audit.html" if result["kind"] == "audit" else "diff.html")
+    for cut in (1, 3, 10, 100):
+        page = template.render(result=result, cut=cut)
+        if len(page.encode(errors="backslashreplace")) <= MOST_BYTES:
+            break
+    return page
 
 
 def render_overview(results: Sequence[Json]) -> str:
     """Links to each result's page, which lies in the folder of its name."""
-    return _templates().get_template("overview.html").render(results=results)
+    return _templates().get_template("overview.html").render(results=results, cut=1)
 
 
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("reprokit.report"),
+        loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=_as_text,
     )
-    environment.globals.update(charts=charts, wording=wording, version=__version__)
+    modules = (answer, charts, listing, maps, pictures, wording)
+    script = (files(__package__) / "templates/search.js").read_text(encoding="utf-8")
+    environment.globals.update(
+        {module.__name__.rpartition(".")[2]: module for module in modules},
+        version=__version__,
+        script=Markup(script),
+        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+    )
+    environment.filters["most"] = _most
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 
 
+@jinja2.pass_context
+def _most(context: Any, items: Any, count: int) -> list[Any]:
+    return list(items)[: max(count // context["cut"], 1)]
+
+
 def _as_text(value: Any) -> Any:
-    return value if isinstance(value, Markup) else wording.visible(value, keep="\n\t")
+    return value if isinstance(value, Markup) else wording.clipped(value, 20_000, keep="\n\t")

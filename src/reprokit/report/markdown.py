@@ -7,22 +7,22 @@ from collections.abc import Iterable, Sequence
 
 from reprokit.core.result import Json
 from reprokit.report import wording
+from reprokit.report.answer import answer
 
 _ROWS_SHOWN = 10
 _SIGNS = {"identical": "=", "close": "≈", "different": "≠", "error": "!"}
-_ORDER = ("different", "error", "close", "identical")
 
 
 def render(result: Json) -> str:
     name = _text(result.get("name", result["kind"]))
-    lines = [f"### {name}: {_verdict(result)}", "", _text(wording.answer(result))]
+    lines = [f"### {name}: {_verdict(result)}", "", _text(answer(result))]
     if gate := wording.gate(result):
         lines += [
             "",
             f"The gate {'passed' if result['gate']['passed'] else 'failed'}: {_text(gate)}.",
         ]
     if result["kind"] == "audit":
-        ranked = sorted(result["comparisons"], key=lambda one: _ORDER.index(one["verdict"]))
+        ranked = wording.by_urgency(result["comparisons"])
         rows = [
             (_text(wording.title(x)), _verdict(x), _first(x), x["diagnosis"]["kind"])
             for x in ranked

@@ -6,11 +6,16 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-from reprokit.core.result import Json
+from reprokit.core.result import Json, Verdict
+from reprokit.core.scope import UNSELECTED
 from reprokit.report import wording
 
-FINDINGS_SHOWN = 10
-WARNINGS_SHOWN = 5
+FINDINGS_SHOWN = 9
+"""The first `_IN_FULL` of them, or of an audit's comparisons, get more than a line."""
+_IN_FULL = 2
+_SCREEN = 24
+_WARNINGS_SHOWN = 2
+_LONGEST_LINE = 700
 
 _STYLES = {
     "identical": "green",
@@ -47,35 +52,55 @@ def rows(result: Json) -> Iterator[Row]:
     return _audit(result) if result["kind"] == "audit" else _diff(result)
 
 
+def of_several(results: Sequence[Json]) -> Iterator[Row]:
+    """In full as far as a screen has room, for those that failed first; the others in a line."""
+    told = [list(rows(result)) for result in results]
+    room = _SCREEN - len(results)
+    urgency = [(result["gate"]["passed"], Verdict(result["verdict"]).passed) for result in results]
+    for turn, i in enumerate(sorted(range(len(results)), key=urgency.__getitem__)):
+        if turn and len(told[i]) - 1 > room:
+            label, text = told[i][0 if results[i]["kind"] == "audit" else -1]
+            told[i] = [(label, "; ".join(filter(None, [text, results[i]["headline"]])))]
+        room -= len(told[i]) - 1
+    return (row for part in told for row in part)
+
+
 def _laid_out(lines: Iterable[Row]) -> Iterator[Row]:
-    return ((f"{label:<11}", wording.visible(text)) for label, text in lines)
+    return ((f"{label:<11}", wording.clipped(text, _LONGEST_LINE)) for label, text in lines)
 
 
 def _diff(result: Json) -> Iterator[Row]:
-    ranked = wording.worst_first(result["findings"])
+    ranked = wording.ranked(result)
     # What `only` asked for is shown in full.
-    asked = sum(finding["verdict"] == "identical" for finding in ranked)
-    yield from findings(ranked, FINDINGS_SHOWN + asked, unlisted=result.get("unlisted", 0))
+    if any(f["verdict"] == "identical" or f["message"] == UNSELECTED for f in ranked):
+        ranked = [finding for finding in ranked if finding["verdict"] != "ignored"]
+        yield from findings(ranked, len(ranked), in_full=len(ranked))
+    else:
+        most = FINDINGS_SHOWN - min(len(result.get("culprits", ())), 5)
+        yield from findings(ranked, most, unlisted=result.get("unlisted", 0))
     yield from _warnings(result["warnings"])
     if result["printed"]:
         yield "", wording.printed(result["printed"])
     yield from _diagnosis(result["diagnosis"], "", advise=result["verdict"] == "different")
-    for culprit in result.get("culprits", [])[:FINDINGS_SHOWN]:
+    for culprit in result.get("culprits", [])[:5]:
         yield "culprit", wording.culprit(culprit)
     if summary := result.get("summary"):
         yield "", summary
     name = f"{result['name']}: " if "name" in result else ""
-    yield result["verdict"], name + wording.tally(result)
+    yield (
+        result["verdict"],
+        name + ", ".join(filter(None, [wording.tally(result), wording.gate(result)])),
+    )
 
 
 def findings(
-    found: Sequence[Json], most: int, indent: str = "", unlisted: int = 0
+    found: Sequence[Json], most: int, indent: str = "", unlisted: int = 0, in_full: int = _IN_FULL
 ) -> Iterator[Row]:
-    for finding in found[:most]:
-        yield finding["verdict"], f"{indent}{finding['path']}: {finding['message']}"
-        if finding.get("worst"):
+    for number, finding in enumerate(found[:most]):
+        yield finding["verdict"], indent + wording.told(finding)
+        if number < in_full and finding.get("worst"):
             yield "", f"{indent}  worst {wording.values(finding['worst'][0])}"
-        if figures := wording.figures(finding):
+        if number < in_full and (figures := wording.figures(finding)):
             yield "", f"{indent}  {figures}"
     if (more := len(found) + unlisted - most) > 0:
         yield "", f"{indent}... and {more:,} more; the JSON result lists them all"
@@ -87,13 +112,15 @@ def _diagnosis(found: Json | None, indent: str, *, advise: bool) -> Iterator[Row
     yield "", f"{indent}{found['kind']}: {found['evidence']}"
     if advise and found["advice"]:
         yield "", f"{indent}{found['advice']}"
-        yield from (("", f"{indent}  {line}") for line in wording.rules(found.get("rules", [])))
+        lines = wording.rules(found.get("rules", []))
+        lines = lines if len(lines) < 4 else [f"[{', '.join(line[2:] for line in lines)}]"]
+        yield from (("", f"{indent}  {line}") for line in lines)
 
 
 def _warnings(warnings: Sequence[str]) -> Iterator[Row]:
-    yield from (("warning", warning) for warning in warnings[:WARNINGS_SHOWN])
-    if len(warnings) > WARNINGS_SHOWN:
-        yield "", f"... and {wording.counted(len(warnings) - WARNINGS_SHOWN, 'more warning')}"
+    yield from (("warning", warning) for warning in warnings[:_WARNINGS_SHOWN])
+    if len(warnings) > _WARNINGS_SHOWN:
+        yield "", f"... and {wording.counted(len(warnings) - _WARNINGS_SHOWN, 'more warning')}"
 
 
 def _audit(result: Json) -> Iterator[Row]:
@@ -105,26 +132,31 @@ def _audit(result: Json) -> Iterator[Row]:
     ]
     yield result["verdict"], f"{result['name']}: {', '.join(filter(None, parts))}"
     told: set[str] = set()
-    for comparison in result["comparisons"]:
-        if comparison["verdict"] == "identical":
-            continue
-        yield comparison["verdict"], f"  {wording.title(comparison)}"
-        if first := comparison["first_failure"]:
-            yield "", f"    first failure {wording.moment(first)}"
-        elif first := comparison["first_bit_difference"]:
-            yield "", f"    first bit difference {wording.moment(first)}"
-        if comparison["first_bit_difference"]:
-            failed = bool(comparison["first_failure"])
-            yield from _diagnosis(comparison["diagnosis"], "    ", advise=failed)
-        errors = [f for f in wording.every_finding(comparison) if f["verdict"] == "error"]
-        fresh = [error for error in errors if error["message"] not in told]
-        told.update(error["message"] for error in errors)
-        for error in fresh[:3]:
-            place = "" if error["path"] == "." else f"{error['path']}: "
-            yield "", f"    {place}{error['message']}"
+    shown = [x for x in wording.by_urgency(result["comparisons"]) if x["verdict"] != "identical"]
+    for number, comparison in enumerate(shown[: FINDINGS_SHOWN - 2]):
+        yield from _comparison(comparison, told, in_full=number < _IN_FULL)
+    if (more := len(shown) - FINDINGS_SHOWN + 2) > 0:
+        yield "", f"  ... and {more:,} more; the report has them all"
     yield from _warnings(result["warnings"])
     for agreement in result["agreements"]:
         yield "", f"  {wording.agreement(agreement)}"
+
+
+def _comparison(comparison: Json, told: set[str], *, in_full: bool) -> Iterator[Row]:
+    """`told` are the errors that were shown already."""
+    failure, title = comparison["first_failure"], f"  {wording.title(comparison)}"
+    first = failure or comparison["first_bit_difference"]
+    if first and not in_full:
+        title += f": {wording.when(first)}, {first['path']} ({comparison['diagnosis']['kind']})"
+    yield comparison["verdict"], title
+    if first and in_full:
+        yield "", f"    first {'failure' if failure else 'bit difference'} {wording.moment(first)}"
+        yield from _diagnosis(comparison["diagnosis"], "    ", advise=bool(failure))
+    errors = (f for f in wording.every_finding(comparison) if f["verdict"] == "error")
+    for error in errors:
+        if error["message"] not in told and len(told) < 5:
+            told.add(error["message"])
+            yield "", f"    {wording.told(error)}"
 
 
 def _verdict(result: Json, when: str) -> Iterator[Row]:

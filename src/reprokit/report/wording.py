@@ -21,6 +21,12 @@ def visible(text: object, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
+def clipped(text: object, most: int, keep: str = "") -> str:
+    """Also without its middle, if it is too long to be read."""
+    text = visible(text, keep)
+    return text if len(text) <= most else f"{text[: most * 2 // 3]} [...] {text[-most // 4 :]}"
+
+
 def figure(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
@@ -36,8 +42,19 @@ def worst_first(findings: Iterable[Json]) -> list[Json]:
     return sorted(findings, key=rank)
 
 
+def ranked(result: Json) -> list[Json]:
+    """Its findings, the most telling first. Among layers, those are the culprits'."""
+    if result["kind"] == "layers":
+        return sorted(result["findings"], key=lambda finding: _SEVERITY[finding["verdict"]])
+    return worst_first(result["findings"])
+
+
 def failing(findings: Iterable[Json]) -> list[Json]:
     return worst_first(f for f in findings if f["verdict"] in (Verdict.DIFFERENT, Verdict.ERROR))
+
+
+def told(finding: Json) -> str:
+    return f"{finding['path']}: " * (finding["path"] != ".") + str(finding["message"])
 
 
 def position(sample: Json) -> str:
@@ -123,11 +140,18 @@ def _case(part: Json) -> str:
     return f"{part['case']}: " if "case" in part else ""
 
 
+def label(part: Json) -> str:
+    return "final" if part["round"] is None else str(part["round"])
+
+
+def when(part: Json) -> str:
+    return "in the final outputs" if part["round"] is None else f"at round {part['round']}"
+
+
 def moment(first: Json) -> str:
     """One of a comparison's `first_` fields."""
-    when = "in the final outputs" if first["round"] is None else f"at round {first['round']}"
     what = values(first) if "reference" in first else f"({first['message']})"
-    return f"{when}, {first['path']} {what}"
+    return f"{when(first)}, {first['path']} {what}"
 
 
 def every_finding(comparison: Json) -> list[Json]:
@@ -147,58 +171,11 @@ def first_fault(result: Json) -> str:
     """Of anything but an audit."""
     if culprits := result.get("culprits"):
         return culprit(culprits[0])
-    return next((f"{f['path']}: {f['message']}" for f in failing(result["findings"])), "")
+    return next(map(told, failing(result["findings"])), "")
 
 
-_SUBJECTS = {
-    "audit": ("It reproduces", "It does not reproduce"),
-    "diff": ("The two agree", "The two differ"),
-    "shadow": (
-        "The candidate agrees with the reference",
-        "The candidate departs from the reference",
-    ),
-    "gradients": ("The derivatives agree with finite differences", "A derivative is wrong"),
-    "layers": ("Every layer that was compared agrees", "The two backends part"),
-}
-_MEANINGS = {
-    "rounding": "That looks like rounding",
-    "jump": "That is a jump, which rounding does not explain: look for a bug",
-    "nondeterministic": "It does not even repeat itself: look for a race or an unseeded stream",
-    "reordered": "The values are the same, in another order",
-    "sign": "Whole vectors have the other sign",
-    "nonfinite": "One side has NaN or infinity: look for a bug",
-    "structure": "That is no rounding: a shape, name, word or time differs",
-    "unknown": "Whether that is rounding or a bug cannot be told",
-}
-
-
-def answer(result: Json) -> str:
-    """Does it reproduce, where does it first go wrong, and is that rounding or a bug?"""
-    (good, bad), verdict = _SUBJECTS[result["kind"]], result["verdict"]
-    audit, telling = result["kind"] == "audit", decisive(result)
-    where = (result["headline"] if audit else first_fault(result)).rstrip(".")
-    if verdict == Verdict.ERROR:
-        return f"It could not be judged: {where.removeprefix('.: ')}."
-    meaning = _MEANINGS.get((telling["diagnosis"] or {}).get("kind", ""))
-    if verdict != Verdict.DIFFERENT:
-        how = "bit for bit" if verdict == Verdict.IDENTICAL else "within the rules"
-        count = f", in {counted(len(result['comparisons']), 'comparison')}" if audit else ""
-        lead = f"{good}." if result["kind"] == "gradients" else f"{good} {how}{count}."
-        return lead + f" Bits differ. {meaning}." * bool(meaning)
-    if audit:
-        first = telling["first_failure"]
-        when = "in the final outputs" if first["round"] is None else f"at round {first['round']}"
-        where = f"It first goes wrong {when}, in {first['path']} ({title(telling)})"
-    elif result["kind"] == "layers" and not result["culprits"]:
-        where = result["summary"].rstrip(".")
-    else:
-        where = f"{'First' if result['kind'] == 'layers' else 'Worst'}: {where}"
-    return f"{bad}. {where}." + f" {meaning}." * bool(meaning)
-
-
-def decisive(result: Json) -> Json:
-    """The comparison that an audit's answer speaks of: the earliest failure, or else the one that
-    is least like rounding. Any other result is its own."""
+def by_urgency(comparisons: Iterable[Json]) -> list[Json]:
+    """The earliest failure first. Of those that pass, the one that is least like rounding."""
 
     def earliness(comparison: Json) -> tuple[object, ...]:
         first, kind = comparison["first_failure"], comparison["diagnosis"]["kind"]
@@ -212,16 +189,7 @@ def decisive(result: Json) -> Json:
             plain,
         )
 
-    return min(result["comparisons"], key=earliness) if result["kind"] == "audit" else result
-
-
-def telling_rounds(comparison: Json) -> list[Json]:
-    """The first round of each verdict but `identical`, worst first, and the last that differs."""
-    rounds = [part for part in comparison["rounds"] if part["findings"]]
-    firsts = {part["verdict"]: part for part in reversed(rounds)}
-    told = [firsts[v] for v in (Verdict.DIFFERENT, Verdict.ERROR, Verdict.CLOSE) if v in firsts]
-    last = [part for part in rounds if part["verdict"] == comparison["verdict"] != "identical"][-1:]
-    return told + [part for part in last if not any(part is other for other in told)]
+    return sorted(comparisons, key=earliness)
 
 
 def asked(layout: Json) -> str:

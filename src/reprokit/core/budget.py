@@ -1,0 +1,42 @@
+"""Which leaves are read a second time. It is the same ones however the walk was shared out."""
+
+from __future__ import annotations
+
+import heapq
+from dataclasses import dataclass, field, replace
+
+from reprokit.core.result import Finding, Postponed
+
+MOST_EXAMINED = 30
+"""The first so many leaves that differ by more than rounding get clues."""
+
+
+@dataclass
+class Budget:
+    pictures: int = 0
+    """The worst so many that fail get pictures."""
+    examined: int = 0
+    sizes: list[float] = field(default_factory=list)
+    """A heap of those that have got pictures so far."""
+
+    def copy(self) -> Budget:
+        return replace(self, sizes=list(self.sizes))
+
+    def allows_clues(self) -> bool:
+        self.examined += 1
+        return self.examined <= MOST_EXAMINED
+
+    def allows_picture(self, size: float) -> bool:
+        if len(self.sizes) < self.pictures:
+            heapq.heappush(self.sizes, size)
+            return True
+        return bool(self.sizes) and heapq.heappushpop(self.sizes, size) < size
+
+    def trim(self, findings: list[Finding]) -> None:
+        """Drop what was taken before a worse leaf was met, or by one of several hands."""
+        whole = [i for i, finding in enumerate(findings) if type(finding) is not Postponed]
+        for i in [i for i in whole if findings[i].clues is not None][MOST_EXAMINED:]:
+            findings[i] = replace(findings[i], clues=None)
+        pictured = [i for i in whole if findings[i].picture]
+        for i in sorted(pictured, key=lambda i: -(findings[i].scaled or 0))[self.pictures :]:
+            findings[i] = replace(findings[i], picture=None)

@@ -1,0 +1,100 @@
+"""A finding's picture as three curves, or as three images in colours that anyone can tell apart."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from base64 import b64decode, b64encode
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from reprokit.core.pictures import BLANK, LEVELS
+from reprokit.core.result import Json
+
+VALUES = ("1b1840", "2c5586", "2f9096", "8cc678", "fbf1a2")
+CHANGES = ("123f85", "6ba3d6", "f6f6f4", "f0a35e", "96300a")
+"""Lightness rises evenly through the first, and falls to both sides of the second."""
+_BLANK = "e040c8"
+
+
+class Panel(NamedTuple):
+    title: str
+    image: str
+    """A data URL; or for a curve, a path in a box of its pixels by `LEVELS`."""
+    blanks: str
+    colours: tuple[str, ...]
+    low: str
+    high: str
+
+
+def panels(picture: Json) -> list[Panel]:
+    low, high = picture["range"]
+    digits = next((n for n in range(3, 17) if f"{low:.{n}g}" != f"{high:.{n}g}"), 3)
+    spans = [(f"{low:.{digits}g}", f"{high:.{digits}g}")] * 2
+    spans.append((f"{-picture['largest']:.2g}", f"{picture['largest']:.2g}"))
+    found = []
+    for title, text, span in zip(
+        ("Reference", "Candidate", "Difference"), picture["pixels"], spans, strict=True
+    ):
+        pixels, colours = b64decode(text), CHANGES if title == "Difference" else VALUES
+        if len(picture["size"]) == 2:
+            found.append(
+                Panel(title, _png(pixels, picture["size"][1], colours), "", colours, *span)
+            )
+            continue
+        line = "".join(
+            f"{'L' if i and pixels[i - 1] != BLANK else 'M'}{i + 0.5} {LEVELS - level}"
+            for i, level in enumerate(pixels)
+            if level != BLANK
+        )
+        blanks = "".join(
+            f"M{i} 0h1v{LEVELS}h-1z" for i, level in enumerate(pixels) if level == BLANK
+        )
+        found.append(Panel(title, line, blanks, colours, *span))
+    return found
+
+
+def caption(picture: Json) -> str:
+    axes, shape = picture["axes"], picture["shape"]
+    cut = ", ".join(":" if axis in axes else str(i) for axis, i in enumerate(picture["through"]))
+    names = picture.get("names") or [""] * len(axes)
+    names = [name or f"axis {axis}" for name, axis in zip(names, axes, strict=True)]
+    told = [f"[{cut}] of an array of shape {tuple(shape)}"]
+    if len(axes) == 2:
+        told[0] += f", with {names[0]} running down and {names[1]} across"
+    told.append(
+        "The ring marks the worst element"
+        if len(axes) == 2
+        else "The dotted line marks the worst element"
+    )
+    if picture["size"] != [shape[axis] for axis in axes]:
+        told.append("Each point shows the element there that differs most")
+    if picture.get("complex"):
+        told.append("Magnitudes are shown")
+    if any(BLANK in b64decode(text) for text in picture["pixels"]):
+        told.append("Pink is NaN, infinite or masked")
+    return ". ".join(told) + "."
+
+
+def _png(pixels: bytes, width: int, colours: tuple[str, ...]) -> str:
+    rows = b"".join(b"\0" + pixels[i : i + width] for i in range(0, len(pixels), width))
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBBBB", width, len(pixels) // width, 8, 3, 0, 0, 0),
+        b"PLTE" + _palette(colours),
+        b"IDAT" + zlib.compress(rows),
+        b"IEND",
+    )
+    framed = (struct.pack(">I", len(x) - 4) + x + struct.pack(">I", zlib.crc32(x)) for x in chunks)
+    return "data:image/png;base64," + b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(framed)).decode()
+
+
+@cache
+def _palette(colours: tuple[str, ...]) -> bytes:
+    anchors = np.array([list(bytes.fromhex(colour)) for colour in colours])
+    shares = np.linspace(0, 1, LEVELS + 1)
+    if colours is CHANGES:  # by the root, so that a small difference shows beside a large one
+        shares = (1 + np.sign(2 * shares - 1) * abs(2 * shares - 1) ** 0.5) / 2
+    ramp = [np.interp(shares, np.linspace(0, 1, len(colours)), channel) for channel in anchors.T]
+    return np.array(ramp, np.uint8).T.tobytes() + bytes.fromhex(_BLANK) * (BLANK - LEVELS)
