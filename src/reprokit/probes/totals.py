@@ -76,7 +76,9 @@ class Totals:
             if finding.verdict is Verdict.IGNORED:
                 findings.append(finding)
             elif finding.verdict is not Verdict.IDENTICAL:
-                findings.append(replace(finding, path=path, message=f"{share}: {finding.message}"))
+                findings.append(
+                    replace(finding, path=path, message=f"{share}: {finding.message}", clues=None)
+                )
         if not self.values and not any(f.verdict is Verdict.DIFFERENT for f in findings):
             cause = "the outputs held no values"
             if not self.checks:

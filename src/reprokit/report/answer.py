@@ -67,11 +67,13 @@ def _where(result: Json) -> str:
         where = f"{wording.when(first)}, in {first['path']}"
         return f"It first goes wrong {where}, with {wording.title(comparison)}"
     if result["kind"] == "layers":
-        return wording.first_fault(result) if result["culprits"] else str(result["summary"])
+        count = len(result["culprits"])
+        lead = "The culprit" if count == 1 else f"The first of {count:,} culprits"
+        return f"{lead}: {wording.first_fault(result)}" if count else str(result["summary"])
     failing = wording.failing(result["findings"])
     count = sum(finding["verdict"] == Verdict.DIFFERENT for finding in failing)
     path, message = failing[0]["path"], failing[0]["message"]
     if result["kind"] == "gradients" and failing[0]["reason"] == "derivative":
-        return f"{path} {message}" + f"; {count - 1:,} more are wrong" * (count > 1)
+        return f"In the check {path}, it {message}" + f"; {count - 1:,} more fail" * (count > 1)
     place = f"In {count:,} places, and most in {path}" if count > 1 else f"In {path}"
     return f"{place}: {message}" if path != "." or count > 1 else message[0].upper() + message[1:]

@@ -68,7 +68,8 @@ def error_curve(rounds: Sequence[Json], free: Sequence[Json] = ()) -> Curve:
     marks = [
         (place[label(x)], size_of(x["scaled"]), x["verdict"], f"round {label(x)}") for x in rounds
     ]
-    return _curve(labels, series, marks)
+    precisions = (f.get("precision", 1) for part in rounds for f in part["findings"])
+    return _curve(labels, series, marks, [x for x in [min(precisions, default=1)] if x < 1])
 
 
 def layer_curve(layers: Sequence[Json]) -> Curve:
@@ -90,16 +91,18 @@ def layer_curve(layers: Sequence[Json]) -> Curve:
         for i, (x, size) in enumerate(zip(layers, sizes, strict=True))
         if x["status"] == "culprit" or x["alone"] is not None
     ]
-    return _curve([str(i + 1) for i in range(len(layers))], {"judged": within}, marks)
+    return _curve(list(map(str, range(len(layers)))), {"judged": within}, marks)
 
 
 def _curve(
     labels: Sequence[str],
     series: dict[str, dict[int, float]],
     marks: Sequence[tuple[int, float, str, str]],
+    beside: Sequence[float] = (),
 ) -> Curve:
+    """The axis also takes in what is `beside`, such as the size of rounding."""
     sizes = [*(size for line in series.values() for size in line.values()), *(m[1] for m in marks)]
-    height = _Axis(sizes, BOTTOM, TOP)
+    height = _Axis([*sizes, *beside], BOTTOM, TOP)
 
     def across(position: float) -> float:
         return round(LEFT + (position + 0.5) / len(labels) * (RIGHT - LEFT), 1)
@@ -128,7 +131,11 @@ def _curve(
             for i, size, verdict, note in (marks[k] for k in sorted(shown))
         ],
         [(across(i), labels[i][:20]) for i in range(0, len(labels), step)],
-        height.ticks,
+        [
+            *height.ticks,
+            *[(ZERO, "0")] * (0 in sizes),
+            *[(BEYOND, "no size")] * (math.inf in sizes),
+        ],
     )
 
 

@@ -73,7 +73,12 @@ def environments(runs: Sequence[Json]) -> dict[str, dict[str, list[str]]]:
             found[values] = {}
             for (title, _), value in zip(facts, values, strict=True):
                 found[values].setdefault(value, []).append(title)
-    return {", ".join(names[values]): groups for values, groups in found.items()}
+    return {_few(names[values]): groups for values, groups in found.items()}
+
+
+def _few(names: list[str]) -> str:
+    first = "OMP_NUM_THREADS" if "OMP_NUM_THREADS" in names else names[0]
+    return f"{first} and {len(names) - 1} like it" if len(names) > 3 else ", ".join(names)
 
 
 def _facts(run: Json) -> Json:

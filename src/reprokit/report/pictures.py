@@ -61,7 +61,11 @@ def caption(picture: Json) -> str:
     cut = ", ".join(":" if axis in axes else str(i) for axis, i in enumerate(picture["through"]))
     names = picture.get("names") or [""] * len(axes)
     names = [name or f"axis {axis}" for name, axis in zip(names, axes, strict=True)]
-    told = [f"[{cut}] of an array of shape {tuple(shape)}"]
+    told = [
+        f"[{cut}] of an array of shape {tuple(shape)}"
+        if len(axes) < len(shape)
+        else "The whole array"
+    ]
     if len(axes) == 2:
         told[0] += f", with {names[0]} running down and {names[1]} across"
     told.append(

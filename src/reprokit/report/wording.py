@@ -28,7 +28,8 @@ def clipped(text: object, most: int, keep: str = "") -> str:
 
 
 def figure(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+    long = isinstance(value, float) or (isinstance(value, int) and value >= 10**7)
+    return f"{value:.3g}" if long else str(value)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -94,7 +95,7 @@ def limits(settings: Json) -> str:
     """Tolerances, rounded up so that a printed one passes too."""
 
     def rounded_up(value: Any) -> str:
-        if not isinstance(value, float):
+        if not isinstance(value, float) and value < 10**7:
             return str(value).lower()
         text = f"{value:.3g}"
         return text if float(text) >= value else f"{value * 1.006:.3g}"
