@@ -78,7 +78,8 @@ def test_the_blocks_run(page, start, tmp_path, monkeypatch):
 
 @EACH_PAGE
 def test_the_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose):
         target = page.parent / (path or page.name)
         assert target.exists(), path
         if anchor:

@@ -1,9 +1,10 @@
 import importlib.util
+import shutil
 import subprocess
 import sys
 
 import pytest
-from helpers import check_result, needs
+from helpers import ROOT, check_result, needs
 from projects import Project, comparison, run_of, verdicts
 
 from reprokit.launch import machine
@@ -73,3 +74,28 @@ def test_on_a_real_gpu(project):
     result = project.result("gpu")
     assert comparison(result, backend="opencl")["verdict"] == "close"
     assert run_of(result, backend="opencl")["proof"]["status"] == "confirmed"
+
+
+def test_checks_inside_a_process_are_shown_and_gated_beside_an_audit(tmp_path):
+    pytest.importorskip("torch")
+    project = Project(shutil.copytree(ROOT / "examples/network", tmp_path / "network"))
+    assert project.run("snakemake", "--cores", "2") == 0
+    assert project.result("training")["verdict"] in ("identical", "close")
+    for kind in ("gradients", "shadow", "layers"):
+        names = (kind, f"{kind}_faulty")
+        results = [check_result(project / f"results/{name}/result.json") for name in names]
+        assert [(x["kind"], x["verdict"]) for x in results] == [
+            (kind, "close"),
+            (kind, "different"),
+        ]
+        assert f"{kind}_faulty/report.html" in project.page("")
+    assert project.result("layers_faulty")["culprits"][0]["nodes"] == ["4"]
+    shutil.copy(project / "build/shadow_faulty.json", project / "build/shadow.json")
+    project.write("build/layers.json", '{"format": 1, "verdict": "close"}')
+    assert project.audit(config="config.yaml") == 1
+    assert [project.passed(name) for name in ("gradients", "shadow", "layers")] == [
+        True,
+        False,
+        False,
+    ]
+    assert project.result("layers")["verdict"] == "error"

@@ -169,7 +169,8 @@ def _leaps(
         elif others and broken.certain and _may_be_remainder(variables[name], broken.position):
             evidence += "; but a lone number may be a remainder, in which rounding looms large"
         elif broken.certain:
-            advice = f"Look at what the program does{' in that round,' * (count > 1)} in the places named."
+            when = " in that round," * (count > 1)
+            advice = f"Look at what the program does{when} in the places named."
             yield _Event(broken.position, "jump", finding, evidence, advice)
             continue
         advice = "Write checkpoints more often, or replay each round with `resume: {replay: true}`."

@@ -55,7 +55,8 @@ def failing(findings: Iterable[Json]) -> list[Json]:
 
 
 def told(finding: Json) -> str:
-    return f"{finding['path']}: " * (finding["path"] != ".") + str(finding["message"])
+    place = "" if finding["path"] == "." else f"{finding['path']}: "
+    return f"{place}{finding['message']}"
 
 
 def position(sample: Json) -> str:
