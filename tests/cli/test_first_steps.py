@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -51,16 +52,28 @@ def test_check_brings_the_files_along_and_ends_with_the_answer(tmp_path):
     assert [line[:6] for line in told] == [f"[{i}/4] " for i in (1, 2, 3, 4)]
     assert "rule compare" in (project / "results/snakemake.log").read_text()
     assert "first goes wrong at round 2" in (project / "results/summary.md").read_text()
-    assert project.run("reprokit", "check", *options, "--atol", "1", *command) == 0
+    assert project.run("reprokit", "check", *options, "--atol", "1", "--reuse", *command) == 0
     assert "(4 reused)" in project.last.stdout
     assert project.run("reprokit", "report", "results/check/result.json", "--html", "r.html") == 0
     assert (project / "r.html").read_text() == project.page("check")
 
 
-def test_check_of_a_shell_line_without_ranks_tests_the_repeat(tmp_path):
-    project = Project(tmp_path, deck="1.5\n")
-    assert project.run("reprokit", "check", "--", "cat <deck >out.txt; date +%N >>out.txt") == 1
-    assert "nondeterministic" in project.last.stdout
+def test_check_runs_anew_with_its_standard_input_and_shows_the_line_that_differs(tmp_path):
+    project = Project(tmp_path, deck="yes\n", helper="echo steady")
+    project.write("my run.sh", f'read word; test "$word" = yes && . {tmp_path}/helper')
+    line = """reprokit check --cores 2 -- 'sh "my run.sh" >out.txt' <deck"""
+    assert project.run("bash", "-c", line) == 0
+    project.write("helper", "date +'made at %N'")
+    assert project.run("bash", "-c", line) == 1
+    assert re.search(r'nondeterministic: .* in "made at \d+"', project.last.stdout)
+
+
+def test_check_does_not_pass_a_program_whose_files_land_elsewhere(tmp_path):
+    project = Project(tmp_path, run__sh='#!/bin/sh\ncd "$(dirname "$0")"; date +%N >out; echo done')
+    assert project.run("bash", "-c", "reprokit check --cores 2 -- ./run.sh >log 2>&1") == 2
+    assert project.lines("log")[-1].startswith("reprokit: out changed outside the runs' folders")
+    assert "only standard output was compared" in project.page("check")
+    assert not project.passed()
 
 
 @pytest.fixture
@@ -68,6 +81,7 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez("a.npz", **{f"u{i}": np.ones(9) for i in range(300)})
     np.savez("b.npz", **{f"u{i}": np.arange(9.0) for i in range(300)})
+    os.symlink("loop", "loop")
     return tmp_path
 
 
@@ -105,6 +119,9 @@ def test_a_diff_fits_a_screen_and_report_says_the_same(here, capsys):
         lambda text: json.dumps(
             json.loads(text) | {"verdict": "close", "findings": [], "compared": 0}
         ),
+        lambda text: json.dumps(
+            json.loads(text) | {"gate": {"passed": True, "exit": 0, "note": ""}}
+        ),
     ],
 )
 def test_a_damaged_result_is_refused(here, capsys, change):
@@ -133,6 +150,11 @@ def test_every_help_has_an_example(command, capsys):
         ("check --input absent -- x", "does not exist"),
         ("check --rtol much -- x", "finite number"),
         ("check --results a.npz -- x", "a.npz"),
+        ("check --ranks 1,2 -- make&&./x", "put {launcher} before"),
+        ("diff . b.npz --json a.npz", "would be overwritten"),
+        ("diff a.npz b.npz --json r --html r", "two reports"),
+        ("diff a.npz b.npz --json loop", "loop"),
+        ("diff a.npz b.npz --ignore-lines a{99999999999999999999}", "regular expression"),
         ("init a.npz/x.yaml", "a.npz"),
         ("report absent.json", "absent.json"),
         ("report a.npz", "not a result"),

@@ -51,3 +51,23 @@ def test_a_short_number_does_not_hide_a_later_jump(tmp_path):
     fields = (reprokit.diff({"u": FIELD}, {"u": u}) for u in (NOISY, NOISY, 1.5 * FIELD))
     found = diagnose([(flip + u).to_json() | {"round": i} for i, u in enumerate(fields)])
     assert (found["kind"], found["round"]) == ("jump", 2)
+
+
+def of_logs(tmp_path, reference, candidate, ranks=1):
+    paths = [tmp_path / "a.txt", tmp_path / "b.txt"]
+    for path, text in zip(paths, (reference, candidate), strict=True):
+        path.write_text(text)
+    findings = reprokit.diff(*paths).to_json()["findings"]
+    return diagnose([{"round": None, "findings": findings}], ranks=ranks)
+
+
+@pytest.mark.parametrize(("power", "kind"), [("e-14", "unknown"), ("e-3", "jump")])
+def test_a_residual_in_a_log_is_named_and_is_no_proof_of_a_bug(tmp_path, power, kind):
+    log = "energy = -15.83366710293847{}\nerror = 4.823319{}1234567" + power + "\n"
+    found = of_logs(tmp_path, log.format(1, 723), log.format(9, 689))
+    assert (found["kind"], "at line 2: " in found["evidence"]) == (kind, True)
+
+
+def test_a_log_that_names_its_ranks(tmp_path):
+    found = of_logs(tmp_path, "<ndiag>1</ndiag>\n", "<ndiag>4</ndiag>\n", ranks=4)
+    assert (found["kind"], 'in "<ndiag>1</ndiag>"' in found["evidence"]) == ("structure", True)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import reasons, sole
 
+import reprokit
 from reprokit import diff
 
 with warnings.catch_warnings(action="ignore"):  # its wheels warn of NumPy's larger ndarray
@@ -286,3 +287,21 @@ def test_a_square_array_differs_from_one_with_its_dimensions_swapped(tmp_path):
             file.createDimension("x", 2), file.createDimension("y", 2)
             file.createVariable("T", "f8", dimensions)[:] = [[1, 2], [3, 4]]
     assert reasons(diff(tmp_path / "r.nc", tmp_path / "c.nc")) == {"T": "shape"}
+
+
+@pytest.mark.parametrize(
+    ("stored", "attributes"),
+    [
+        (np.int64([2**60, 2**60 + 1]), {"scale_factor": 1.0}),
+        (np.int16([4, 5]), {"scale_factor": np.nan}),
+        (np.int16([4, 5]), {"scale_factor": 0.0}),
+        (np.int16([4, 5]), {"scale_factor": 1e-20, "add_offset": 1.0}),
+        (np.float32([0, 15 * 2.0**119]), {"missing_value": 1e-60}),
+    ],
+)
+def test_decoding_never_makes_two_stored_values_one(tmp_path, stored, attributes):
+    for side, value in zip("ab", stored, strict=True):
+        with h5py.File(tmp_path / f"{side}.nc", "w") as file:
+            file["u"] = [value]
+            file["u"].attrs.update(attributes)
+    assert reprokit.diff(tmp_path / "a.nc", tmp_path / "b.nc").verdict == "different"

@@ -58,7 +58,7 @@ def test_the_right_gradient_passes_and_the_wrong_ones_fail(name, seed):
         (np.sqrt, lambda x: 0.0, 0.0, "error", "not smooth and finite"),
         (np.log, lambda x: 1 / x, -1.0, "error", "NaN or infinity"),
         (lambda x: x + 1e-9 * np.random.random(), lambda x: 1.0, 1.0, "error", "noisy"),
-        (lambda x: x + 1e-3 * (hash(str(x)) % 999) / 999, lambda x: 1.0, 1.0, "error", "noise"),
+        (lambda x: x + 1e-3 * (hash(str(x)) % 999) / 999, lambda x: 1.0, 1.0, "error", "nois"),
         (lambda x: x + 1e-7 * np.sin(1e7 * x), lambda x: 1.0, 1.0, "error", "rough"),
         (lambda x: float(np.sin(np.float32(x))), lambda x: 0.0, 1.0, "different", "off by 1 "),
         (
@@ -323,3 +323,57 @@ def test_a_torch_network_in_float32_and_a_detached_part():
         modes="rev",
     )
     assert reasons(cut) == {"rev/3.bias": "derivative"}
+
+
+@pytest.mark.parametrize(
+    ("f", "grad", "x"),
+    [
+        (lambda x: (x * np.log(x)).sum(), lambda x: np.log(x) + 1, np.float32([1e-5, 0.3, 0.7])),
+        (lambda x: np.sqrt(x).sum(), lambda x: 0.5 / np.sqrt(x), np.array([1e-16, 0.3, 0.7])),
+    ],
+)
+def test_a_tiny_element_at_the_edge_of_the_domain_is_checked_too(f, grad, x):
+    assert outcome(f, x, grad=grad).verdict != "different"
+    assert outcome(f, np.where(x < 0.1, 30 * x, x), grad=grad).verdict == "close"
+    assert outcome(f, x, grad=lambda x: grad(x) * (x > 0.1)).verdict == "different"
+
+
+def test_what_float32_cannot_resolve_is_neither_passed_nor_blamed():
+    x = X.astype("f4")
+    for seed in range(5):
+        swamped = outcome(
+            lambda x: np.float32(1e5) + np.sin(x).sum(), x, grad=np.zeros_like, seed=seed
+        )
+        assert not swamped.passed
+        assert (
+            outcome(np.sin, x + 1e4, jvp=lambda x, v: np.cos(x) * v, seed=seed).verdict == "error"
+        )
+
+
+def test_nothing_that_may_hold_numbers_is_passed_over():
+    class Mesh:
+        points = X
+
+    def f(x):
+        return np.sin(x["u"]).sum() + x["mesh"].points.sum()
+
+    x, grad = {"u": X, "mesh": Mesh()}, lambda x: {"u": np.cos(x["u"]), "mesh": 99.0}
+    assert reasons(outcome(f, x, grad=grad)) == {"mesh": "could_not_tell"}
+    assert outcome(f, x, grad=grad, ignore="mesh").passed
+    assert "float32 or float64" in said(outcome(np.sin, X.astype("f2"), jvp=np.multiply))
+
+
+def test_the_frameworks_own_containers():
+    import jax
+
+    class Box:
+        def __init__(self, inside):
+            self.inside = inside
+
+    jax.tree_util.register_pytree_node(Box, lambda box: ([box.inside], None), lambda _, x: Box(*x))
+    sin = jax_sine(2, 1)[0]
+    result = outcome(lambda x, box: x * sin(box.inside), X, Box(X), framework="jax", modes="rev")
+    assert reasons(result) == {"rev/1/0": "derivative"}
+    sin = torch_sine(2, 1)[0]
+    result = outcome(lambda x: (x.sum(), sin(x).max(0)), X, framework="torch", modes="rev")
+    assert reasons(result) == {"rev/(output 1 0)": "derivative"}

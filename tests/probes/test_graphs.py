@@ -278,3 +278,9 @@ def test_what_was_not_run_as_asked_is_an_error(tmp_path, monkeypatch, options, c
     model = save_model(tmp_path / "m.onnx", [node("Neg", "x", "y")], shape=[3])
     assert layers(model, *options, candidate=candidate) == 2
     assert word in json.dumps(check_result(tmp_path / "m.onnx.json"))
+
+
+def test_backends_that_share_their_memory():
+    workspace = np.empty(6)
+    sides = [lambda _, x, __, k=k: {"y": np.multiply(x["x"], k, out=workspace)} for k in (2, 3)]
+    assert reprokit.compare_layers(*sides, X, model=[Step("s", ["x"], ["y"])]).culprits == ["s"]

@@ -1,6 +1,7 @@
 """`compare_layers` on torch modules."""
 
 import copy
+import dataclasses
 
 import pytest
 from helpers import check_result
@@ -183,3 +184,61 @@ def test_two_devices(pair):
     assert reprokit.compare_layers(reference, candidate, x, scaled=1e-3).passed
     candidate.dead.bias.data -= 9
     assert reprokit.compare_layers(reference, candidate, x, scaled=1e-3).culprits == ["dead"]
+
+
+@dataclasses.dataclass
+class Batch:
+    h: object
+
+
+class Acting(nn.Module):
+    """Does something with a factor, a layer and a buffer."""
+
+    def __init__(self, act, factor):
+        super().__init__()
+        self.act, self.factor, self.layer = act, factor, Shift(1)
+        self.register_buffer("memory", torch.zeros(3))
+
+    def forward(self, *arguments):
+        return self.act(self, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("act", "inputs"),
+    [
+        (lambda m, b: setattr(b, "h", m.layer(b.h) * m.factor) or b, Batch(torch.ones(3))),
+        (
+            lambda m, x, cache: (cache.add_(m.factor), m.layer(x))[1],
+            (torch.ones(3), torch.zeros(3)),
+        ),
+        (lambda m, x: (x.mul_(m.factor), None)[1], torch.ones(3)),
+        (lambda m, x: m.memory.add_(x * m.factor), torch.ones(3)),
+        (lambda m, x: setattr(m, "memory", m.memory + x * m.factor) or m.memory, torch.ones(3)),
+    ],
+)
+def test_results_that_are_left_in_arguments_and_buffers(act, inputs):
+    before, reference = copy.deepcopy(inputs), Acting(act, 2)
+    assert reprokit.compare_layers(reference, Acting(act, 2), inputs).verdict == "identical"
+    assert reprokit.compare_layers(reference, Acting(act, 3), inputs).culprits == [""]
+    reprokit.assert_same((before, torch.zeros(3)), (inputs, reference.memory))
+
+
+def test_layers_that_fill_a_dict():
+    def model(factor):
+        outer = Acting(lambda m, x: (m.inner(state := {"x": x}), state["y"])[1], 1)
+        outer.inner = Acting(lambda m, state: state.update(y=m.layer(state["x"])), 1)
+        outer.inner.layer.by = factor
+        return outer
+
+    result = reprokit.compare_layers(model(1), model(2), torch.ones(3))
+    assert (result.errors, result.culprits) == (0, ["inner.layer"])
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_transformer_with_padding():
+    net = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    inputs = {
+        "src": torch.randn(2, 4, 8),
+        "src_key_padding_mask": torch.arange(4) > torch.tensor([[1], [3]]),
+    }
+    assert reprokit.compare_layers(net, copy.deepcopy(net), inputs, scaled=1e-5).passed

@@ -257,3 +257,47 @@ def test_ranks_sample_the_same_calls_and_merge(tmp_path):
     assert result == check_result(tmp_path / "2.json")
     assert (result["calls"], result["checks"]) == (180, 3 * result["failures"])
     assert result["findings"][0]["worst"][0]["label"].endswith("rank 2")
+
+
+def test_a_write_counts_also_where_the_reference_changes_nothing():
+    def into(function):
+        def run(x, out):
+            out[:] = function(x)
+            return 0
+
+        return run
+
+    (checked := always(into(lambda x: np.maximum(x, 0)), into(abs)))(-X, np.zeros(8))
+    assert [*reasons(checked.result())] == ["(argument 1)"]
+    checked = always(lambda x: x.clip(0, 9, x)[0], lambda x: x.clip(0, 1.5, x)[0])
+    checked(X - 2)
+    checked(X.copy())
+    assert [*reasons(checked.result())] == ["(argument 0)"]
+
+
+def test_the_reference_never_works_on_the_callers_objects():
+    class State:
+        def __init__(self):
+            self.lock, self.u = threading.Lock(), np.zeros(3)
+
+    out, state = np.empty(8), State()
+    (checked := always(lambda state: state.u.fill(1), lambda state: state.u.fill(5)))(state)
+    assert (state.u[0], checked.result().verdict) == (5, "different")
+    checked = always(lambda x: {"y": np.add(x, 1, out=out)}, lambda x: {"y": np.add(x, 2, out=out)})
+    assert (checked(X)["y"] == X + 2).all()
+    (checked := always(sum, lambda items: 0 * sum(items)))(x for x in X)
+    assert checked.result().verdict == "error"
+
+
+def test_gradients_that_torch_leaves_on_the_arguments():
+    torch = pytest.importorskip("torch")
+
+    def backward(factor):
+        return lambda net: (factor * net(torch.ones(2))).backward()
+
+    for factor, failing in ((1, []), (2, ["(argument 0).grad/bias", "(argument 0).grad/weight"])):
+        checked, net = always(backward(1), backward(factor)), torch.nn.Linear(2, 1)
+        checked(net)
+        checked(net)
+        assert [*reasons(checked.result())] == failing
+        assert checked.result().passed == (not failing)

@@ -51,4 +51,7 @@ def _nondeterministic(repeat: Json, *, blameless: bool) -> Json:
     evidence = f"Two runs of {wording.settings(repeat['against'])} differ {wording.moment(first)}."
     if blameless or not repeat["against"]:
         evidence += " So nothing can be put down to an axis."
-    return stated("nondeterministic", first["round"], evidence, _RACE)
+    advice = (
+        "If that is a time, set its line aside with `ignore_lines`. " * ("line" in first) + _RACE
+    )
+    return stated("nondeterministic", first["round"], evidence, advice)

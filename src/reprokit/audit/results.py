@@ -12,10 +12,13 @@ from reprokit.audit import golden
 from reprokit.audit.comparing import Records
 from reprokit.audit.explaining import explain
 from reprokit.audit.plan import Agreement, Audit, Case, Diff, Run
+from reprokit.audit.running import FINISHED
 from reprokit.core.errors import ReadError
 from reprokit.core.result import FORMAT, Json, Verdict, worst
 from reprokit.launch import proof
 from reprokit.report import wording
+
+ONLY_STDOUT = "the runs wrote no file into their folders, so only standard output was compared"
 
 _SHOWN = ("state", "problem", "log", "after", "again", "environment", "started", "seconds", "seen")
 
@@ -93,6 +96,10 @@ def _of_case(audit: Audit, case: Case, records: Records, invocation: str) -> Jso
         *(f"{wording.run_title(run)}: {warning}" for run in runs for warning in run["warnings"]),
         *(warning for comparison in comparisons for warning in comparison["warnings"]),
     ]
+    unasked = any(not (part.checkpoints or part.outputs) for part in case.comparisons)
+    made = [records[run.record] for run in case.runs if not run.replays]
+    if unasked and all(record["state"] == FINISHED and not record["written"] for record in made):
+        warnings.append(ONLY_STDOUT)
     result = _result(audit.name, comparisons, runs, agreements, warnings, _judge(plain, expected))
     return result | label | {"folder": case.folder.name, "baseline": case.baseline}
 

@@ -75,7 +75,9 @@ def _first(rounds: Rounds, *verdicts: Verdict) -> Json | None:
         for finding in result.findings:
             if finding.verdict in verdicts:
                 sample = to_json(finding.worst[0]) if finding.worst else {}
-                where = {key: sample[key] for key in ("index", "label", *SIDES) if key in sample}
+                where = {
+                    key: sample[key] for key in ("index", "label", "line", *SIDES) if key in sample
+                }
                 return {
                     "round": round.to_json(),
                     "path": finding.path,

@@ -77,10 +77,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"reprokit: {visible(error, keep=chr(10))}", file=sys.stderr)
     except KeyboardInterrupt:
         print("reprokit: interrupted", file=sys.stderr)
-    except Exception:
+    except Exception as error:
         import traceback
 
-        traceback.print_exc()
+        if str(error).startswith("Symlink loop"):  # before Python 3.13, that is no OSError
+            print(f"reprokit: {error}", file=sys.stderr)
+        else:
+            traceback.print_exc()
     return 2
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import re
 import shlex
@@ -13,65 +14,75 @@ import yaml
 
 from reprokit import api, report
 from reprokit.audit import config as configs
-from reprokit.cli import audit, count, reporting, subparser
+from reprokit.audit.results import ONLY_STDOUT
+from reprokit.cli import audit, count, reporting, subparser, surroundings
+from reprokit.cli.surroundings import Command
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
+from reprokit.report import terminal
 
 NAME = "check"
 _LAUNCHERS = ("mpiexec", "mpirun", "srun", "aprun", "jsrun", "ibrun")
-_HEAD = "# Written anew by each `reprokit check`. Copy it, and go on with `reprokit audit`.\n"
+_MARK = "# Written anew by each `reprokit check`."
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = _parser()
     split = arguments.index("--") if "--" in arguments else len(arguments)
     options, stray = parser.parse_known_args(arguments[:split])
-    if odd := [word for word in stray if word.startswith("-")][: split < len(arguments)]:
-        parser.error(f"unknown option {odd[0]}")
-    if stray or not arguments[split + 1 :]:
+    words, results = arguments[split + 1 :], options.results
+    if words and stray and stray[0].startswith("-"):
+        parser.error(f"unknown option {stray[0]}")
+    if stray or not words:
         parser.error("put the command after --, as in: reprokit check --ranks 1,2 -- ./solver")
     try:
-        config = {
-            "results": str(options.results),
-            "audits": {NAME: _audit(options, arguments[split + 1 :])},
-        }
+        command = Command(words, results)
+        path = _write(results, _audit(options, command))
     except UsageError:
-        configs.revoke(options.results)
+        configs.revoke(results)
         raise
-    path = options.results / f"{NAME}.yaml"
-    if path.exists() and not path.read_bytes().startswith(_HEAD[:38].encode()):
-        raise UsageError(f"{path} is not reprokit's own; move it, or choose other --results")
-    report.write(
-        path, _HEAD + yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1000)
-    )
-    passed_on = [
-        word
-        for key in ("cores", "profile")
-        if (x := getattr(options, key))
-        for word in (f"--{key}", str(x))
-    ]
-    return audit.run(path, passed_on)
+    # A command can depend on much that is not tracked, and here nobody has read of that.
+    passed_on = [] if options.reuse else ["--forceall"]
+    for key in ("cores", "profile"):
+        passed_on += [f"--{key}", str(getattr(options, key))] * bool(getattr(options, key))
+    before = surroundings.survey([".", *command.outside], results)
+    status = audit.run(path, passed_on)
+    after = surroundings.survey([".", *command.outside], results)
+    if changed := [file for file in after if after[file] != before.get(file)]:
+        return _written_outside(changed, results, status)
+    return status
+
+
+def _written_outside(changed: Sequence[str], results: Path, status: int) -> int:
+    names = ", ".join(map(os.path.relpath, changed[:3])) + ", ..." * (len(changed) > 3)
+    problem = f"{names} changed outside the runs' folders, and was not compared"
+    if (
+        not status
+        and ONLY_STDOUT in json.loads((results / NAME / "result.json").read_bytes())["warnings"]
+    ):
+        configs.revoke(results)
+        raise UsageError(f"{problem}; have the program write to its working directory")
+    terminal.show([("warning", problem)])
+    return status
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = subparser(NAME, "reprokit check --ranks 1,2,4 --rtol 1e-9 -- ./solver input.nml")
     parser.usage = "reprokit check [options] -- COMMAND"
-    parser.add_argument("--ranks", type=_counts, metavar="1,2,4", help="put a launcher in front")
-    parser.add_argument(
-        "--threads", type=_counts, metavar="1,2", help="set OMP_NUM_THREADS and its like"
-    )
+    add = parser.add_argument
+    add("--ranks", type=_counts, metavar="1,2,4", help="put a launcher in front")
+    add("--threads", type=_counts, metavar="1,2", help="set OMP_NUM_THREADS and its like")
     for flag, metavar, text in (
         ("--checkpoints", "PATTERN", "files of each round, such as 'dump.{round}.txt'"),
         ("--output", "PATTERN", "final results, or stdout; with neither, all that it writes"),
         ("--input", "FILE", "bring this along too, besides the files that the command names"),
     ):
-        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=text)
-    parser.add_argument("--launcher", help="by default 'mpiexec -n {ranks}'")
-    parser.add_argument(
-        "--results", type=Path, default=Path("results"), metavar="FOLDER", help="by default results"
-    )
-    parser.add_argument("--cores", type=count, metavar="N", help="how much may run at once")
-    parser.add_argument("--profile", metavar="NAME", help="Snakemake's, such as slurm")
+        add(flag, action="append", default=[], metavar=metavar, help=text)
+    add("--launcher", help="by default 'mpiexec -n {ranks}'")
+    add("--reuse", action="store_true", help="keep the last check's runs, to try other rules")
+    add("--results", type=Path, default="results", metavar="FOLDER", help="by default results")
+    add("--cores", type=count, metavar="N", help="how much may run at once")
+    add("--profile", metavar="NAME", help="Snakemake's, such as slurm")
     reporting.add_rules(parser)
     return parser
 
@@ -80,73 +91,57 @@ def _counts(text: str) -> list[int]:
     return list(dict.fromkeys(count(word.strip()) for word in text.split(",")))
 
 
-def _audit(options: argparse.Namespace, words: Sequence[str]) -> Json:
-    command, inputs = _brought_along(words, options.results)
-    first = os.path.basename(words[0].strip().split(" ")[0])
-    if options.ranks and first.startswith(_LAUNCHERS):
-        raise UsageError(
-            f"leave {first} out, since --ranks puts a launcher in front; --launcher names another"
-        )
-    if options.ranks and "{launcher}" not in command and "{ranks}" not in command:
-        command = f"{{launcher}} {command}"
+def _audit(options: argparse.Namespace, command: Command) -> Json:
+    text = _launched(command) if options.ranks else command.text
+    if surroundings.keep_standard_input(deck := options.results.absolute() / f"{NAME}.stdin"):
+        text = f"exec <{shlex.quote(str(deck))}; {text}"
     for path in options.input:
-        inputs.setdefault(
-            os.path.normpath(path) if _is_below(path) else os.path.basename(os.path.abspath(path)),
-            path,
-        )
-    given, flags = reporting.rules(options)
-    api.rules_of([], flags)
-    ignoring = (
-        [{"match": globs, "ignore": "asked to ignore"}] if (globs := flags.pop("ignore")) else []
-    )
-    general = {key: value for key, value in flags.items() if value is not None}
-    outermost = [name for name in inputs if inputs.keys().isdisjoint(map(str, Path(name).parents))]
+        command.bring(path)
+    inputs = [
+        path if name == os.path.basename(path) else {"path": path, "as": name}
+        for name, path in command.inputs.items()
+        if command.inputs.keys().isdisjoint(map(str, Path(name).parents))
+    ]
+    search_path = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
+    axes = {"ranks": options.ranks, "threads": options.threads}
     audit = {
-        "command": command,
+        "command": text,
         "launcher": options.launcher,
-        "inputs": [
-            inputs[name]
-            if name == os.path.basename(inputs[name])
-            else {"path": inputs[name], "as": name}
-            for name in outermost
-        ],
+        "env": {"PYTHONPATH": search_path} if command.imports else None,
+        "inputs": inputs,
         "checkpoints": options.checkpoints,
         "outputs": options.output,
-        "vary": {
-            axis: values for axis in ("ranks", "threads") if (values := getattr(options, axis))
-        },
-        "rules": [general] * bool(general) + [*given, *ignoring],
+        "vary": {axis: values for axis, values in axes.items() if values},
+        "rules": _rules(options),
     }
     return {key: value for key, value in audit.items() if value}
 
 
-def _brought_along(words: Sequence[str], results: Path) -> tuple[str, dict[str, str]]:
-    """The command, and the files that it names, by the places that they get in a run's folder."""
-    line = len(words) == 1 and not os.path.exists(words[0])  # one for the shell, in quotes
-    parts, inputs = [], {}
-    for position, word in enumerate(
-        re.findall(r"""[^\s<>|;&()'"]+""", words[0]) if line else words
-    ):
-        key, equals, path = ("", "", word) if os.path.exists(word) else word.rpartition("=")
-        named = os.path.exists(path) and (position or "/" in word) and not os.path.isabs(path)
-        if named and not results.resolve().is_relative_to(Path(path).resolve()):
-            if not line and _stays(path):
-                word = key + equals + os.path.abspath(path)
-            elif _is_below(path):
-                inputs[os.path.normpath(path)] = os.path.normpath(path)
-        parts.append(word if word == "{launcher}" else shlex.quote(word))
-    return words[0] if line else " ".join(parts), inputs
+def _launched(command: Command) -> str:
+    if (first := os.path.basename(command.text.strip().partition(" ")[0])).startswith(_LAUNCHERS):
+        fix = "--launcher names another"
+        raise UsageError(f"leave {first} out, since --ranks puts a launcher in front; {fix}")
+    if "{launcher}" in command.text or "{ranks}" in command.text:
+        return command.text
+    if command.is_line and re.search(r"&&|;|\n", command.text):
+        raise UsageError("the line has several commands; put {launcher} before the parallel one")
+    return f"{{launcher}} {command.text}"
 
 
-def _stays(path: str) -> bool:
-    """Programs and scripts run where they are, with their libraries and modules beside them."""
-    if not (os.path.isfile(path) and _is_below(path)):
-        return not _is_below(path)
-    with open(path, "rb") as file:
-        return path.endswith(".py") or file.read(4).startswith(
-            (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe")
-        )
+def _rules(options: argparse.Namespace) -> list[object]:
+    given, flags = reporting.rules(options)
+    api.rules_of([], flags)
+    globs = flags.pop("ignore")
+    general = {key: value for key, value in flags.items() if value is not None}
+    ignoring = {"match": globs, "ignore": "asked to ignore"}
+    return [*[general] * bool(general), *given, *[ignoring] * bool(globs)]
 
 
-def _is_below(path: str) -> bool:
-    return not os.path.isabs(path) and os.path.normpath(path).split("/")[0] not in (".", "..")
+def _write(results: Path, audit: Json) -> Path:
+    path = results / f"{NAME}.yaml"
+    if path.exists() and not path.read_bytes().startswith(_MARK.encode()):
+        raise UsageError(f"{path} is not reprokit's own; move it, or choose other --results")
+    config = {"results": str(results), "audits": {NAME: audit}}
+    text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1000)
+    report.write(path, f"{_MARK} Copy it, and go on with `reprokit audit`.\n{text}")
+    return path

@@ -40,7 +40,7 @@ def _findings(launcher: str, variables: dict[str, str]) -> Iterator[terminal.Row
         if not (path := shutil.which(program, path=variables["PATH"])):
             return f"no {program} on PATH"
         lines = _try(f"{shlex.quote(path)} --version", variables)[0].splitlines()
-        return f"{path} ({' '.join(' '.join(lines[:2]).split())})"
+        return f"{path} ({' '.join(' '.join(lines[:2]).split())})" if lines else path
 
     library, problem = _try(f"{_PYTHON} {shlex.quote(_LIBRARY)}", variables)
     no_mpi = "mpi4py finds no MPI library; load your cluster's, or install the extra [mpich]"

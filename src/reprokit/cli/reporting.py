@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -63,9 +64,14 @@ def rules(options: argparse.Namespace) -> tuple[api.Rules, dict[str, Any]]:
 
 def refuse_to_overwrite(options: argparse.Namespace, inputs: Iterable[str | Path]) -> None:
     taken = {Path(path).resolve() for path in (*inputs, *getattr(options, "rules", ()))}
+    outputs = set()
     for output in filter(None, (getattr(options, kind) for kind in report.KINDS)):
-        if output.resolve() in taken:
+        place = output.resolve()
+        if place in taken or (output.is_file() and not taken.isdisjoint(place.parents)):
             raise UsageError(f"{output} is an input, and would be overwritten; name another file")
+        if place in outputs and not place.is_char_device():
+            raise UsageError(f"{output} is named for two reports; give each its own file")
+        outputs.add(place)
 
 
 def conclude(options: argparse.Namespace, work: Callable[[], Result]) -> int:
@@ -84,6 +90,8 @@ def conclude(options: argparse.Namespace, work: Callable[[], Result]) -> int:
 
 
 def write(options: argparse.Namespace, result: Json) -> None:
-    for kind in report.KINDS:
-        if path := getattr(options, kind):
-            report.write(path, report.render(kind, result))
+    """One that cannot be written does not leave the others as an earlier run wrote them."""
+    with ExitStack() as pending:
+        for kind in reversed(report.KINDS):
+            if path := getattr(options, kind):
+                pending.callback(report.write, path, report.render(kind, result))

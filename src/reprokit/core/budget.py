@@ -35,8 +35,13 @@ class Budget:
     def trim(self, findings: list[Finding]) -> None:
         """Drop what was taken before a worse leaf was met, or by one of several hands."""
         whole = [i for i, finding in enumerate(findings) if type(finding) is not Postponed]
-        for i in [i for i in whole if findings[i].clues is not None][MOST_EXAMINED:]:
+        for i in [i for i in whole if _was_examined(findings[i])][MOST_EXAMINED:]:
             findings[i] = replace(findings[i], clues=None)
         pictured = [i for i in whole if findings[i].picture]
         for i in sorted(pictured, key=lambda i: -(findings[i].scaled or 0))[self.pictures :]:
             findings[i] = replace(findings[i], picture=None)
+
+
+def _was_examined(finding: Finding) -> bool:
+    """The clues of running text cost little, and do not count."""
+    return finding.clues is not None and "line" not in finding.clues

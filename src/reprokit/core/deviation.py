@@ -25,10 +25,14 @@ class Sample:
     fails: bool
     label: str | None = None
     """Where it lies in the user's terms, such as `id=17` or `line 12`."""
+    line: str | None = None
+    """The reference's line, for a number in running text."""
 
     def moved(self, index: Index, label: str | None) -> Sample:
         label = ", ".join(filter(None, [self.label, label])) or None
-        return Sample(index, self.reference, self.candidate, self.error, self.fails, label)
+        return Sample(
+            index, self.reference, self.candidate, self.error, self.fails, label, self.line
+        )
 
     def rank(self) -> tuple[bool, float, Index]:
         return not self.fails, -self.error, self.index

@@ -17,6 +17,7 @@ from reprokit.core.growth import LEAP, SATURATED, STEADY, Scale
 Json = dict[str, Any]
 
 MARGIN = 10
+RESIDUAL = 1e-7
 _TIME = re.compile(
     r"(?i)(?:^|[/@])(?:t|time|(?:sim|simulation|model|current)_?time|(?:time_?)?step)$"
 )
@@ -58,7 +59,7 @@ def diagnose(rounds: Sequence[Json], *, ranks: int = 1, replayed: bool = False) 
     horizon = next(parted, len(rounds))
     events = [
         *_leaps(variables, len(rounds), horizon, replayed),
-        *_oddities(differing, levels, horizon),
+        *_oddities(differing, levels, horizon, ranks),
         *_blind_spots(variables, horizon),
     ]
     if not events:
@@ -164,6 +165,14 @@ def _leaps(
                 f"is off by {broken.error:.2g} of its scale from the moment it differs, "
                 f"{broken.error / scale.precision:.2g} times its {unit}"
             )
+        values = finding.get("clues", {}).get("values")
+        if values:
+            evidence += f", at line {finding['clues']['line']}: {values[0]} against {values[1]}"
+        if values and abs(values[0]) < RESIDUAL and abs(values[1] - values[0]) < RESIDUAL**2:
+            evidence += "; but so small a number may be a residual, in which rounding looms large"
+            advice = "If it is one, set its line aside with `ignore_lines`."
+            yield _Event(broken.position, "unknown", finding, evidence, advice)
+            continue
         if broken.error <= STEADY * others:
             evidence += f"; but other variables had drifted to {others:.2g} by then"
         elif others and broken.certain and _may_be_remainder(variables[name], broken.position):
@@ -174,6 +183,8 @@ def _leaps(
             yield _Event(broken.position, "jump", finding, evidence, advice)
             continue
         advice = "Write checkpoints more often, or replay each round with `resume: {replay: true}`."
+        if not broken.before:
+            advice = "See whether the computation loses digits there, as when terms cancel."
         yield _Event(broken.position, "unknown", finding, evidence, advice)
 
 
@@ -218,7 +229,9 @@ def _rearranged(position: int, finding: Json) -> _Event | None:
     return None
 
 
-def _oddities(differing: list[list[Json]], levels: list[float], horizon: int) -> Iterator[_Event]:
+def _oddities(
+    differing: list[list[Json]], levels: list[float], horizon: int, ranks: int
+) -> Iterator[_Event]:
     for position, findings in enumerate(differing):
         for finding in findings:
             if loses_step(finding):
@@ -237,12 +250,24 @@ def _oddities(differing: list[list[Json]], levels: list[float], horizon: int) ->
                 advice = "Run that round with floating-point traps on."
                 evidence = "has NaN or infinity on one side only"
                 yield _Event(position, "nonfinite", finding, evidence, advice)
+            elif line := _names_ranks(finding, ranks):
+                advice = "If so, set that line aside with `ignore_lines`."
+                evidence = f'seems to name the number of ranks, in "{line}"'
+                yield _Event(position, "structure", finding, evidence, advice)
             elif position <= horizon:
                 # A count can flip on the last bit of what it is decided by.
                 noisy = 0 < max(levels[: position + 1]) < SATURATED
                 evidence = "has other integers" + ", which drifting numbers may explain" * noisy
                 advice = "Look at what decides them."
                 yield _Event(position, "unknown" if noisy else "jump", finding, evidence, advice)
+
+
+def _names_ranks(finding: Json, ranks: int) -> str | None:
+    for sample in finding["worst"][:1]:
+        pair = sample["reference"], sample["candidate"]
+        if ranks > 1 and all(type(x) is int and x > 0 for x in pair) and max(pair) == ranks:
+            return sample.get("line")  # type: ignore[no-any-return]
+    return None
 
 
 def _key_advice(events: list[_Event]) -> str:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +40,10 @@ def compare_lines(
         if second[1].count and _faults(*second) < _faults(numbers, changed, count):
             numbers, changed, count = second
     if not changed.count:
-        return _each_its_own_scale(judge(path, numbers, settings)), numbers, count
+        finding = _each_its_own_scale(judge(path, numbers, settings))
+        if numbers.differing > 1 and numbers.max_rel < math.inf:
+            finding = replace(finding, clues=_farthest(reference, candidate) or None)
+        return finding, numbers, count
     message = f"{changed.count:,} of {count:,} lines have other words or are on one side only"
     if numbers.mismatches:
         message += f", and {numbers.mismatches:,} numbers differ"
@@ -59,6 +64,18 @@ def _sweep(
             changed += unlike(len(others), tuple(map(_changed_line, others[:WORST_KEPT])))
         count += len(batch)
     return numbers, changed, count
+
+
+def _farthest(reference: Lines, candidate: Lines) -> dict[str, Any]:
+    """The number that is off the most for its size, which `scaled` and the diagnosis speak of."""
+    most, found = 0.0, {}
+    for r, c in zip(reference.read(), candidate.read(), strict=True):
+        for one, other in zip(r.values, c.values, strict=True) if r.text != c.text else ():
+            with suppress(ArithmeticError):
+                a, b = float(one), float(other)
+                if (share := abs(b - a) / max(abs(a), abs(b))) > most:
+                    most, found = share, {"line": r.number, "values": (a, b)}
+    return found
 
 
 def _faults(numbers: Deviation, changed: Deviation, count: int) -> int:
@@ -203,6 +220,8 @@ def _measure_numbers(pairs: list[tuple[Line, Line]], settings: Settings) -> Devi
             return (pair[0].number, position), _label(*pair) + which
 
         part = measure(np.array(reference, dtype), np.array(candidate, dtype), settings)
+        for sample in part.worst:
+            sample.line = lines[sample.index[0]][0].text.strip()[:160]
         total += part.located(locate)
     return total
 

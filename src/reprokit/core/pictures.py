@@ -90,7 +90,8 @@ def of(reference: Array, candidate: Array, worst: Index) -> dict[str, Any]:
 
 
 def _floats(values: Values) -> Values:
-    wide = values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+    with np.errstate(over="ignore"):
+        wide = values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
     return wide.filled(np.nan) if hasattr(wide, "filled") else wide
 
 

@@ -61,7 +61,7 @@ def _expressions(value: object) -> tuple[str, ...]:
     for expression in (expressions := _words(value)):
         try:
             re.compile(expression)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise UsageError(f"a regular expression ({error})") from None
     return expressions
 

@@ -67,6 +67,8 @@ def decoded(array: Array, attributes: Mapping[str, Any]) -> tuple[Array, set[str
     packing = {
         name: float(numbers[name][0]) for name in _PACKING if len(numbers.get(name, ())) == 1
     }
+    if not _loses_nothing(array.type, packing):
+        packing = {}  # the stored numbers are compared then, and so are these attributes
     flag = as_text(np.ravel(attributes.get(_UNSIGNED, "")))
     unsigned = array.type.startswith("int") and [str(word).lower() for word in flag] == ["true"]
 
@@ -92,6 +94,13 @@ def decoded(array: Array, attributes: Mapping[str, Any]) -> tuple[Array, set[str
     return replace(array, type=kind, read=concurrent(read, array.read)), used_up
 
 
+def _loses_nothing(type: str, packing: Mapping[str, float]) -> bool:
+    """Whether stored numbers that differ still do once they are unpacked."""
+    scale, offset = abs(packing.get("scale_factor", 1.0)), abs(packing.get("add_offset", 0.0))
+    largest = offset + scale * (float(np.iinfo(type).max) if "int" in type else 1.0)
+    return 4 * math.ulp(largest) < scale < math.inf
+
+
 def _marked(values: Values, mark: np.number[Any]) -> Any:
     if values.dtype.kind in "iu":
         return float(mark).is_integer() and values == int(mark)
@@ -104,7 +113,8 @@ def _marked(values: Values, mark: np.number[Any]) -> Any:
         and (values.max() < rounded if mark > 0 else values.min() > rounded)
     ):
         return False  # as most often, and told in half the time
-    return bool(np.isinf(rounded) == np.isinf(mark)) and values == rounded
+    fits = np.isinf(rounded) == np.isinf(mark) and bool(rounded) == bool(mark)
+    return bool(fits) and values == rounded
 
 
 def located(array: Array, dimensions: tuple[str, ...], find: Callable[[str], Node]) -> Array:

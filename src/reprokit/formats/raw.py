@@ -15,9 +15,14 @@ from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Node, Tree
 from reprokit.formats.region import Region
 
+_UNKNOWN = (
+    "format unknown, so compared as bytes with no tolerance; if it holds plain numbers or "
+    "Fortran's records, add a rule with `reader` and `dtype`"
+)
+
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
-    warning = None if settings.reader else "format unknown, so compared as bytes with no tolerance"
+    warning = None if settings.reader else _UNKNOWN
     return replace(as_bytes(entire(path, resources)), warning=warning)
 
 

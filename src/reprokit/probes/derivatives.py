@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -14,11 +18,14 @@ from reprokit.core.devices import to_host
 from reprokit.core.place import Place
 from reprokit.core.tree import Values
 from reprokit.probes import nests
+from reprokit.probes.copies import copied
 from reprokit.probes.frameworks import Flat, Framework
 
 Arrays = Sequence[Values]
 Claim = Callable[[Arrays, Arrays], Mapping[Place, Any]]
 """From the point and a vector to the product, by the places that it has."""
+
+_HARMLESS = (int, str, bytes, type(None), slice, range, type, Enum, PurePath, np.dtype, np.ufunc)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Problem:
     reverse: Mapping[str, Claim] = field(default_factory=dict)
     adjoint: bool = True
     """Whether `reverse` gives the conjugate transpose, or else the plain one."""
+    unseen: Sequence[tuple[Place, str]] = ()
 
 
 def on_host(leaf: Any) -> Values:
@@ -39,13 +47,23 @@ def on_host(leaf: Any) -> Values:
 
 def inexact(tree: Any) -> dict[Place, Values]:
     """Its real and complex leaves. Integers, text and the like are left alone."""
-    numbers = (float, complex, np.generic)
-    found = {
-        place: on_host(leaf)
-        for place, leaf in nests.leaves(tree).items()
-        if isinstance(leaf, numbers) or hasattr(leaf, "__dlpack__")
-    }
+    found = {place: on_host(leaf) for place, leaf in nests.leaves(tree).items() if _is_array(leaf)}
     return {place: values for place, values in found.items() if values.dtype.kind in "fc"}
+
+
+def _is_array(leaf: Any) -> bool:
+    return isinstance(leaf, float | complex | np.generic) or hasattr(leaf, "__dlpack__")
+
+
+def hidden(side: str, tree: Any) -> Iterator[tuple[Place, str]]:
+    """The leaves that may hold numbers which cannot be checked, and why."""
+    for place, leaf in nests.leaves(tree).items():
+        if _is_array(leaf):
+            if re.search(r"float(16|8)|object", kind := str(getattr(leaf, "dtype", ""))):
+                yield place, f"the {side} hold {kind}; check in float32 or float64"
+        elif not (isinstance(leaf, _HARMLESS) or inspect.isroutine(leaf)):
+            fix = "use dicts, lists or dataclasses of arrays, or leave it out"
+            yield place, f"the {side} hold a {type(leaf).__name__}, which is not seen into; {fix}"
 
 
 def like(original: Any, values: Values) -> Any:
@@ -71,7 +89,7 @@ def by_hand(
     """`f` takes the tree `x`. The `claims` are `grad(x)`, `jvp(x, v)` and `vjp(x, w)`."""
     inputs = inexact(x)
     point = partial(_filled, x, list(inputs))
-    y = nests.copied(f(point(list(inputs.values()))))
+    y = copied(f(point(list(inputs.values()))))
     outputs = inexact(y)
 
     def evaluate(arrays: Arrays) -> Arrays:
@@ -81,7 +99,7 @@ def by_hand(
     def own(product: Any, tree: Any, wanted: Mapping[Place, Values]) -> dict[Place, Any]:
         """Whatever stands where the tree has an integer is passed over."""
         others = nests.leaves(tree).keys() - wanted.keys()
-        found = nests.leaves(nests.copied(product)).items()
+        found = nests.leaves(copied(product)).items()
         return {place: leaf for place, leaf in found if place not in others and leaf is not None}
 
     def jvp(arrays: Arrays, v: Arrays) -> Mapping[Place, Any]:
@@ -96,7 +114,8 @@ def by_hand(
 
     forward = {"jvp": jvp} if "jvp" in claims else {}
     reverse = {name: claim for name, claim in (("grad", grad), ("vjp", vjp)) if name in claims}
-    return Problem(inputs, outputs, evaluate, forward, reverse, adjoint)
+    unseen = [*hidden("arguments", x), *hidden("outputs", y)]
+    return Problem(inputs, outputs, evaluate, forward, reverse, adjoint, unseen)
 
 
 class Chains:
@@ -109,7 +128,8 @@ class Chains:
         taken = self._taken(list(given.values()))
         self.inputs = dict(zip(given, map(on_host, taken), strict=True))
         self.narrowed = any(given[place].dtype != self.inputs[place].dtype for place in given)
-        self._outputs = inexact(f(nests.replaced(x, dict(zip(given, taken, strict=True)))))
+        y = f(nests.replaced(x, dict(zip(given, taken, strict=True))))
+        self._outputs, self._unseen = inexact(y), [*hidden("arguments", x), *hidden("outputs", y)]
 
     def problem(
         self, chain: tuple[str, ...], modes: Sequence[str], draw: Callable[[Values], Values]
@@ -137,6 +157,7 @@ class Chains:
             named("fwd", outputs),
             named("rev", list(inputs)),
             self._framework.adjoint,
+            () if chain else self._unseen,
         )
 
     def _values(

@@ -17,6 +17,8 @@ from reprokit.core.tree import Values
 
 SAFETY = 4
 """How many times its estimated error a difference may be off."""
+BITS = 6
+"""Of a direction's elements: so few that every step is exact."""
 _NOISY_RUNGS = 5
 
 
@@ -29,14 +31,9 @@ class Ladder(NamedTuple):
     def ratio(self) -> int:
         return 4 if self.epsilon < 1e-10 else 2
 
-    @property
-    def bits(self) -> int:
-        """Of a direction's elements: so few that every step is exact."""
-        return 6 if self.epsilon < 1e-5 else 2
-
     def stages(self, size: float) -> list[list[float]]:
         """Larger steps are taken only where the smaller leave a doubt. `size` is the argument's."""
-        first = max(self.epsilon * 2**self.bits, 2.0**-44)
+        first = max(self.epsilon * 2**BITS, 2.0**-44)
         tops = [min(16 * self.epsilon ** (1 / 3), 0.25), 0.25]
         tops += [min(0.25 / size, 2.0**60)] * (size < 0.25)
         counts = [int(math.log2(top / first) / math.log2(self.ratio)) + 1 for top in tops]
@@ -51,8 +48,8 @@ class Slope(NamedTuple):
     """Of most of that error: `noise`, `kink` or `curvature`."""
     variation: float
     """The change over the largest step, over that step."""
-    flat: bool
-    """The function does not change at all nearby."""
+    rough: bool
+    """Even over the smallest steps it does not look like a line, so `value` may be any slope."""
     others: list[tuple[Values, float]]
     """What larger steps give, where that contradicts the smaller ones."""
 
@@ -91,8 +88,9 @@ def slope(steps: Sequence[float], ahead: Values, behind: Values, rounding: float
             best = k
     parts = {"noise": 10 * noise / h[best], "kink": kinks[best], "curvature": gaps[best]}
     cause = max(parts, key=parts.__getitem__)
+    rough = noise > max(100 * rounding, 0.001 * max(largest(up), largest(down)))
     variation = max(largest(up[-1]), largest(down[-1])) / h[-1]
-    return Slope(slopes[best], float(errors[best]), cause, float(variation), flat, others)
+    return Slope(slopes[best], float(errors[best]), cause, float(variation), bool(rough), others)
 
 
 def _without(rows: Values, growth: float) -> Values:

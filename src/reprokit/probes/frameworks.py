@@ -81,10 +81,8 @@ def _torch(torch: Any) -> Framework:
     dual = torch.autograd.forward_ad
 
     def array(values: Values, model: Any) -> Any:
-        if isinstance(model, torch.Tensor):
-            narrow = model.dtype if model.dtype == torch.bfloat16 else None
-            return torch.tensor(values, device=model.device, dtype=narrow)
-        return torch.tensor(values)
+        on_device = isinstance(model, torch.Tensor)
+        return torch.tensor(values, device=model.device if on_device else None)
 
     def forward(flat: Flat, point: list[Any], vector: list[Any]) -> Sequence[Any]:
         with dual.dual_level():

@@ -23,7 +23,7 @@ from reprokit.core.tally import Tally
 from reprokit.probes import derivatives, frameworks
 from reprokit.probes.derivatives import Problem
 from reprokit.probes.differences import SAFETY, largest
-from reprokit.probes.trials import LINES, Examiner, Key, Trial, draw, real
+from reprokit.probes.trials import Examiner, Key, Trial, draw, overall_verdict, real
 
 _MODES = ("fwd", "rev")
 _KEYS = {"atol", "rtol", "ignore", "only"}
@@ -201,8 +201,10 @@ class _Checker:
 
     def check(self, case: Place, problem: Problem) -> set[str]:
         """Gives the names of the claims that could be tried."""
-        if trouble := _trouble(problem):
-            self.tally.note(case, Verdict.ERROR, "could_not_tell", f"could not tell: {trouble}")
+        unseen = [(x, why) for x, why in problem.unseen if not self._comparison.scope(x).aside]
+        for place, trouble in unseen or [((), found) for found in [_trouble(problem)] if found]:
+            message = f"could not tell: {trouble}"
+            self.tally.note((*case, *place), Verdict.ERROR, "could_not_tell", message)
             return set()
 
         def place_of(key: Key) -> Place:
@@ -238,11 +240,7 @@ class _Checker:
         return {*problem.forward, *problem.reverse} - flawed
 
     def _judge(self, path: str, trials: list[Trial], overall: float) -> None:
-        """One line that disagrees is a fault. One of three may be unable to tell."""
-        verdicts = [trial.verdict(overall) for trial in trials]
-        verdict = Verdict.CLOSE if verdicts.count(Verdict.CLOSE) >= LINES - 1 else Verdict.ERROR
-        verdict = Verdict.DIFFERENT if Verdict.DIFFERENT in verdicts else verdict
-        trial = trials[verdicts.index(verdict)] if verdict in verdicts else trials[0]
+        verdict, trial = overall_verdict(trials, overall)
         self.tally.findings.append(_finding(path, trial, verdict))
         self.tally.compared += 1
         self.tally.values += len(trial.claimed)
@@ -288,11 +286,11 @@ def _finding(path: str, trial: Trial, verdict: Verdict) -> Finding:
         return Finding(path, verdict, "could_not_tell", message)
     settings = Settings(atol=min(trial.allowed, 1e308))
     finding = judge(path, measure(slope.value, trial.claimed, settings), settings)
-    scale = max(trial.size, largest(np.nan_to_num(trial.claimed)))
+    scale = max(trial.size, trial.typical, largest(np.nan_to_num(trial.claimed)))
     sight = f"{trial.allowed / scale:.1g} of its size" if scale else f"{trial.allowed:.1g}"
     if verdict is Verdict.CLOSE:
         message = f"agrees with finite differences, to {sight}"
-        if trial.size <= trial.allowed:
+        if max(trial.size, trial.typical) <= trial.allowed:
             message = f"is zero, as finite differences are to {trial.allowed:.1g}"
     elif verdict is Verdict.DIFFERENT:
         off = largest(trial.claimed - slope.value) / (trial.size or np.nan)
@@ -300,6 +298,8 @@ def _finding(path: str, trial: Trial, verdict: Verdict) -> Finding:
         message += f", where finite differences are good to {SAFETY * slope.error / scale:.1g}"
     elif trial.contradicted:
         message = "could not tell: it fits large steps but not small ones, so the function is rough"
+    elif slope.rough:
+        message = "could not tell: the function is noisy, or varies too fast for its type's steps"
     else:
         message = f"could not tell to better than {sight}: {_CAUSES[slope.cause]}"
     reason = "could_not_tell" if verdict is Verdict.ERROR else "derivative"

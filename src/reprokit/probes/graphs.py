@@ -12,8 +12,8 @@ import numpy as np
 
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Result, Verdict
+from reprokit.probes.copies import copied
 from reprokit.probes.ledger import Layer, Ledger, differs
-from reprokit.probes.nests import copied
 
 MOST_PIECES = 5
 """So many faults that vanish under capture are reduced."""
@@ -184,7 +184,7 @@ class Search:
     def _run(
         self, side: int, steps: Sequence[Step], known: Named, wanted: Sequence[str], place: str = ""
     ) -> Named:
-        """On copies, since a backend may work in place."""
+        """From copies to copies, since a backend may work in place or reuse its memory."""
         who, given = ("reference", "candidate")[side], _picked(known, _needed(steps))
         made = [name for name in wanted if name not in self._inputs]
         try:
@@ -197,7 +197,7 @@ class Search:
                 (lacking[0],), Verdict.ERROR, "raised", f"the {who} did not give it"
             )
             raise _Failed
-        return _picked({**self._inputs, **found}, wanted)
+        return _picked({**self._inputs, **copied(_picked(found, made))}, wanted)
 
     def _feeding(self, last: Sequence[Step]) -> list[Step]:
         needed, kept = set(_made(last)), []

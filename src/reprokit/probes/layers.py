@@ -43,6 +43,8 @@ def compare_layers(
     """
     if strategy not in STRATEGIES:
         raise UsageError(f"unknown strategy {strategy!r}; {suggest(strategy, STRATEGIES)}")
+    if outputs is not None and not isinstance(model, list | tuple):
+        raise UsageError("`outputs` is for a graph of steps; use the rule `only` or `ignore`")
     if model is None:
         options = {"any_dtype": _types(reference) != _types(candidate)} | options
     ledger = Ledger(api.rules_of(rules, options), Path(dump) if dump else None)

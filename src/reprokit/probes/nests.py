@@ -6,13 +6,14 @@ import copy
 import dataclasses
 import sys
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from reprokit.core.place import Place
 
 
 def mapped(change: Callable[[Place, Any], Any], value: Any, place: Place = ()) -> Any:
-    """The same dicts, lists, tuples and dataclasses around changed leaves."""
+    """The same dicts, lists, tuples, dataclasses and JAX trees around changed leaves."""
 
     def inner(name: object, item: Any) -> Any:
         return mapped(change, item, (*place, str(name)))
@@ -24,13 +25,19 @@ def mapped(change: Callable[[Place, Any], Any], value: Any, place: Place = ()) -
         return result
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return type(value)(*map(inner, value._fields, value))
-    if type(value) in (list, tuple):
-        return type(value)(inner(i, item) for i, item in enumerate(value))
+    if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "n_fields")):
+        return type(value)([inner(i, item) for i, item in enumerate(value)])
+    if isinstance(value, SimpleNamespace):
+        return SimpleNamespace(**{name: inner(name, item) for name, item in vars(value).items()})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         rebuilt = copy.copy(value)
         for name in (field.name for field in dataclasses.fields(value)):
             object.__setattr__(rebuilt, name, inner(name, getattr(value, name)))
         return rebuilt
+    if (trees := sys.modules.get("jax.tree_util")) and value is not None:
+        items, form = trees.tree_flatten(value, is_leaf=lambda item: item is not value)
+        if not trees.treedef_is_leaf(form):
+            return form.unflatten([inner(i, item) for i, item in enumerate(items)])
     return change(place, value)
 
 
@@ -42,23 +49,3 @@ def leaves(value: Any) -> dict[Place, Any]:
 
 def replaced(value: Any, new: Mapping[Place, Any]) -> Any:
     return mapped(new.get, value)
-
-
-def copied(value: Any, shared: list[Place] | None = None) -> Any:
-    """A deep copy. What has none, such as a communicator, stays as it is and is noted."""
-    torch, memo = sys.modules.get("torch"), dict[int, Any]()
-
-    def duplicate(place: Place, leaf: Any) -> Any:
-        if torch and isinstance(leaf, torch.Tensor) and id(leaf) not in memo:
-            memo[id(leaf)] = leaf.detach().clone().requires_grad_(leaf.requires_grad)
-        try:
-            return copy.deepcopy(leaf, memo)
-        except Exception:
-            if shared is not None:
-                shared.append(place)
-            return leaf
-
-    try:
-        return mapped(duplicate, value)
-    except RecursionError:  # it holds itself
-        return duplicate((), value)

@@ -8,23 +8,24 @@ import pickle
 import random
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from operator import add
 from pathlib import Path
-from types import MethodType
+from types import GeneratorType, MethodType
 from typing import Any, Literal
 
 from reprokit import api, report
 from reprokit.core.comparison import PICTURES, Comparison
 from reprokit.core.errors import UsageError, explain, suggest
 from reprokit.core.objects import to_tree
-from reprokit.core.place import Item, Name, Place, spell
+from reprokit.core.place import Item
 from reprokit.core.result import Finding, Result, Verdict
 from reprokit.core.rules import TOLERANCES, parse_rule
 from reprokit.core.tree import Group, later
-from reprokit.probes.nests import copied
+from reprokit.probes import copies
+from reprokit.probes.copies import Call, copied
 from reprokit.probes.totals import Totals
 from reprokit.report import terminal, wording
 
@@ -34,8 +35,6 @@ DEFAULTS = {"rtol": 1e-4, "atol": 1e-5}
 
 _log = logging.getLogger("reprokit")
 _EVERY_LEAF = parse_rule({"only": "/"})
-
-Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def shadow(
@@ -97,6 +96,8 @@ class Shadow:
         self._comparison, self._lock = comparison, threading.Lock()
         self._calls, self._totals = 0, Totals()
         self._failure: Call | None = None
+        self._written: list[Item] = []
+        """The arguments to which the reference has been seen to write."""
         self._about = {"reference": _name(reference), "candidate": _name(candidate), "rate": rate}
         limits = ", ".join(f"{key} {x:g}" for key, x in comparison.scope().settings.allowed.items())
         start = "{candidate} is checked against {reference} on {rate:.3g} of its calls"
@@ -108,7 +109,7 @@ class Shadow:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not (number := self.due()):
             return self._candidate(*args, **kwargs)
-        shared: list[Place] = []
+        shared: list[Any] = []
         given = copied((args, kwargs), shared)
         try:
             answer = self._candidate(*args, **kwargs)
@@ -116,14 +117,16 @@ class Shadow:
             crash = Result.error("raised", f"the candidate raised {explain(error)}")
             self._note(crash, given, number)
             raise
-        kept = copied(answer)
-        result, expected = self._check(given, (args, kwargs), kept)
-        notes = (
-            f"the argument {spell(place[1:])} cannot be copied, so both sides get that one"
-            for place in shared
-        )
-        self._note(result + Result([], list(notes)), given, number)
-        return kept if expected is answer else answer  # the reference may have written over it
+        kept, problem = copied(answer), "a {} among the arguments cannot be copied"
+        if spent := [part for part in shared if isinstance(part, GeneratorType)]:
+            result = Result.error("raised", f"{problem.format(_name(type(spent[0])))}; pass a list")
+        else:
+            notes = [
+                f"{problem.format(_name(type(x)))}, so both sides get that one" for x in shared
+            ]
+            result = self._check(given, (args, kwargs), kept) + Result([], notes)
+        self._note(result, given, number)
+        return kept if copies.differ(kept, answer) else answer  # the reference wrote over it
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -166,26 +169,26 @@ class Shadow:
             raise UsageError(f"{path} has format {saved['format']}, not {FORMAT}; upgrade reprokit")
         given: Any = saved["call"]
         args, kwargs = copied(given)
-        result, _ = self._check(given, (args, kwargs), copied(self._candidate(*args, **kwargs)))
+        result = self._check(given, (args, kwargs), copied(self._candidate(*args, **kwargs)))
         return _without_identical(result)
 
-    def _check(self, given: Call, left: Call, answer: Any) -> tuple[Result, Any]:
-        """`left` are the arguments as the candidate left them. Also gives the reference's."""
+    def _check(self, given: Call, left: Call, answer: Any) -> Result:
+        """`left` are the arguments as the candidate left them."""
         args, kwargs = copied(given)
         try:
             expected = self._reference(*args, **kwargs)
         except Exception as error:
-            return Result.error("raised", f"the reference raised {explain(error)}"), None
+            return Result.error("raised", f"the reference raised {explain(error)}")
         result = Result([], [])
         if self._project or expected is not None or answer is not None:
             result = self._compare(expected, answer, given)
-        before, after, ours = map(_by_name, (given, (args, kwargs), left))
-        if written := [name for name in before if _differ(before[name], after[name])]:
-            sides = (
-                {name: later(to_tree, side[name]) for name in written} for side in (after, ours)
-            )
-            result += self._comparison.compare(*(Group(children=side) for side in sides))
-        return result, expected
+        # A candidate that returns its answer may use up an argument. Any other writing counts.
+        self._written = names = copies.written(given, (args, kwargs), self._written)
+        if copies.is_status(expected):
+            names = copies.written(given, left, names)
+        sides = [copies.by_name(side) for side in ((args, kwargs), left)]
+        r, c = (Group(children={x: later(to_tree, side[x]) for x in names}) for side in sides)
+        return result + self._comparison.compare(r, c)
 
     def _compare(self, expected: Any, answer: Any, given: Call) -> Result:
         sides = [expected, answer]
@@ -204,10 +207,8 @@ class Shadow:
         )
 
     def _note(self, result: Result, given: Call, number: int) -> None:
-        when, failed = (
-            f"call {number}",
-            not {Verdict.DIFFERENT, Verdict.ERROR}.isdisjoint(f.verdict for f in result.findings),
-        )
+        when = f"call {number}"
+        failed = any(f.verdict in (Verdict.DIFFERENT, Verdict.ERROR) for f in result.findings)
         part = replace(Totals.of(result, when), failures=int(failed))
         with self._lock:
             self._totals += part
@@ -246,18 +247,6 @@ class Shadow:
 
 def _name(backend: object) -> str:
     return str(getattr(backend, "__qualname__", type(backend).__qualname__))
-
-
-def _by_name(call: Call) -> Mapping[Name, Any]:
-    named = [*enumerate(call[0]), *call[1].items()]
-    return {Item(f"(argument {name})"): value for name, value in named}
-
-
-def _differ(before: Any, after: Any) -> bool:
-    if before is after:
-        return False
-    found = Comparison(()).compare(later(to_tree, before), later(to_tree, after))
-    return found.verdict is Verdict.DIFFERENT
 
 
 def _without_identical(result: Result) -> Result:

@@ -8,7 +8,7 @@ outputs. Whatever then differs is the fault of the innermost module that is runn
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ import torch
 from reprokit.core.place import Item
 from reprokit.core.result import Result, Verdict
 from reprokit.core.tally import Tally
+from reprokit.probes import copies
 from reprokit.probes import torch_passes as passes
 from reprokit.probes.ledger import Layer, Ledger, differs
 from reprokit.probes.torch_passes import Call, Record, Recorder, Tensors, Watcher
@@ -41,12 +42,13 @@ class _Guide(Watcher):
             return arguments
         if self._running:
             own = passes.tensors(arguments, copy=False)
-            place = Item(f"(input of {call[0]})")
+            place = f"(input of {call[0]})"
             owner = self._running[-1][0][0]
-            sides = (
-                {owner or _OUTPUT: {place.spelling: x}} for x in (_bare(record.inputs), _bare(own))
-            )
+            sides = ({owner or _OUTPUT: {place: x}} for x in (_bare(record.inputs), _bare(own)))
             self.results[owner].add(self._ledger.compare(*sides))
+        if record.left.keys() != record.inputs.keys() or _fills(arguments, record):
+            self._running.append((call, None))  # its caller must see what it puts in there
+            return arguments
         self._running.append((call, arguments))
         return passes.forced(arguments, record.inputs)
 
@@ -71,6 +73,13 @@ class _Guide(Watcher):
         )
 
 
+def _fills(arguments: Any, record: Record) -> bool:
+    """Whether it changes a tensor that lies in a container among its arguments."""
+    inputs, direct = record.inputs, {*map(id, arguments[0]), *map(id, arguments[1].values())}
+    own = passes.tensors(arguments, copy=False)
+    return any(id(own[key]) not in direct and record.left[key] is not inputs[key] for key in own)
+
+
 def _bare(found: Tensors) -> Any:
     return next(iter(found.values())) if len(found) == 1 else found
 
@@ -86,30 +95,38 @@ def _outputs(
 class Search:
     def __init__(self, reference: Any, candidate: Any, inputs: Any, ledger: Ledger) -> None:
         self._models, self._ledger = (reference, candidate), ledger
-        args = (
-            ()
-            if isinstance(inputs, Mapping)
-            else inputs
-            if isinstance(inputs, tuple)
-            else (inputs,)
-        )
-        self._arguments = args, dict(inputs) if isinstance(inputs, Mapping) else {}
+        args = inputs if isinstance(inputs, tuple) else (inputs,)
+        self._arguments = ((), dict(inputs)) if isinstance(inputs, Mapping) else (args, {})
         self._modules = [passes.submodules(model) for model in self._models]
         self._layers: dict[str, Layer] = {}
 
     def run(self, strategy: str) -> None:
         ledger, who = self._ledger, "reference"
         try:
-            plain = [passes.plain(self._models[0], self._arguments)]
+            sides = [passes.plain(self._models[0], self._arguments)]
             who = "candidate"
-            plain.append(passes.plain(self._models[1], self._arguments))
-            ledger.tally.add(ledger.compare(*({_OUTPUT: side} for side in plain)))
+            sides.append(passes.plain(self._models[1], self._arguments))
+            outputs, left = zip(*sides, strict=True)
+            if outputs[0] is not None or outputs[1] is not None:
+                ledger.tally.add(ledger.compare(*({_OUTPUT: output} for output in outputs)))
+            ledger.tally.add(effects := self._effects(left, copies.is_status(outputs[0])))
             who = "model, with its layers watched,"
-            self._search(strategy, plain)
+            self._search(strategy, outputs)
+            if differs(effects) and not any(layer.blamed for layer in self._layers.values()):
+                self._blame("", "leaves other values in its arguments", effects, {})
         except Exception as error:
             ledger.error(who, error)
 
-    def _search(self, strategy: str, plain: list[Any]) -> None:
+    def _effects(self, left: Sequence[Any], only_effects: bool) -> Result:
+        """Of the arguments that the reference writes to. If that is all it does, of any written."""
+        names = copies.written(passes.moved(self._arguments, self._models[0]), left[0])
+        either = copies.written(passes.moved(self._arguments, self._models[1]), left[1], names)
+        for name in (name for name in either if name not in names and not only_effects):
+            self._ledger.tally.warnings.append(f"only the candidate writes to its {name}")
+        names = either if only_effects else names
+        return self._ledger.compare(*({x: copies.by_name(side)[x] for x in names} for side in left))
+
+    def _search(self, strategy: str, plain: Sequence[Any]) -> None:
         names = self._listed()
         for watched in [names] if strategy == "alone" else [{x, *_below(x, names)} for x in names]:
             judged = watched if strategy == "alone" else [min(watched, key=len)]
@@ -145,7 +162,9 @@ class Search:
         recorder = Recorder()
         return recorder.records, recorder.run(self._models[side], watched, self._arguments)
 
-    def _examine(self, watched: Collection[str], judged: Collection[str], plain: list[Any]) -> None:
+    def _examine(
+        self, watched: Collection[str], judged: Collection[str], plain: Sequence[Any]
+    ) -> None:
         ledger = self._ledger
         (records, r_final), (others, c_final) = (self._record(side, watched) for side in (0, 1))
         for before, after in zip(plain, (r_final, c_final), strict=True):
@@ -218,7 +237,7 @@ class Search:
         calls = [record.arguments for call, record in records.items() if call[0] == name]
         for arguments in calls if name else [self._arguments]:
             outputs = [
-                passes.plain(module, passes.moved(arguments, model))
+                passes.plain(module, passes.moved(arguments, model))[0]
                 for module, model in zip(self._pair(name), self._models, strict=True)
             ]
             if differs(_outputs(self._ledger, name, *map(passes.tensors, outputs))):

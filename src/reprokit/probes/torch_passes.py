@@ -10,7 +10,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
+
+from reprokit.core.place import spell
+from reprokit.probes import nests
+from reprokit.probes.copies import copied
 
 Call = tuple[str, int]
 """A submodule's name, and how often it was called before."""
@@ -32,40 +35,41 @@ class Record:
 
 
 def tensors(tree: Any, *, copy: bool = True) -> Tensors:
-    found = pytree.tree_flatten_with_path(tree)[0]
-    return {
-        pytree.keystr(path): leaf.detach().to("cpu", copy=True) if copy else leaf
-        for path, leaf in found
-        if isinstance(leaf, torch.Tensor)
-    }
+    found = {spell(place): x for place, x in nests.leaves(tree).items() if torch.is_tensor(x)}
+    return {key: _dense(x.detach().to("cpu", copy=True) if copy else x) for key, x in found.items()}
+
+
+def _dense(tensor: Any) -> Any:
+    return tensor.to_padded_tensor(0) if tensor.is_nested else tensor.to_dense()
 
 
 def each_tensor(change: Callable[[Any], Any], tree: Any) -> Any:
     """A tensor that stands in two places still does, which some layers look for."""
     done: dict[int, Any] = {}
 
-    def once(tensor: Any) -> Any:
-        if id(tensor) not in done:
-            done[id(tensor)] = change(tensor)
-        return done[id(tensor)]
+    def once(_: object, leaf: Any) -> Any:
+        if torch.is_tensor(leaf) and id(leaf) not in done:
+            done[id(leaf)] = change(leaf)
+        return done.get(id(leaf), leaf)
 
-    return pytree.tree_map_only(torch.Tensor, once, tree)
+    return nests.mapped(once, tree)
 
 
 def moved(tree: Any, module: Any) -> Any:
-    """Copies on the module's device and, for floats, in its type."""
+    """A copy on the device of the module's first weights and, for floats, in their type."""
     own = [*module.parameters(), *module.buffers()]
-    types = {tensor.dtype for tensor in own if tensor.is_floating_point()}
-    dtype = types.pop() if len(types) == 1 else None
+    dtype = next((tensor.dtype for tensor in own if tensor.is_floating_point()), None)
 
     def move(tensor: Any) -> Any:
         device = own[0].device if own else None
-        return tensor.detach().to(device, dtype if tensor.is_floating_point() else None, copy=True)
+        return tensor.detach().to(device, dtype if tensor.is_floating_point() else None)
 
-    return each_tensor(move, tree)
+    return each_tensor(move, copied(tree))
 
 
 def fits(tree: Any, wanted: Tensors) -> bool:
+    if any(x.is_nested or x.is_sparse for x in nests.leaves(tree).values() if torch.is_tensor(x)):
+        return False
     own = tensors(tree, copy=False)
     return {k: x.shape for k, x in own.items()} == {k: x.shape for k, x in wanted.items()}
 
@@ -88,8 +92,13 @@ def submodules(module: Any) -> dict[str, Any]:
 
 @contextmanager
 def undisturbed(module: Any) -> Iterator[None]:
-    """Every pass draws the same random numbers, and leaves the buffers and streams as they were."""
-    buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    """Every pass draws the same random numbers, and leaves the module and streams as they were."""
+    buffers = [
+        (owner, name, buffer, buffer.clone())
+        for owner in module.modules()
+        for name, buffer in owner.named_buffers(recurse=False)
+    ]
+    fields = [(vars(owner), dict(vars(owner))) for owner in submodules(module).values()]
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     with torch.no_grad(), torch.random.fork_rng(gpus):
         torch.default_generator.manual_seed(0)
@@ -98,14 +107,18 @@ def undisturbed(module: Any) -> Iterator[None]:
         try:
             yield
         finally:
-            for buffer, before in buffers:
-                buffer.copy_(before)
+            for now, before in fields:
+                now.clear()
+                now.update(before)
+            for owner, name, buffer, values in buffers:
+                setattr(owner, name, buffer.copy_(values))
 
 
-def plain(module: Any, arguments: Any) -> Any:
+def plain(module: Any, arguments: Any) -> tuple[Any, Any]:
+    """Its output, and the arguments as it left them."""
     args, kwargs = moved(arguments, module)
     with undisturbed(module):
-        return module(*args, **kwargs)
+        return copied((module(*args, **kwargs), (args, kwargs)))  # type: ignore[no-any-return]
 
 
 class Watcher:
@@ -134,9 +147,11 @@ class Watcher:
             for name, inner in submodules(module).items():
                 if name in watched:
                     hook = partial(before, name)
-                    hooks.enter_context(inner.register_forward_pre_hook(hook, with_kwargs=True))
+                    hooks.enter_context(
+                        inner.register_forward_pre_hook(hook, prepend=True, with_kwargs=True)
+                    )
                     hooks.enter_context(inner.register_forward_hook(after))
-            return plain(uncompiled(module), arguments)
+            return plain(uncompiled(module), arguments)[0]
 
 
 class Recorder(Watcher):

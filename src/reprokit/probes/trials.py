@@ -19,10 +19,11 @@ from reprokit.core.rules import Settings
 from reprokit.core.tree import Values
 from reprokit.probes import differences
 from reprokit.probes.derivatives import Arrays, Claim, Problem, on_host
-from reprokit.probes.differences import SAFETY, Ladder, Slope, largest
+from reprokit.probes.differences import BITS, SAFETY, Ladder, Slope, largest
 
-LINES = 3
-"""For each leaf. On the last, all its elements move alike; on the others, each by its own size."""
+OWN, ALIKE, BAND = "own", "alike", "band"
+"""The kinds of line. Each element moves by its own size; all move alike; those of one size move."""
+_MOST_BANDS = 8
 
 Key = tuple[str, Place, Place]
 """The name of a claim, the place of an input, and that of an output."""
@@ -43,18 +44,22 @@ class Trial:
     epsilon: float
     settings: Settings
     taylor: dict[str, list[float]]
+    line: str
+    typical: float
+    """The claim's size along most such lines: on this one its terms may happen to cancel."""
     size: float = field(init=False)
     allowed: float = field(init=False)
 
     def __post_init__(self) -> None:
         self.size = largest(self.slope.value) if self.slope else 0.0
-        self.allowed = self._allowance(self.size, self.slope.error if self.slope else np.inf)
+        error = self.slope.error if self.slope else np.inf
+        self.allowed = self._allowance(max(self.size, self.typical), error)
 
     @property
     def rtol(self) -> float:
         """For the claim's own rounding, and the residual of a solver that made it."""
         given = self.settings.rtol
-        return max(1e-7, min(1000 * self.epsilon, 0.02)) if given is None else given
+        return max(1e-7, 1000 * self.epsilon) if given is None else given
 
     @property
     def sharp(self) -> bool:
@@ -67,10 +72,10 @@ class Trial:
         if not (slope := self.slope):
             return Verdict.ERROR
         if not largest(self.claimed - slope.value) <= self.allowed:
-            return Verdict.ERROR if self.contradicted else Verdict.DIFFERENT
-        scale = self.size
-        if self.size <= self.allowed:  # zero as far as can be told, and so with no scale of its own
-            if slope.flat and not self.claimed.any():
+            return Verdict.ERROR if self.contradicted or slope.rough else Verdict.DIFFERENT
+        scale = max(self.size, self.typical)
+        if scale <= self.allowed:  # zero as far as can be told, and so with no scale of its own
+            if not (slope.variation or self.claimed.any()):
                 return Verdict.CLOSE
             negligible = largest(self.claimed) <= 100 * self.epsilon * overall
             scale = max(slope.variation, overall * negligible)
@@ -95,11 +100,28 @@ class Trial:
         return SAFETY * error + max(self.rtol * size, self.settings.atol or 0)
 
 
-def draw(random: np.random.Generator, values: Values, bits: int = 6, scale: Any = 1.0) -> Values:
+def overall_verdict(trials: list[Trial], overall: float) -> tuple[Verdict, Trial]:
+    """With the trial that tells it. One line that disagrees is a fault.
+
+    Small elements hardly move on lines of their own size, so a pass needs another kind of line too.
+    """
+    lines: dict[str, list[tuple[Verdict, Trial]]] = {OWN: [], ALIKE: [], BAND: []}
+    for trial in trials:
+        lines[trial.line].append((trial.verdict(overall), trial))
+    every = [*lines[OWN], *lines[BAND], *lines[ALIKE]]
+    passed = {line: [verdict is Verdict.CLOSE for verdict, _ in lines[line]] for line in lines}
+    others = passed[BAND] or [all(passed[OWN])]
+    enough = any(passed[OWN]) and (any(passed[ALIKE]) or all(others))
+    order = [Verdict.DIFFERENT, *([Verdict.CLOSE] if enough else []), Verdict.ERROR]
+    found = (pair for verdict in order for pair in every if pair[0] is verdict)
+    return next(found, (Verdict.ERROR, trials[0]))
+
+
+def draw(random: np.random.Generator, values: Values, scale: Any = 1.0) -> Values:
     """Elements of either sign, between a half and a whole `scale`, so that each of them counts."""
 
     def part() -> Any:
-        sizes = random.integers(2 ** (bits - 1), 2**bits, values.shape, endpoint=True) / 2**bits
+        sizes = random.integers(2 ** (BITS - 1), 2**BITS, values.shape, endpoint=True) / 2**BITS
         return sizes * random.choice([-1, 1], values.shape) * scale
 
     return np.asarray(part() + 1j * part() if values.dtype.kind == "c" else part(), values.dtype)
@@ -109,6 +131,13 @@ def real(values: Values) -> Values:
     """A complex array is a real one of twice the size."""
     wide = np.ravel(values).astype(np.complex128 if values.dtype.kind == "c" else np.float64)
     return wide.view(np.float64)
+
+
+class _Claimed(NamedTuple):
+    slope: Values
+    weight: Values | None
+    """What makes the output one number, for a VJP."""
+    typical: float
 
 
 class Examiner:
@@ -127,7 +156,7 @@ class Examiner:
 
     def run(self) -> None:
         problem = self._problem
-        for number in range(LINES):
+        for line in (OWN, OWN, ALIKE):
             weights = {place: draw(self._random, y) for place, y in problem.outputs.items()}
             pulled = {
                 (name, output): self._claimed(name, claim, _only(weights, output), problem.inputs)
@@ -135,59 +164,61 @@ class Examiner:
                 for output in self._outputs
             }
             for place, x in problem.inputs.items():
-                keys = [
-                    (name, place, y)
-                    for name in (*problem.forward, *problem.reverse)
-                    for y in self._outputs
-                ]
-                if x.size and any(map(self._settings, keys)):
-                    self._along(place, number == LINES - 1, weights, pulled)
+                names = (*problem.forward, *problem.reverse)
+                keys = [(name, place, y) for name in names for y in self._outputs]
+                if not (x.size and any(map(self._settings, keys))):
+                    continue
+                sizes = _sizes(x)
+                scale = np.full(x.shape, sizes.max()) if line == ALIKE else sizes
+                if not self._along(place, line, scale, weights, pulled) and line == ALIKE:
+                    for band in _bands(sizes, _epsilon(x)):
+                        self._along(place, BAND, band, weights, pulled)
 
     def _along(
         self,
         place: Place,
-        alike: bool,
+        line: str,
+        scale: Values,
         weights: Mapping[Place, Values],
         pulled: Mapping[tuple[str, Place], Mapping[Place, Values]],
-    ) -> None:
+    ) -> bool:
+        """Whether every claim was borne out."""
         problem, x = self._problem, self._problem.inputs[place]
-        ladder = Ladder(_epsilon(x))
-        sizes = np.abs(x).astype(np.float64)
-        top = largest(sizes) or 1.0
-        scale = np.where((sizes < np.finfo(x.dtype).tiny / ladder.epsilon**2) | alike, top, sizes)
-        direction = draw(self._random, x, ladder.bits, 2 ** np.floor(np.log2(scale)))
+        direction = draw(self._random, x, scale)
         vector = _only({**problem.inputs, place: direction}, place)
-        # For each check, the claim, and the weights that make its output one number, if any.
-        claims: dict[Key, tuple[Values, Values | None]] = {}
+        claims: dict[Key, _Claimed] = {}
         for name, claim in problem.forward.items():
             for output, pushed in self._claimed(name, claim, vector, problem.outputs).items():
-                claims[name, place, output] = real(pushed), None
+                claims[name, place, output] = _Claimed(real(pushed), None, 0.0)
         for (name, output), products in pulled.items():
             if place in products:
                 product, weight = products[place], weights[output]
                 if not problem.adjoint:
                     product, weight = product.conj(), weight.conj()
-                claims[name, place, output] = (
-                    np.array([real(product) @ real(direction)]),
-                    real(weight),
+                terms = real(product) * real(direction)
+                typical = _norm(terms) if np.isfinite(terms).all() else 0.0
+                claims[name, place, output] = _Claimed(
+                    terms.sum(keepdims=True), real(weight), typical
                 )
         rows: list[list[dict[Place, Values]]] = []
         found: dict[Key, Trial] = {}
-        for steps in ladder.stages(top):
+        for steps in Ladder(_epsilon(x)).stages(float(scale.max())):
             rows += [[self._at(vector, h), self._at(vector, -h)] for h in steps[len(rows) :]]
-            found = dict(self._tried(claims, steps, rows))
+            found = dict(self._tried(line, claims, steps, rows))
             if all(trial.sharp for trial in found.values()):
                 break
         for key, trial in found.items():
             self.trials[key].append(trial)
+        return all(trial.verdict(0) is Verdict.CLOSE for trial in found.values())
 
     def _tried(
         self,
-        claims: Mapping[Key, tuple[Values, Values | None]],
+        line: str,
+        claims: Mapping[Key, _Claimed],
         steps: list[float],
         rows: list[list[dict[Place, Values]]],
     ) -> Iterator[tuple[Key, Trial]]:
-        for key, (claimed, weight) in claims.items():
+        for key, (claimed, weight, typical) in claims.items():
             _, place, output = key
             if output not in self._outputs or not (settings := self._settings(key)):
                 continue
@@ -198,11 +229,11 @@ class Examiner:
             rounding = epsilon * largest(centre)
             if weight is not None:
                 ahead, behind = (ahead @ weight)[:, None], (behind @ weight)[:, None]
-                rounding = epsilon * float(np.hypot.reduce(np.append(centre, 0)))
+                rounding = epsilon * _norm(centre)
             slope = differences.slope(steps, ahead, behind, rounding)
             taylor = differences.taylor(steps, ahead, claimed)
             epsilon = max(epsilon, _epsilon(self._problem.inputs[place]))
-            yield key, Trial(claimed, slope, epsilon, settings, taylor)
+            yield key, Trial(claimed, slope, epsilon, settings, taylor, line, typical)
 
     def _at(self, vector: Arrays, step: float) -> dict[Place, Values]:
         """NaN where the step leads out of the function's domain."""
@@ -244,6 +275,24 @@ class Examiner:
             self.flaws[name, place] = Flaw(Verdict.DIFFERENT, *flaw)
             product.pop(place, None)
         return product
+
+
+def _norm(values: Values) -> float:
+    return float(np.hypot.reduce(values, initial=0))
+
+
+def _sizes(x: Values) -> Values:
+    """The power of two below each element; for a zero, that below the largest."""
+    sizes = np.abs(x).astype(np.float64)
+    zero = sizes < np.finfo(x.dtype).tiny / _epsilon(x) ** 2
+    return np.asarray(2 ** np.floor(np.log2(np.where(zero, largest(sizes * ~zero) or 1.0, sizes))))
+
+
+def _bands(sizes: Values, epsilon: float) -> list[Values]:
+    """Scales that move only the elements of about one size; none if all are so."""
+    depths = np.log2(sizes.max() / sizes)
+    numbers = depths // max(-np.log2(epsilon) / 4, (depths.max() + 1) / _MOST_BANDS)
+    return [sizes * (numbers == n) for n in np.unique(numbers)] if numbers.any() else []
 
 
 def _only(arrays: Mapping[Place, Values], kept: Place) -> list[Values]:

@@ -18,7 +18,7 @@ _LEADS = {
 _MEANINGS = {
     "rounding": "That looks like rounding",
     "jump": "Rounding does not explain that: look for a bug",
-    "nondeterministic": "It does not even repeat itself: look for a race or an unseeded stream",
+    "nondeterministic": "It does not even repeat itself: look for a race, or a time in its output",
     "reordered": "The values are the same, in another order",
     "sign": "Whole vectors have the other sign",
     "nonfinite": "One side has NaN or infinity: look for a bug",

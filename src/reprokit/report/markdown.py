@@ -41,6 +41,11 @@ def render(result: Json) -> str:
         ]
         lines += _table(("Place", "Verdict", "What", "Largest error"), rows)
         lines += ["", f"{wording.tally(result)}."]
+    parts = result.get("comparisons")
+    found = [f for part in parts for f in wording.every_finding(part)] if parts else []
+    if errors := [f for f in found if f["verdict"] == "error"]:
+        first = _text(wording.told(errors[0]))
+        lines += ["", f"{wording.counted(len(errors), 'error')}, first: {first}"]
     if warnings := result["warnings"]:
         lines += ["", f"{wording.counted(len(warnings), 'warning')}, first: {_text(warnings[0])}"]
     return "\n".join(lines) + "\n"

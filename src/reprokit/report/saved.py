@@ -29,6 +29,11 @@ def load(path: Path) -> Json:
     leaves = [Verdict.IDENTICAL] * bool(result.get("compared"))
     if worst([*leaves, *(part["verdict"] for part in parts)]) != result["verdict"]:
         raise UsageError(f"{path} says {result['verdict']}, which is not what it holds; {fix}")
+    if gate := result.get("gate"):
+        expected = any(part.get("expect") for part in (result, *result.get("comparisons", ())))
+        sound = Verdict(result["verdict"]).passed or (expected and not result["errors"])
+        if gate["passed"] != (not gate["exit"]) or (gate["passed"] and not sound):
+            raise UsageError(f"{path} has a gate that does not fit its verdict; {fix}")
     return result
 
 

@@ -128,6 +128,7 @@ def _audit(result: Json) -> Iterator[Row]:
     parts = [
         wording.counted(len(result["comparisons"]), "comparison"),
         wording.counted(len(result["runs"]), "run") + f" ({reused} reused)" * bool(reused),
+        wording.counted(result["errors"], "error") * bool(result["errors"]),
         wording.gate(result),
     ]
     yield result["verdict"], f"{result['name']}: {', '.join(filter(None, parts))}"
@@ -137,6 +138,8 @@ def _audit(result: Json) -> Iterator[Row]:
         yield from _comparison(comparison, told, in_full=number < _IN_FULL)
     if (more := len(shown) - FINDINGS_SHOWN + 2) > 0:
         yield "", f"  ... and {more:,} more; the report has them all"
+    crashed = (run["log"] for run in result["runs"] if run["state"] == "crashed" and run["log"])
+    yield from (("", f"  | {line}") for line in next(crashed, "").splitlines()[-3:])
     yield from _warnings(result["warnings"])
     for agreement in result["agreements"]:
         yield "", f"  {wording.agreement(agreement)}"

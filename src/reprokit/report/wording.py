@@ -71,6 +71,8 @@ def values(sample: Json) -> str:
     """Both values of an element, and where it lies."""
     where = position(sample)
     pair = f"{sample['reference']} against {sample['candidate']}"
+    if "line" in sample:
+        pair += f', in "{sample["line"]}"'
     return f"at {where}: {pair}" if where else pair
 
 
