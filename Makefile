@@ -9,8 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/demo
 	.venv/bin/reprokit audit config/config.yaml
 
+# Three at once even on two cores, since some tests mostly wait.
 test: .venv/test
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	.venv/bin/pytest -n 3 --dist loadfile $(ARGS)
 
 lint: .venv/lint
 	.venv/bin/ruff check .

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -130,6 +131,7 @@ if __name__ == "__main__":
     for number in (signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _interrupt)
+    gc.freeze()  # or each collection, and the exit, would search the imports for garbage
     try:
         sys.exit(main(*sys.argv[1:]))
     except UsageError as error:

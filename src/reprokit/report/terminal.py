@@ -113,7 +113,6 @@ def _diagnosis(found: Json | None, indent: str, *, advise: bool) -> Iterator[Row
     if advise and found["advice"]:
         yield "", f"{indent}{found['advice']}"
         lines = wording.rules(found.get("rules", []))
-        lines = lines if len(lines) < 4 else [f"[{', '.join(line[2:] for line in lines)}]"]
         yield from (("", f"{indent}  {line}") for line in lines)
 
 
@@ -135,7 +134,7 @@ def _audit(result: Json) -> Iterator[Row]:
     told: set[str] = set()
     shown = [x for x in wording.by_urgency(result["comparisons"]) if x["verdict"] != "identical"]
     for number, comparison in enumerate(shown[: FINDINGS_SHOWN - 2]):
-        yield from _comparison(comparison, told, in_full=number < _IN_FULL)
+        yield from _comparison(comparison, number, told)
     if (more := len(shown) - FINDINGS_SHOWN + 2) > 0:
         yield "", f"  ... and {more:,} more; the report has them all"
     crashed = (run["log"] for run in result["runs"] if run["state"] == "crashed" and run["log"])
@@ -145,16 +144,17 @@ def _audit(result: Json) -> Iterator[Row]:
         yield "", f"  {wording.agreement(agreement)}"
 
 
-def _comparison(comparison: Json, told: set[str], *, in_full: bool) -> Iterator[Row]:
+def _comparison(comparison: Json, number: int, told: set[str]) -> Iterator[Row]:
     """`told` are the errors that were shown already."""
     failure, title = comparison["first_failure"], f"  {wording.title(comparison)}"
     first = failure or comparison["first_bit_difference"]
+    in_full = number < _IN_FULL
     if first and not in_full:
         title += f": {wording.when(first)}, {first['path']} ({comparison['diagnosis']['kind']})"
     yield comparison["verdict"], title
     if first and in_full:
         yield "", f"    first {'failure' if failure else 'bit difference'} {wording.moment(first)}"
-        yield from _diagnosis(comparison["diagnosis"], "    ", advise=bool(failure))
+        yield from _diagnosis(comparison["diagnosis"], "    ", advise=bool(failure) and not number)
     errors = (f for f in wording.every_finding(comparison) if f["verdict"] == "error")
     for error in errors:
         if error["message"] not in told and len(told) < 5:
