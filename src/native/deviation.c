@@ -23,7 +23,7 @@ typedef struct {
     double atol, rtol;
     uint64_t ulp;
     int bitwise;
-    const double *edges; /* the upper edge of each bin */
+    const double *edges;       /* the upper edge of each bin */
     const int16_t *first_bins; /* for each half of a binade */
 } Rules;
 
@@ -122,24 +122,25 @@ INLINE Screening screen(Work *work, const Rules *rules, const Strip *strip, int 
 }
 
 /* How many values of the type lie between. */
-#define COUNT_STEPS(name, type, unsigned_type, magnitude)                                      \
-    INLINE uint64_t name(const Strip *strip, uint64_t *restrict steps) {                       \
-        const type *r = (const type *)strip->stored_r, *c = (const type *)strip->stored_c;     \
-        unsigned_type top = 0;                                                                 \
-        for (size_t i = 0, count = strip->count; i < count; i++) {                             \
-            type x = r[i] & magnitude, y = c[i] & magnitude, gap = x > y ? x - y : y - x;      \
+#define COUNT_STEPS(name, type, unsigned_type, magnitude)                                        \
+    INLINE uint64_t name(const Strip *strip, uint64_t *restrict steps) {                         \
+        const type *r = (const type *)strip->stored_r, *c = (const type *)strip->stored_c;       \
+        unsigned_type top = 0;                                                                   \
+        for (size_t i = 0, count = strip->count; i < count; i++) {                               \
+            type x = r[i] & magnitude, y = c[i] & magnitude, gap = x > y ? x - y : y - x;        \
             unsigned_type apart = (r[i] ^ c[i]) < 0 ? (unsigned_type)x + y : (unsigned_type)gap; \
-            steps[i] = apart;                                                                  \
-            top = MAX(apart, top);                                                             \
-        }                                                                                      \
-        return top;                                                                            \
+            steps[i] = apart;                                                                    \
+            top = MAX(apart, top);                                                               \
+        }                                                                                        \
+        return top;                                                                              \
     }
 COUNT_STEPS(single_steps, int32_t, uint32_t, INT32_MAX)
 COUNT_STEPS(double_steps, int64_t, uint64_t, INT64_MAX)
 
 INLINE int fails(const Work *work, const Rules *rules, size_t i, int differs) {
-    return (rules->bitwise & differs) | ((work->errors[i] > rules->atol) &
-                                         (work->ratios[i] > rules->rtol) & (work->steps[i] > rules->ulp));
+    return (rules->bitwise & differs) |
+           ((work->errors[i] > rules->atol) & (work->ratios[i] > rules->rtol) &
+            (work->steps[i] > rules->ulp));
 }
 
 static void keep_worst(Work *work, const Rules *rules, const Strip *strip) {
@@ -220,7 +221,8 @@ INLINE void count_by_size(Work *work, const Rules *rules, size_t count, int64_t 
 INLINE void widen(const char *stored, double *restrict wide, size_t count, size_t width) {
     const float *restrict singles = (const float *)stored;
     if (width == sizeof(double)) memcpy(wide, stored, count * width);
-    else for (size_t i = 0; i < count; i++) wide[i] = singles[i];
+    else
+        for (size_t i = 0; i < count; i++) wide[i] = singles[i];
     for (; count % LANES; count++) wide[count] = 0;
 }
 
@@ -274,20 +276,24 @@ INLINE int add_strip(Work *work, const Rules *rules, Strip *strip) {
 }
 
 /* Whether the largest of these values surely lies where NumPy would not scale them either. */
-static int is_moderate(double squares, int zeros) { return zeros || (1e-180 < squares && squares < 1e180); }
+static int is_moderate(double squares, int zeros) {
+    return zeros || (1e-180 < squares && squares < 1e180);
+}
 
 /* False for what is left to NumPy: NaN or infinity against anything else, and extreme sizes. */
 VECTORISED static int sweep(Work *work, const Rules *rules, const char *r, const char *c,
                             size_t length, size_t width) {
     Figures *found = &work->figures;
     for (size_t start = 0; start < length; start += STRIP, r += STRIP * width, c += STRIP * width) {
-        Strip strip = {r, c, (const double *)r, (const double *)c, start, MIN(length - start, STRIP), width};
+        Strip strip = {
+            r, c, (const double *)r, (const double *)c, start, MIN(length - start, STRIP), width};
         if (!add_strip(work, rules, &strip)) return 0;
     }
     for (int k = 0; k < 3; k++)
         for (int lane = 0; lane < LANES; lane++) found->squares[k] += work->squares[k][lane];
     if (found->mismatches) found->max_unexcused = rules->bitwise ? INFINITY : work->worst[0].error;
-    return is_moderate(found->squares[0], !found->scale) && is_moderate(found->squares[2], !found->max_abs) &&
+    return is_moderate(found->squares[0], !found->scale) &&
+           is_moderate(found->squares[2], !found->max_abs) &&
            is_moderate(found->squares[1], !found->scale && !found->max_abs);
 }
 
@@ -323,8 +329,8 @@ PyObject *measure(PyObject *module, PyObject *arguments) {
     Rules rules;
     unsigned long long ulp;
     if (!PyArg_ParseTuple(arguments, "y*y*nO!(ddKp)(y#y#)", &r, &c, &width, &PyList_Type, &ends,
-                          &rules.atol, &rules.rtol, &ulp, &rules.bitwise, &edges,
-                          &edges_size, &first_bins, &first_bins_size))
+                          &rules.atol, &rules.rtol, &ulp, &rules.bitwise, &edges, &edges_size,
+                          &first_bins, &first_bins_size))
         return NULL;
     rules.ulp = ulp;
     rules.edges = (const double *)edges;
@@ -340,8 +346,9 @@ PyObject *measure(PyObject *module, PyObject *arguments) {
         PyObject *record = NULL;
         if (end < start || end > r.len / width)
             PyErr_SetString(PyExc_ValueError, "an end lies outside the arrays");
-        else record = measured(work, &rules, (char *)r.buf + start * width,
-                               (char *)c.buf + start * width, end - start, width);
+        else
+            record = measured(work, &rules, (char *)r.buf + start * width,
+                              (char *)c.buf + start * width, end - start, width);
         if (record) PyList_SetItem(records, i, record);
         else Py_CLEAR(records);
         start = end;

@@ -105,7 +105,8 @@ INLINE const char *read_numeral(const char *at, const char *end, const Power *po
     }
     if (at == point) {
         /* In a delimited file, 007 is a code. */
-        if (significand > UINT64_C(1) << 53 || (delimited && lead > first && at - first > 1)) return NULL;
+        if (significand > UINT64_C(1) << 53 || (delimited && lead > first && at - first > 1))
+            return NULL;
         if (negative && !significand && at - first > 1) return NULL;
         *column = (Column){0, negative && !significand ? FRACTION : 0};
         *value = (double)significand;
@@ -145,12 +146,15 @@ PyObject *read_rows(PyObject *module, PyObject *arguments) {
     const char *start = text.buf, *end = start + text.len, *at = start, *next;
     Py_ssize_t width = columns.len / sizeof(Column);
     Column *cells = PyMem_Malloc(columns.len), *seen = columns.buf;
-    int usable = cells && width && powers_size == POWERS * sizeof(Power) && text.len && end[-1] == '\n';
+    int usable =
+        cells && width && powers_size == POWERS * sizeof(Power) && text.len && end[-1] == '\n';
     if (usable) {
         Py_BEGIN_ALLOW_THREADS
-        for (; at < end && rows < values.len / width / (Py_ssize_t)sizeof(double); rows++, at = next) {
+        for (; at < end && rows < values.len / width / (Py_ssize_t)sizeof(double);
+             rows++, at = next) {
             double *row = (double *)values.buf + rows * width;
-            if (!(next = read_row(at, end, (const Power *)powers, delimiter, row, cells, width))) break;
+            if (!(next = read_row(at, end, (const Power *)powers, delimiter, row, cells, width)))
+                break;
             for (Py_ssize_t i = 0; i < width; i++) {
                 if (cells[i].digits > seen[i].digits) seen[i].digits = cells[i].digits;
                 seen[i].marks |= cells[i].marks;
@@ -162,6 +166,7 @@ PyObject *read_rows(PyObject *module, PyObject *arguments) {
     PyBuffer_Release(&text);
     PyBuffer_Release(&values);
     PyBuffer_Release(&columns);
-    if (!usable) return PyErr_Format(PyExc_ValueError, "it takes whole lines and at least one column");
+    if (!usable)
+        return PyErr_Format(PyExc_ValueError, "it takes whole lines and at least one column");
     return Py_BuildValue("nn", rows, (Py_ssize_t)(at - start));
 }

@@ -4,16 +4,18 @@
 INLINE void interleave(const uint8_t *restrict planes, uint8_t *restrict values, size_t count,
                        size_t width) {
     for (size_t i = 0; i < count; i++)
-        for (size_t byte = 0; byte < width; byte++) values[i * width + byte] = planes[byte * count + i];
+        for (size_t byte = 0; byte < width; byte++)
+            values[i * width + byte] = planes[byte * count + i];
 }
 
 /* The compiler vectorises it only for a width that it knows. */
-VECTORISED static void unshuffled(const uint8_t *planes, uint8_t *values, size_t count, size_t width) {
+VECTORISED static void unshuffled(const uint8_t *planes, uint8_t *values, size_t count,
+                                  size_t width) {
     switch (width) {
-    case 2: interleave(planes, values, count, 2); break;
-    case 4: interleave(planes, values, count, 4); break;
-    case 8: interleave(planes, values, count, 8); break;
-    default: interleave(planes, values, count, width);
+        case 2: interleave(planes, values, count, 2); break;
+        case 4: interleave(planes, values, count, 4); break;
+        case 8: interleave(planes, values, count, 8); break;
+        default: interleave(planes, values, count, width);
     }
 }
 

@@ -116,9 +116,8 @@ def pytest_runtest_makereport(
     if not (outcome.failed and call.excinfo and "reprokit.core.result" in sys.modules):
         return outcome
     error, nearby = call.excinfo.value, call.excinfo.traceback[-1].locals
-    results = {
-        f"reprokit: {name}": x for name, x in nearby.items() if isinstance(x, reprokit.Result)
-    }
+    found = {id(x): x for x in nearby.values() if isinstance(x, reprokit.Result)}
+    results = {f"reprokit's result {i}": x for i, x in enumerate(found.values(), 1)}
     if isinstance(error, reprokit.Mismatch):
         results = {"": error.result}
     for number, (title, result) in enumerate(results.items()):

@@ -173,6 +173,7 @@ def test_softmax_of_opset_11_is_named_and_its_dump_runs(tmp_path, capsys):
     assert (culprit["nodes"], culprit["ops"]) == (["soft"], ["Softmax"])
     assert "culprit    soft (Softmax)" in capsys.readouterr().out
     folder = tmp_path / "dump/1-soft"
+    assert layers(str(folder / "model.onnx"), "--dump", str(tmp_path / "dump")) == 2
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     (again,) = session.run(None, dict(np.load(folder / "inputs.npz")))

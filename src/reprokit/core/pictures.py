@@ -36,7 +36,8 @@ def of(reference: Array, candidate: Array, worst: Index) -> dict[str, Any]:
     shape = reference.shape
     longest = sorted(range(len(shape)), key=lambda axis: (shape[axis], axis))[-2:]
     axes = sorted(axis for axis in longest if shape[axis] > 1)
-    size = [min(shape[axis], CURVE if len(axes) == 1 else PLANE) for axis in axes]
+    lengths = [shape[axis] for axis in axes]
+    size = [min(length, CURVE if len(axes) == 1 else PLANE) for length in lengths]
     spot = [worst[axis] * n // shape[axis] for axis, n in zip(axes, size, strict=True)]
     fixed = [axis for axis in range(len(shape)) if axis not in axes]
 
@@ -51,12 +52,10 @@ def of(reference: Array, candidate: Array, worst: Index) -> dict[str, Any]:
         along = np.ix_(*(np.arange(block.slices[a].start, block.slices[a].stop) for a in axes))
         cells = [i * n // shape[a] for i, n, a in zip(along, size, axes, strict=True)]
         pixel = np.ravel_multi_index(cells, size).ravel()
-        position = np.ravel_multi_index(along, [shape[a] for a in axes]).ravel()
+        position = np.ravel_multi_index(along, lengths).ravel()
         with np.errstate(all="ignore"):
             error = np.where((r == c) | ((r != r) & (c != c)), 0, np.fmin(abs(c - r), 1e308))
-        error[
-            position == np.ravel_multi_index([worst[a] for a in axes], [shape[a] for a in axes])
-        ] = np.inf
+        error[position == np.ravel_multi_index([worst[a] for a in axes], lengths)] = np.inf
         largest, first = np.full(math.prod(size), -1.0), np.full(math.prod(size), len(r) - 1)
         np.maximum.at(largest, pixel, error)
         tops = np.flatnonzero(error == largest[pixel])

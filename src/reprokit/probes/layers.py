@@ -47,6 +47,9 @@ def compare_layers(
         raise UsageError("`outputs` is for a graph of steps; use the rule `only` or `ignore`")
     if model is None:
         options = {"any_dtype": _types(reference) != _types(candidate)} | options
+    for path in (x for x in (model, inputs) if dump and isinstance(x, str | os.PathLike)):
+        if Path(path).resolve().parent.parent == Path(dump or "").resolve():
+            raise UsageError(f"{path} would be replaced by the new dump; name another folder")
     ledger = Ledger(api.rules_of(rules, options), Path(dump) if dump else None)
     if reference is candidate or (isinstance(reference, str) and reference == candidate):
         ledger.tally.warnings.append("both sides are the same, so this only shows if it repeats")

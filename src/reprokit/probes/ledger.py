@@ -81,10 +81,9 @@ class Ledger:
     def __post_init__(self) -> None:
         self.comparison = Comparison(self.rules)
         self._culprits: list[tuple[list[Layer], Json, Result]] = []
+        # An earlier run's culprit must not be taken for this one's.
         for manifest in self.dump.glob(f"*/{MANIFEST}") if self.dump else ():
-            shutil.rmtree(
-                manifest.parent
-            )  # an earlier run's culprit must not be taken for this one's
+            shutil.rmtree(manifest.parent)
 
     def compare(
         self, reference: Mapping[Any, Any], candidate: Mapping[Any, Any], *, pictures: int = 0
@@ -128,12 +127,12 @@ class Ledger:
         for _, _, evidence in self._culprits:
             total.findings += _told("on the reference's inputs, ", evidence)
         total.add(self.tally)
-        known = {finding.path for finding in total.findings}
+        known = {(finding.path, finding.verdict) for finding in total.findings}
         for layer in self.layers:
             within = Result([], []) if layer.within is None else layer.within
             told = _told("inherited: " * (layer.status == INHERITS), within)
-            total.add(replace(within, findings=[f for f in told if f.path not in known]))
-            known.update(finding.path for finding in told)
+            fresh = [f for f in told if (f.path, f.verdict) not in known]
+            total.add(replace(within, findings=fresh))
         total.add(self.comparison.loose_ends())
         if not total.compared and not total.result().errors:
             total.note((), Verdict.ERROR, "nothing_compared", "nothing was compared")
