@@ -11,7 +11,7 @@ demo: .venv/demo
 
 # Three at once even on two cores, since some tests mostly wait.
 test: .venv/test
-	.venv/bin/pytest -n 3 --dist loadfile $(ARGS)
+	.venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/lint
 	.venv/bin/ruff check .

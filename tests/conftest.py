@@ -13,8 +13,13 @@ os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.enviro
 os.environ.update(HYDRA_IFACE="lo", FI_TCP_IFACE="lo", FI_SOCKETS_IFACE="lo", UCX_NET_DEVICES="lo")
 os.environ.update(OMPI_MCA_btl="self,vader", OMPI_MCA_oob_tcp_if_include="lo")
 # With more ranks than cores, a rank that waits must let the others run.
-os.environ["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
+os.environ.update(MPIR_CVAR_ENABLE_HEAVY_YIELD="1", OMPI_MCA_mpi_yield_when_idle="1")
 os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that run workflows go first, so that short ones fill the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("examples", "workflow", "tests"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -155,8 +155,8 @@ def test_rounds_are_not_paired_once_the_times_part(project):
 
 
 def test_the_printed_rules_can_be_pasted(project):
-    assert project.result("drifts")["verdict"] == "different"
-    lines = [line.strip() for line in project.said.splitlines() if line.strip().startswith("- {")]
+    assert project.run("reprokit", "report", "results/drifts/result.json") == 1
+    lines = [x.strip() for x in project.last.stdout.splitlines() if x.strip().startswith("- {")]
     assert yaml.safe_load(lines[0])[0]["when"] == "way"
     project.edit("audit.yaml", "  restless:", f"    rules:\n      {lines[0]}\n  restless:")
     assert project.audit("results/drifts/passed") == 0

@@ -109,7 +109,7 @@ def _launch(
     if family and False in joined and (finished or _mismatched(first, family)):
         return CONTRADICTED, (
             f"{program} uses {family}, but the launcher is not that library's, so it ran as "
-            f"{asked} separate worlds of size 1; set `launcher` (or --launcher) to "
+            f"{asked} separate worlds of size 1; set `launcher` to "
             f"{_LAUNCHERS.get(family, 'the mpiexec of the MPI that it was built with')}"
         )
     if False in joined and finished and not logged:
