@@ -14,10 +14,12 @@
 #define BINS 3159
 #define FEW_BINS 8
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define LOAD(address) (*(const Floats *)(address))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 typedef double Floats __attribute__((vector_size(LANES * 8), aligned(8), may_alias));
 typedef int64_t Bits __attribute__((vector_size(LANES * 8)));
+typedef uint64_t Wrapping __attribute__((vector_size(LANES * 8)));
 
 typedef struct {
     double atol, rtol;
@@ -63,6 +65,9 @@ typedef struct {
     int larger, notable;         /* whether the scale rises; whether any other maximum may */
 } Screening;
 
+/* Each is compiled by itself. While `max_rel` is below `rtol`, whatever fails is also notable. */
+typedef enum { EQUAL, BELOW_RTOL, ANY } Pass;
+
 /* Without their signs, floats are ordered as their bits are, and integer maxima vectorise. */
 INLINE int64_t size_of(double value) { return bits_of(value) & INT64_MAX; }
 
@@ -81,7 +86,7 @@ INLINE int is_kept(const Work *work, Sample sample) {
     return work->figures.samples < WORST_KEPT || outranks(sample, &work->worst[WORST_KEPT - 1]);
 }
 
-INLINE Screening screen(Work *work, const Rules *rules, const Strip *strip, int equal) {
+INLINE Screening screen(Work *work, const Rules *rules, const Strip *strip, Pass pass) {
     const Figures *found = &work->figures;
     const Sample *last = &work->worst[WORST_KEPT - 1];
     /* Each ratio is a little low, so that rounding hides nothing. Among the denormals a product
@@ -90,28 +95,30 @@ INLINE Screening screen(Work *work, const Rules *rules, const Strip *strip, int 
     double error = found->samples < WORST_KEPT ? 0 : last->error, atol = rules->atol;
     double scale = found->scale;
     int unused = strip->width == sizeof(float) ? 29 : 0; /* of a double's bits */
-    int64_t steps = MIN(found->max_ulp, (uint64_t)1 << (61 - unused)) << unused;
+    /* Unlike signs put the bits of values with finite squares farther apart than `steps`.
+     * Adding `INT64_MIN` lets one signed comparison tell whether a gap lies within +-`steps`. */
+    uint64_t steps = MIN(found->max_ulp, (uint64_t)1 << (60 - unused)) << unused;
+    int64_t span = INT64_MIN + 2 * steps;
     Screening seen = {0};
     Bits same = {0}, suspects = {0}, larger = {0}, notable = {0};
     size_t i = 0;
     for (; i < strip->count; i += LANES) {
-        Floats r = *(const Floats *)(strip->r + i), size = (Floats)((Bits)r & INT64_MAX);
+        Floats r = LOAD(strip->r + i), size = (Floats)((Bits)r & INT64_MAX);
         seen.squares[0] += r * r;
         larger |= size > scale;
-        if (equal) continue;
-        Floats c = *(const Floats *)(strip->c + i), e = (Floats)((Bits)(c - r) & INT64_MAX);
+        if (pass == EQUAL) continue;
+        Floats c = LOAD(strip->c + i), e = (Floats)((Bits)(c - r) & INT64_MAX);
         *(Floats *)(work->errors + i) = e;
         seen.squares[1] += c * c;
         seen.squares[2] += e * e;
-        Bits apart = (Bits)c - (Bits)r;
-        Bits alike = apart == 0;
+        Bits alike = (Bits)c == (Bits)r;
         same -= alike;
-        suspects -= (e > atol) & (e >= rtol * size);
-        notable |= ((Bits)r ^ (Bits)c) | (steps - apart) | (steps + apart);
-        notable |= (e > error) | ((e >= ratio * size) & ~alike);
+        if (pass == ANY) suspects -= (e > atol) & (e >= rtol * size);
+        Bits apart = (Bits)((Wrapping)c - (Wrapping)r + (steps + INT64_MIN));
+        notable |= (apart > span) | (e > error) | ((e >= ratio * size) & ~alike);
     }
-    if (equal) seen.squares[1] = seen.squares[0];
-    seen.differing = equal ? 0 : i;
+    if (pass == EQUAL) seen.squares[1] = seen.squares[0];
+    seen.differing = pass == EQUAL ? 0 : i;
     for (int lane = 0; lane < LANES; lane++) {
         seen.differing -= same[lane];
         seen.suspects += suspects[lane];
@@ -166,17 +173,20 @@ INLINE void examine(Work *work, const Rules *rules, const Strip *strip) {
     size_t count = strip->count;
     uint64_t steps = strip->width == sizeof(float) ? single_steps(strip, work->steps)
                                                    : double_steps(strip, work->steps);
-    for (size_t i = 0; i < count; i++) {
-        int64_t size = MAX(size_of(r[i]), size_of(c[i]));
-        work->ratios[i] = work->errors[i] / double_of(size ? size : bits_of(1.0));
+    for (size_t i = 0; i < count; i += LANES) {
+        Bits one = (Bits)LOAD(r + i) & INT64_MAX, other = (Bits)LOAD(c + i) & INT64_MAX;
+        Bits size = one ^ ((one ^ other) & (other > one));
+        size |= (size == 0) & bits_of(1.0);
+        *(Floats *)(work->ratios + i) = LOAD(work->errors + i) / (Floats)size;
     }
+    double ratio = largest_size(work->ratios, count), largest = largest_size(work->errors, count);
+    int may_fail = rules->bitwise || (largest > rules->atol && ratio > rules->rtol);
     int64_t mismatches = 0, top_failing = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; may_fail && i < count; i++) {
         int64_t failing = fails(work, rules, i, bits_of(r[i]) != bits_of(c[i]));
         mismatches += failing;
         top_failing = MAX(bits_of(work->errors[i]) & -failing, top_failing);
     }
-    double ratio = largest_size(work->ratios, count), largest = largest_size(work->errors, count);
     found->max_ulp = MAX(steps, found->max_ulp);
     found->max_rel = MAX(ratio, found->max_rel);
     found->mismatches += mismatches;
@@ -254,10 +264,12 @@ INLINE int add_strip(Work *work, const Rules *rules, Strip *strip) {
     Figures *found = &work->figures;
     int equal = !memcmp(strip->stored_r, strip->stored_c, strip->count * strip->width);
     if (strip->width == sizeof(float) || strip->count % LANES) copy_strip(work, strip, equal);
-    Screening seen = equal ? screen(work, rules, strip, 1) : screen(work, rules, strip, 0);
+    Screening seen = equal                          ? screen(work, rules, strip, EQUAL)
+                     : found->max_rel < rules->rtol ? screen(work, rules, strip, BELOW_RTOL)
+                                                    : screen(work, rules, strip, ANY);
     if (!is_finite(&seen)) {
         if (!set_aside_specials(work, strip)) return 0;
-        seen = screen(work, rules, strip, 0);
+        seen = screen(work, rules, strip, ANY);
         if (!is_finite(&seen)) return 0;
     }
     for (int k = 0; k < 3; k++) work->squares[k] += seen.squares[k];
