@@ -43,6 +43,7 @@ RACES = {
     "w7": Race("W7 100 MB of text, noisy", "numdiff", "numdiff -q -r 1e-9", 1 / 50),
     "w8": Race("W8 200,000 pickled scalars", "DeepDiff", python(DEEPDIFF), 1 / 20),
     "w9": Race("W9 64 values", "`import h5py`", python("import h5py"), 1.6),
+    "fails": Race("W2 with no tolerance, so failing", CDO[0], "cdo -s diffn", None, "", status=1),
     "mpi": Race("W2 on 2 MPI ranks", *CDO, None, "--rtol 1e-9 --mpi", launcher="mpiexec -n 2"),
     "csv": Race("W7 as CSV", *READ),
     "npy": Race("W2 as npy", *READ),
@@ -88,5 +89,5 @@ if __name__ == "__main__":
     print("| Workload, each side | Seconds | MiB | Peer | Its seconds | Ratio | Goal |")
     print("|---" * 7 + "|")
     for name in options.only:
-        pair = pair_of("w2" if name == "mpi" else name, options.folder, options.scale)
+        pair = pair_of("w2" if name in ("mpi", "fails") else name, options.folder, options.scale)
         print(row(RACES[name], pair, options.tries), flush=True)

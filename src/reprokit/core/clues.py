@@ -84,6 +84,8 @@ def _bands(reference: Array, candidate: Array, largest: float) -> dict[str, Any]
     axes = [axis for axis, length in enumerate(shape) if length <= 1 << 24]
 
     def marks(block: Block, r: Values, c: Values) -> _Marks:
+        if not (is_masked(r) or is_masked(c)) and np.array_equal(r, c):
+            return 0, [0] * len(axes)
         with np.errstate(all="ignore"):
             large = (abs(_wide(c) - _wide(r)) >= _TELLING * largest).reshape(block.shape)
         if not (count := int(np.count_nonzero(large))):
