@@ -70,10 +70,14 @@ def test_check_runs_anew_with_its_standard_input_and_shows_the_line_that_differs
 
 def test_check_does_not_pass_a_program_whose_files_land_elsewhere(tmp_path):
     project = Project(tmp_path, run__sh='#!/bin/sh\ncd "$(dirname "$0")"; date +%N >out; echo done')
-    assert project.run("bash", "-c", "reprokit check --cores 2 -- ./run.sh >log 2>&1") == 2
-    assert project.lines("log")[-1].startswith("reprokit: out changed outside the runs' folders")
-    assert "only standard output was compared" in project.page("check")
-    assert not project.passed()
+    for options in ("--cores 2", "--cores 2 --reuse"):
+        assert project.run("bash", "-c", f"reprokit check {options} -- ./run.sh >log 2>&1") == 2
+        assert project.lines("log")[-1].startswith("reprokit: out changed outside the runs' fold")
+        assert "identical" not in (project / "log").read_text()
+        assert not project.passed()
+    assert project.run("reprokit", "report", "results/check/result.json") == 2
+    for name in ("report.html", "summary.md", "check/report.html", "check/junit.xml"):
+        assert "out changed outside" in (project / "results" / name).read_text()
 
 
 @pytest.fixture

@@ -87,7 +87,6 @@ audits:
 def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("resume") / "my runs", CONFIG, chaos__py=CHAOS)
     assert project.audit() == 1
-    project.said = project.last.stdout
     return project
 
 

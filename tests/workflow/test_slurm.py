@@ -39,6 +39,7 @@ audits:
     vary: {ranks: [1, 2]}
     repeats: 1
     resume: {replay: [2]}
+    comparing: {ranks: 3}
   limits:
     command: sleep {seconds}; echo 1
     vary:
@@ -111,6 +112,13 @@ def test_a_replay_has_the_resources_of_its_side(project):
     assert verdicts(result) == {"ranks=2": "identical"}
     replays = [run for run in result["runs"] if "replay" in run["settings"]]
     assert [job(project, run)["NumTasks"] for run in replays] == ["1", "2"]
+
+
+def test_a_comparison_gets_the_tasks_that_share_it(project):
+    assert not project.run("squeue", "-h", "-t", "all", "-o", "%C %k")
+    jobs = [line.split() for line in project.last.stdout.splitlines() if "_compare_" in line]
+    assert {(cpus, "replayed" in name) for cpus, name in jobs} == {("3", True), ("1", False)}
+    assert len(list((project / "results").glob("replayed/**/*.ranks.log"))) == 1
 
 
 def test_a_job_that_is_killed_or_refused_still_leaves_a_report(project):

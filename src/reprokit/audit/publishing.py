@@ -9,7 +9,7 @@ from pathlib import Path
 
 from reprokit import report
 from reprokit.audit.orders import OUTCOME, PASSED
-from reprokit.audit.results import exit_status
+from reprokit.audit.results import exit_status, withdrawn
 from reprokit.core.result import Json
 from reprokit.report import html, junit, markdown, terminal
 
@@ -24,6 +24,14 @@ def write_overview(page: Path, results: Sequence[Path]) -> None:
     loaded = [json.loads(path.read_bytes()) for path in results]
     report.write(page.with_name("summary.md"), "\n".join(map(markdown.render, loaded)))
     report.write(page, html.render_overview(loaded))
+
+
+def withdraw(path: Path, problem: str) -> None:
+    """Turns the only result of a workflow from a pass into an error, in every report."""
+    result = withdrawn(json.loads(path.read_bytes()), problem)
+    report.write(path, report.as_json(result))
+    write_pages(path.parent, result)
+    write_overview(path.parent.with_name("report.html"), [path])
 
 
 def gate(passed: Path, results: dict[Path, Json]) -> int:

@@ -14,7 +14,7 @@ from reprokit.audit.explaining import explain
 from reprokit.audit.plan import Agreement, Audit, Case, Diff, Run
 from reprokit.audit.running import FINISHED
 from reprokit.core.errors import ReadError
-from reprokit.core.result import FORMAT, Json, Verdict, worst
+from reprokit.core.result import FORMAT, Json, Result, Verdict, worst
 from reprokit.launch import proof
 from reprokit.report import wording
 
@@ -53,6 +53,19 @@ def of_diff(diff: Diff, record: Json) -> Json:
         "headline": wording.first_fault(record),
         "gate": _judge([] if expected else [record], expected),
     }
+
+
+def withdrawn(result: Json, problem: str) -> Json:
+    """Of an audit that passed, once it is known that its comparisons missed the runs' results."""
+    error = Result.error("not_compared", problem).findings[0].to_json()
+    comparisons = [
+        part | {"verdict": Verdict.ERROR.value, "errors": 1, "findings": [error, *part["findings"]]}
+        for part in result["comparisons"]
+    ]
+    for comparison in comparisons:
+        comparison["diagnosis"] = explain(comparison, 1, comparisons)
+    runs, agreements, warnings = result["runs"], result["agreements"], result["warnings"]
+    return result | _result(result["name"], comparisons, runs, agreements, warnings, _gate(2, ""))
 
 
 def exit_status(statuses: set[int]) -> int:

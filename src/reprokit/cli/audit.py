@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from reprokit.audit import orders
@@ -30,7 +30,8 @@ def main(arguments: Sequence[str]) -> int:
     return run(parser.parse_args(arguments[:1]).config, arguments[1:])
 
 
-def run(config: Path, options: Sequence[str]) -> int:
+def run(config: Path, options: Sequence[str], vet: Callable[[int], None] | None = None) -> int:
+    """`vet` gets the exit status before the verdict is shown, and may raise in its place."""
     plan = None if workflow.given(options, *_CHANGING_THE_CONFIG) else workflow.load(config)[1]
     if workflow.only_tells(options):
         return 2 * workflow.run(config, options)
@@ -40,8 +41,11 @@ def run(config: Path, options: Sequence[str]) -> int:
     # To Snakemake a gate that fails is an error; the summary says it better.
     if failed and not any(gate["status"] for gate in reached):
         workflow.explain_failure(plan, options)
-    for gate in reached:
-        terminal.show(gate["rows"])
     if not reached and not failed:
         raise UsageError("no gate was reached, so there is no verdict; name no target, or `passed`")
-    return exit_status({2 * failed, *(gate["status"] for gate in reached)})
+    status = exit_status({2 * failed, *(gate["status"] for gate in reached)})
+    if vet:
+        vet(status)
+    for gate in reached:
+        terminal.show(gate["rows"])
+    return status

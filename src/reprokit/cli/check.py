@@ -8,12 +8,14 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import yaml
 
 from reprokit import api, report
 from reprokit.audit import config as configs
+from reprokit.audit import publishing
 from reprokit.audit.results import ONLY_STDOUT
 from reprokit.cli import audit, count, reporting, subparser, surroundings
 from reprokit.cli.surroundings import Command
@@ -24,6 +26,8 @@ from reprokit.report import terminal
 NAME = "check"
 _LAUNCHERS = ("mpiexec", "mpirun", "srun", "aprun", "jsrun", "ibrun")
 _MARK = "# Written anew by each `reprokit check`."
+_ASTRAY = f"{NAME}.astray"
+"""Marks runs that wrote outside their folders. Reusing them would hide that."""
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -42,28 +46,29 @@ def main(arguments: Sequence[str]) -> int:
         configs.revoke(results)
         raise
     # A command can depend on much that is not tracked, and here nobody has read of that.
-    passed_on = [] if options.reuse else ["--forceall"]
+    passed_on = [] if options.reuse and not (results / _ASTRAY).exists() else ["--forceall"]
     for key in ("cores", "profile"):
         passed_on += [f"--{key}", str(getattr(options, key))] * bool(getattr(options, key))
-    before = surroundings.survey([".", *command.outside], results)
-    status = audit.run(path, passed_on)
-    after = surroundings.survey([".", *command.outside], results)
-    if changed := [file for file in after if after[file] != before.get(file)]:
-        return _written_outside(changed, results, status)
-    return status
+    watched = [".", *command.outside]
+    vet = partial(_look_outside, watched, surroundings.survey(watched, results), results)
+    return audit.run(path, passed_on, vet)
 
 
-def _written_outside(changed: Sequence[str], results: Path, status: int) -> int:
+def _look_outside(watched: list[str], before: dict[str, str], results: Path, status: int) -> None:
+    (results / _ASTRAY).unlink(missing_ok=True)
+    after = surroundings.survey(watched, results)
+    if not (changed := [file for file in after if after[file] != before.get(file)]):
+        return
     names = ", ".join(map(os.path.relpath, changed[:3])) + ", ..." * (len(changed) > 3)
     problem = f"{names} changed outside the runs' folders, and was not compared"
-    if (
-        not status
-        and ONLY_STDOUT in json.loads((results / NAME / "result.json").read_bytes())["warnings"]
-    ):
+    (results / _ASTRAY).touch()
+    result = results / NAME / "result.json"
+    if not status and ONLY_STDOUT in json.loads(result.read_bytes())["warnings"]:
+        problem += "; have the program write to its working directory"
         configs.revoke(results)
-        raise UsageError(f"{problem}; have the program write to its working directory")
+        publishing.withdraw(result, problem)
+        raise UsageError(problem)
     terminal.show([("warning", problem)])
-    return status
 
 
 def _parser() -> argparse.ArgumentParser:
