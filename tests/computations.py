@@ -114,6 +114,8 @@ def deposit(threads=1):
 
     def add(share):
         for weight in share:
+            # Threads in step would each keep to their own sum, and two runs could agree.
+            time.sleep(np.random.default_rng().random() * 1e-4)
             held = cell[0]
             time.sleep(weight * 1e-5)
             cell[0] = held + weight
