@@ -293,8 +293,8 @@ static int is_moderate(double squares, int zeros) {
 }
 
 /* False for what is left to NumPy: NaN or infinity against anything else, and extreme sizes. */
-VECTORISED static int sweep(Work *work, const Rules *rules, const char *r, const char *c,
-                            size_t length, size_t width) {
+WIDELY_VECTORISED static int sweep(Work *work, const Rules *rules, const char *r, const char *c,
+                                   size_t length, size_t width) {
     Figures *found = &work->figures;
     for (size_t start = 0; start < length; start += STRIP, r += STRIP * width, c += STRIP * width) {
         Strip strip = {

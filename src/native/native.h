@@ -14,6 +14,13 @@
 #define VECTORISED
 #endif
 
+/* AVX-512 has maxima of 64-bit integers. Older compilers cannot choose it by this name. */
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12 && !defined(__clang__)
+#define WIDELY_VECTORISED __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
+#else
+#define WIDELY_VECTORISED VECTORISED
+#endif
+
 /* Inlined, so that it is compiled for the instructions of its caller. */
 #define INLINE static inline __attribute__((always_inline))
 
