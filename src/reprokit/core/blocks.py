@@ -11,6 +11,10 @@ Index = tuple[int, ...]
 
 BLOCK_SIZE = 1 << 18
 
+# Once it has freed so much at once, glibc keeps the memory of blocks for the next ones. Otherwise
+# it gives it back each time, and the page faults take longer than all the rest.
+bytes(16 << 20)
+
 
 class Block(NamedTuple):
     """A box in an array that is also one unbroken range of its elements in C order."""

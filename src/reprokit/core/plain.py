@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -73,11 +74,15 @@ class Sieve:
             scaled = np.where(seen.differing > 0, np.nan_to_num(seen.max_abs / seen.scale), -1)
         tally.compared += self._equal + int(settled.sum())
         tally.values += self._equal_values + int(sizes[settled].sum())
-        for leaf, done, size in zip(self._leaves, settled.tolist(), scaled.tolist(), strict=True):
-            if not done:
-                yield leaf
-            elif size >= 0:
-                tally.findings.append(Postponed.close(size, finding, leaf))
+        close = settled & (scaled >= 0)
+        leaves = compress(self._leaves, close.tolist())
+        postponed = iter(Postponed.close(scaled[close].tolist(), finding, leaves))
+        unsettled = np.flatnonzero(~settled)
+        before = np.diff(np.cumsum(close)[unsettled], prepend=0)
+        for i, count in zip(unsettled.tolist(), before.tolist(), strict=True):
+            tally.findings += islice(postponed, count)
+            yield self._leaves[i]
+        tally.findings += postponed
 
     def _enter(self, place: Place, reference: Any, candidate: Any, depth: int) -> None:
         if not depth or len(reference) != len(candidate):

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import TypeVar
 
-import numpy as np
-
 from reprokit.core import blocks, workers
 from reprokit.core.blocks import Block, grid, whole
 from reprokit.core.errors import ReadError, explain
@@ -17,10 +15,6 @@ from reprokit.core.tree import Array, Values
 
 T = TypeVar("T")
 Part = Callable[[Block, Values, Values], T]
-
-# Once it has freed so much at once, glibc keeps the memory of blocks for the next ones. Otherwise
-# it gives it back each time, and the page faults take longer than all the rest.
-np.empty(16 << 20, np.uint8)
 
 
 def over(

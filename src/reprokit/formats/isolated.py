@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
+import fcntl
 import os
 import pickle
 import pkgutil
@@ -44,14 +45,17 @@ def call(function: str, *arguments: object) -> Any:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    _servers[os.getpid()] = subprocess.Popen(
+    _servers[os.getpid()] = server = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
     )
-    return _servers[os.getpid()]
+    assert server.stdout
+    with suppress(AttributeError, OSError):  # only Linux has it, and may refuse
+        fcntl.fcntl(server.stdout, fcntl.F_SETPIPE_SZ, 1 << 20)
+    return server
 
 
 @atexit.register
