@@ -159,11 +159,15 @@ def _leaps(
                 f"leaps from {broken.before:.2g} to {broken.error:.2g} of its scale, where earlier "
                 f"rounds explain {rate}"
             )
+        elif math.isinf(broken.error):
+            evidence = (
+                "is off by more than any multiple of its scale, as when the reference is zero"
+            )
         else:
             unit = "last printed digit" if scale.printed else "type's precision"
             evidence = (
                 f"is off by {broken.error:.2g} of its scale from the moment it differs, "
-                f"{broken.error / scale.precision:.2g} times its {unit}"
+                f"{_times(broken.error / scale.precision)} its {unit}"
             )
         values = finding.get("clues", {}).get("values")
         if values:
@@ -202,6 +206,10 @@ def _blind_spots(variables: dict[str, dict[int, Json]], horizon: int) -> Iterato
                 evidence = f"has a value that is off by {own:.2g} of itself, among far larger ones"
                 advice = "Mask the fill values, or write quantities of other sizes apart."
                 yield _Event(position, "unknown", finding, evidence, advice)
+
+
+def _times(factor: float) -> str:
+    return f"{float(f'{factor:.2g}'):,g} times"
 
 
 def _own_error(finding: Json) -> float:
@@ -312,7 +320,7 @@ def _rounding(
     unit = "the last printed digit" if first.get("printed") else "the type's precision"
     evidence = (
         f"{_subject(rounds, start, first)} begins to differ by {levels[start]:.2g} of its "
-        f"scale, {levels[start] / first['precision']:.2g} times {unit}"
+        f"scale, {_times(levels[start] / first['precision'])} {unit}"
     )
     if replayed:
         evidence += f", and no replayed round is off by more than {levels[peak]:.2g}"

@@ -42,14 +42,16 @@ def sentences(result: Json) -> list[str]:
     meaning = _MEANINGS.get(diagnosis.get("kind", ""))
     if verdict == Verdict.ERROR:
         fault = result.get("headline") or wording.first_fault(result)
-        told = ["It could not be judged", fault]
-    elif verdict == Verdict.DIFFERENT:
+        return ["It could not be judged:", wording.clipped(fault.rstrip("."), 400) + "."]
+    if verdict == Verdict.DIFFERENT:
         told = [bad, _where(result), meaning or ""]
         if meaning and diagnosis["kind"] == "rounding":
             told[-1] += ", but it is more than the rules allow"
     else:
         how = " bit for bit" if verdict == Verdict.IDENTICAL else " within the rules"
         told = [good + how * (result["kind"] != "gradients")]
+        if diagnosis.get("kind") == "jump":
+            meaning = "That is more than plain rounding: lost digits, or a small bug"
         if meaning:
             told += [f"Bits differ{_first_bits(decisive(result))}", meaning]
     return [wording.clipped(text.rstrip("."), 400) + "." for text in told if text]

@@ -63,7 +63,7 @@ def set_aside(result: Json) -> list[tuple[str, list[str]]]:
 
 def environments(runs: Sequence[Json]) -> dict[str, dict[str, list[str]]]:
     """Whatever is not the same in all runs that started: each value, with the runs that had it."""
-    facts = [(wording.run_title(run), _facts(run)) for run in runs if run.get("environment")]
+    facts = [(wording.run_title(run), _facts(run)) for run in runs if run.get("seen")]
     found: dict[tuple[str, ...], dict[str, list[str]]] = {}
     names: dict[tuple[str, ...], list[str]] = {}
     for name in dict.fromkeys(name for _, known in facts for name in known):

@@ -109,7 +109,9 @@ def limits(settings: Json) -> str:
 def printed(digits: Json) -> str:
     fewest, most, agreeing = (digits[f"{name}_digits"] for name in ("fewest", "most", "agreeing"))
     span = f"{fewest} to {most}" if fewest < most else most
-    agreement = "in every printed digit" if agreeing is None else f"to {counted(agreeing, 'digit')}"
+    agreement = "in every printed digit"
+    if agreeing is not None:
+        agreement = f"to {counted(agreeing, 'digit')} in the worst value"
     return f"Numbers compared as text, printed to {span} significant digits, agree {agreement}."
 
 
