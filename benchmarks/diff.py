@@ -83,7 +83,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="where the pairs are kept: 14 GiB for all")
     parser.add_argument("--only", nargs="+", choices=RACES, default=list(RACES))
     parser.add_argument("--scale", type=float, default=1, help="of the pairs that are written")
-    parser.add_argument("--tries", type=int, default=7)
+    parser.add_argument("--tries", type=int, default=15)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     print("| Workload, each side | Seconds | MiB | Peer | Its seconds | Ratio | Goal |")
