@@ -80,6 +80,15 @@ def test_check_does_not_pass_a_program_whose_files_land_elsewhere(tmp_path):
         assert "out changed outside" in (project / "results" / name).read_text()
 
 
+def test_an_interrupted_check_leaves_no_runs_to_reuse_unvetted(tmp_path):
+    project = Project(tmp_path, run__sh='#!/bin/sh\ncd "$(dirname "$0")"; date +%N >out; echo done')
+    words = ["check", "--cores", "2", "--reuse", "--", "./run.sh"]
+    dying = "import os, sys; from reprokit import cli; from reprokit.cli import check; "
+    dying += "check._look_outside = lambda *_: os._exit(9); cli.main(sys.argv[1:])"
+    assert project.run(sys.executable, "-c", dying, *words) == 9
+    assert project.run("reprokit", *words) == 2
+
+
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -26,8 +26,8 @@ from reprokit.report import terminal
 NAME = "check"
 _LAUNCHERS = ("mpiexec", "mpirun", "srun", "aprun", "jsrun", "ibrun")
 _MARK = "# Written anew by each `reprokit check`."
-_ASTRAY = f"{NAME}.astray"
-"""Marks runs that wrote outside their folders. Reusing them would hide that."""
+_UNVETTED = f"{NAME}.unvetted"
+"""Marks runs that wrote outside their folders, or may have. Reusing them would hide that."""
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -46,7 +46,8 @@ def main(arguments: Sequence[str]) -> int:
         configs.revoke(results)
         raise
     # A command can depend on much that is not tracked, and here nobody has read of that.
-    passed_on = [] if options.reuse and not (results / _ASTRAY).exists() else ["--forceall"]
+    passed_on = [] if options.reuse and not (results / _UNVETTED).exists() else ["--forceall"]
+    (results / _UNVETTED).touch()
     for key in ("cores", "profile"):
         passed_on += [f"--{key}", str(getattr(options, key))] * bool(getattr(options, key))
     watched = [".", *command.outside]
@@ -55,13 +56,12 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _look_outside(watched: list[str], before: dict[str, str], results: Path, status: int) -> None:
-    (results / _ASTRAY).unlink(missing_ok=True)
     after = surroundings.survey(watched, results)
     if not (changed := [file for file in after if after[file] != before.get(file)]):
+        (results / _UNVETTED).unlink(missing_ok=True)
         return
     names = ", ".join(map(os.path.relpath, changed[:3])) + ", ..." * (len(changed) > 3)
     problem = f"{names} changed outside the runs' folders, and was not compared"
-    (results / _ASTRAY).touch()
     result = results / NAME / "result.json"
     if not status and ONLY_STDOUT in json.loads(result.read_bytes())["warnings"]:
         problem += "; have the program write to its working directory"
