@@ -97,7 +97,7 @@ class Postponed(Finding):
     def close(
         cls, sizes: list[float], make: Callable[[Any], Finding], sources: Iterable[object]
     ) -> list[Finding]:
-        """Many at once, slot by slot, which takes half the time."""
+        """Many at once, slot by slot, which saves a third of the time."""
         findings: list[Finding] = list(map(object.__new__, repeat(cls, len(sizes))))
         slots = {"verdict": repeat(Verdict.CLOSE), "scaled": sizes, "_make": repeat(make)}
         for name, values in (slots | {"_source": sources}).items():

@@ -70,10 +70,7 @@ class Search:
                 self._name_what_raises()
 
     def _by_capture(self, plain: Sequence[Named]) -> None:
-        everything = _made(self._steps)
-        sides = [
-            {**self._inputs, **self._run(i, self._steps, self._inputs, everything)} for i in (0, 1)
-        ]
+        sides = [self._captured(side, self._steps) for side in (0, 1)]
         for step, layer in self._layers.items():
             layer.within = self._ledger.compare(*(_picked(side, step.outputs) for side in sides))
         if any(
@@ -81,10 +78,7 @@ class Search:
         ):
             for step in self._steps:
                 self._alone(step, sides[0])
-        for side, (finals, captured) in enumerate(zip(plain, sides, strict=True)):
-            if differs(self._ledger.compare(finals, _picked(captured, self._finals))):
-                self._ledger.disturbed = True
-                self._reduce(side, self._steps, captured, sides[0])
+        self._check_capture(self._steps, plain, sides)
 
     def _by_prefixes(self) -> None:
         """Holds only a layer's own values at a time, unless a fault vanishes under capture."""
@@ -99,12 +93,15 @@ class Search:
             known = {**self._inputs, **before}
             self._alone(step, {**known, **self._run(0, [step], known, step.outputs)})
             if not any(self._layers[earlier].blamed for earlier in feeding):
-                self._capture_prefix(feeding, sides)
+                captured = [self._captured(side, feeding) for side in (0, 1)]
+                self._check_capture(feeding, sides, captured)
 
-    def _capture_prefix(self, steps: Sequence[Step], plain: Sequence[Named]) -> None:
-        sides = [
-            {**self._inputs, **self._run(i, steps, self._inputs, _made(steps))} for i in (0, 1)
-        ]
+    def _captured(self, side: int, steps: Sequence[Step]) -> Named:
+        return {**self._inputs, **self._run(side, steps, self._inputs, _made(steps))}
+
+    def _check_capture(
+        self, steps: Sequence[Step], plain: Sequence[Named], sides: Sequence[Named]
+    ) -> None:
         for side, (finals, captured) in enumerate(zip(plain, sides, strict=True)):
             if differs(self._ledger.compare(finals, _picked(captured, finals))):
                 self._ledger.disturbed = True
@@ -112,7 +109,7 @@ class Search:
 
     def _name_what_raises(self) -> None:
         try:
-            known = {**self._inputs, **self._run(0, self._steps, self._inputs, _made(self._steps))}
+            known = self._captured(0, self._steps)
         except _Failed:
             return
         for step in self._steps:

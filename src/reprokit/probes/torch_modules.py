@@ -124,7 +124,8 @@ class Search:
         for name in (name for name in either if name not in names and not only_effects):
             self._ledger.tally.warnings.append(f"only the candidate writes to its {name}")
         names = either if only_effects else names
-        return self._ledger.compare(*({x: copies.by_name(side)[x] for x in names} for side in left))
+        sides = map(copies.by_name, left)
+        return self._ledger.compare(*({x: side[x] for x in names} for side in sides))
 
     def _search(self, strategy: str, plain: Sequence[Any]) -> None:
         names = self._listed()
