@@ -1,6 +1,8 @@
 """`reprokit diff` and its four kinds of report."""
 
 import json
+import os
+import subprocess
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -74,6 +76,56 @@ def test_bad_usage_leaves_no_earlier_pass(tmp_path, capsys, options):
     assert main(["diff", "a.npz", "a.npz", *REPORTS, *options.split()]) == 2
     assert "Traceback" not in capsys.readouterr().err
     assert check_result(tmp_path / "r.json")["verdict"] == "error"
+
+
+@pytest.mark.parametrize("options", ["--rtoll 1e-9", "--jobs 0", "c.npz"])
+def test_a_mistyped_line_leaves_no_earlier_pass(tmp_path, options):
+    assert main(["diff", "a.npz", "a.npz", *REPORTS]) == 0
+    with pytest.raises(SystemExit, match="2"):
+        main(["diff", *options.split(), "a.npz::/T", "a.npz::/T", *REPORTS])
+    assert check_result(tmp_path / "r.json")["verdict"] == "error"
+    assert ElementTree.parse("r.xml").getroot().get("errors") == "1"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--json a.npz b.npz",
+        "-d 1e-9 --json a.npz b.npz",
+        "-x a.npz b.npz --json a.npz",
+        "--json a.npz b.npz --rules b.npz",
+        "b.npz b.npz --json a.npz --help",
+    ],
+)
+def test_a_mistyped_line_replaces_no_input(tmp_path, line):
+    before = (tmp_path / "a.npz").read_bytes()
+    with pytest.raises(SystemExit):
+        main(["diff", *line.split()])
+    assert (tmp_path / "a.npz").read_bytes() == before
+
+
+def test_a_diff_that_is_killed_leaves_no_earlier_pass(tmp_path):
+    assert main(["diff", "a.npz", "a.npz", *REPORTS]) == 0
+    os.mkfifo("rules.yaml")
+    line = ["reprokit", "diff", "a.npz", "a.npz", *REPORTS, "--rules", "rules.yaml"]
+    with subprocess.Popen(line) as diff, open("rules.yaml", "w"):  # once it is at work
+        diff.kill()
+    assert check_result(tmp_path / "r.json")["verdict"] == "error"
+    assert "has not finished" in Page(tmp_path / "r.html").text
+
+
+@pytest.mark.parametrize("line", ["diff a.npz b.npz", "report r.json"])
+@pytest.mark.parametrize("mode", "aw")
+def test_a_report_on_standard_output_stands_alone_and_adds_to_a_log(tmp_path, line, mode):
+    main(["diff", "a.npz", "b.npz", *REPORTS])
+    with open("job.log", mode) as log:
+        print("before", file=log, flush=True)
+        words = ["reprokit", *line.split(), "--json", "/dev/stdout"]
+        ended = subprocess.run(words, stdout=log, stderr=subprocess.PIPE, text=True)
+        print("after", file=log)
+    first, *result, last = (tmp_path / "job.log").read_text().splitlines()
+    assert (first, json.loads("".join(result))["verdict"], last) == ("before", "different", "after")
+    assert "worst at [1, 2]" in ended.stderr
 
 
 def test_a_report_never_replaces_an_input(tmp_path):

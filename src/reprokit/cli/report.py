@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
         raise UsageError(
             f"{options.result} is damaged ({explain(error)}); write it again"
         ) from None
-    terminal.show([*rows, *[("report", str(options.html))] * bool(options.html)])
+    reporting.show(options, [*rows, *[("report", str(options.html))] * bool(options.html)])
     return (
         int(result["gate"]["exit"]) if "gate" in result else Verdict(result["verdict"]).exit_status
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -65,7 +66,7 @@ def rules(options: argparse.Namespace) -> tuple[api.Rules, dict[str, Any]]:
 def refuse_to_overwrite(options: argparse.Namespace, inputs: Iterable[str | Path]) -> None:
     taken = {Path(path).resolve() for path in (*inputs, *getattr(options, "rules", ()))}
     outputs = set()
-    for output in filter(None, (getattr(options, kind) for kind in report.KINDS)):
+    for output in _paths(options).values():
         place = output.resolve()
         if place in taken or (output.is_file() and not taken.isdisjoint(place.parents)):
             raise UsageError(f"{output} is an input, and would be overwritten; name another file")
@@ -77,21 +78,41 @@ def refuse_to_overwrite(options: argparse.Namespace, inputs: Iterable[str | Path
 def conclude(options: argparse.Namespace, work: Callable[[], Result]) -> int:
     """Do the work, write the reports that were asked for, and give the exit status."""
     sides = {"reference": options.reference, "candidate": options.candidate}
+    withdraw(options, Result.error("not_compared", "the comparison has not finished"))
     try:
         result = work()
     except UsageError as error:
-        # An earlier run's reports must not be taken for this one's.
         write(options, Result.error("usage", str(error)).to_json() | sides)
         raise
-    if any(getattr(options, kind) for kind in report.KINDS):
+    if _paths(options):
         write(options, result.to_json() | sides)
-    terminal.show(terminal.rows(result.abridged(terminal.FINDINGS_SHOWN)))
+    show(options, terminal.rows(result.abridged(terminal.FINDINGS_SHOWN)))
     return result.verdict.exit_status
 
 
+def show(options: argparse.Namespace, rows: Iterable[terminal.Row]) -> None:
+    """On standard error where a report has standard output, so that a pipe gets it alone."""
+    taken = 1 in map(report.standard_stream, _paths(options).values())
+    terminal.show(rows, sys.stderr if taken else sys.stdout)
+
+
 def write(options: argparse.Namespace, result: Json) -> None:
+    _write(_paths(options), result)
+
+
+def withdraw(options: argparse.Namespace, error: Result) -> None:
+    """An earlier run's reports must not be taken for this one's, even if it is killed."""
+    files = {kind: path for kind, path in _paths(options).items() if path.is_file()}
+    if earlier := {kind: path for kind, path in files.items() if not report.standard_stream(path)}:
+        _write(earlier, error.to_json())
+
+
+def _write(paths: dict[str, Path], result: Json) -> None:
     """One that cannot be written does not leave the others as an earlier run wrote them."""
     with ExitStack() as pending:
-        for kind in reversed(report.KINDS):
-            if path := getattr(options, kind):
-                pending.callback(report.write, path, report.render(kind, result))
+        for kind, path in reversed(paths.items()):
+            pending.callback(report.write, path, report.render(kind, result))
+
+
+def _paths(options: argparse.Namespace) -> dict[str, Path]:
+    return {kind: path for kind in report.KINDS if (path := getattr(options, kind))}
