@@ -51,6 +51,25 @@ def test_a_key_that_is_missing_or_repeated_on_one_side_differs(order):
     assert reasons(result) == {"id": "key"}
 
 
+@given(
+    st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=6),
+    st.sampled_from([("i1", -128, 63), ("i8", -(2**31) - 2, 1), ("u8", 2**64 - 5, 1)])
+    | st.sampled_from([("i4", -2, 1), (">i8", 2**31 - 3, 1), ("i8", 0, 2**32), ("u2", 0, 2)]),
+    st.booleans(),
+    st.randoms(),
+)
+def test_whole_numbers_of_any_size_pair_up_only_with_their_like(rows, layout, alike, random):
+    dtype, first, step = layout
+    one, other = map(list, zip(*rows, strict=True))
+    other = random.sample(one, len(one)) if alike else other
+    sides = [
+        {"id": np.array([first + step * n for n in side], dtype), "x": np.array(side) + 0.5}
+        for side in (one, other)
+    ]
+    expected = {} if sorted(one) == sorted(other) else {"id": "key"}
+    assert reasons(reprokit.diff(*sides, key="id")) == expected
+
+
 def test_no_rows_on_one_side_differs():
     result = reprokit.diff({"id": np.arange(2)}, {"id": np.arange(0)}, key="id")
     assert reasons(result) == {"id": "key"}

@@ -17,7 +17,7 @@ from reprokit.core.blocks import Index, grid, whole
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Name
 from reprokit.core.spool import Column, Spool, concatenate
-from reprokit.core.tree import LIST, Array, Group, Node, Tree, Values
+from reprokit.core.tree import LIST, Array, Group, Node, Tree, Values, is_masked
 
 Key = tuple[str, ...]
 
@@ -95,7 +95,7 @@ def join(reference: Mapping[str, Array], candidate: Mapping[str, Array]) -> Join
     r_keys, c_keys = _load(reference), _load(candidate)
     split = len(next(iter(r_keys.values())))
     if len(r_keys) == 1 and (found := _permutation(*r_keys.values(), *c_keys.values())) is not None:
-        return Join(Side(r_keys, np.arange(split)), Side(c_keys, found), repeats=False)
+        return Join(Side(r_keys, _numbers(split)), Side(c_keys, found), repeats=False)
     codes = _codes([_side_by_side(r_keys[name], c_keys[name]) for name in r_keys])
     turns = np.concatenate([_turns(codes[:split]), _turns(codes[split:])])
     if repeats := bool(turns.any()):
@@ -116,7 +116,7 @@ def in_order(columns: Mapping[str, Array]) -> Join:
 
 def _load(columns: Mapping[str, Array]) -> dict[str, Values]:
     keys = {
-        name: column.flat(whole(column.shape)) if column.size else np.empty(0, dtype=np.int8)
+        name: _narrowed(column.flat(whole(column.shape)) if column.size else _numbers(0))
         for name, column in columns.items()
     }
     if len({len(values) for values in keys.values()}) > 1:
@@ -126,10 +126,46 @@ def _load(columns: Mapping[str, Array]) -> dict[str, Values]:
     return {name: np.asarray(values) for name, values in keys.items()}
 
 
+def _narrowed(keys: Values) -> Values:
+    """Whole numbers in 32 bits, if they fit."""
+    if keys.dtype.kind not in "iu" or is_masked(keys):
+        return keys
+    narrow = np.iinfo(np.dtype(f"{keys.dtype.kind}4"))
+    fits = narrow.min <= int(keys.min(initial=0)) and int(keys.max(initial=0)) <= narrow.max
+    return keys.astype(narrow.dtype, copy=False) if fits else keys
+
+
+def _numbers(count: int) -> Values:
+    return np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
+
+
+def _inverse(rows: Values, length: int, first: int = 0) -> Values:
+    """For so many numbers from the first on, where in `rows` each stands, or else -1."""
+    places = np.full(length, -1, np.int32 if len(rows) < 2**31 else np.int64)
+    for block in grid(rows.shape):
+        places[rows[block.slices] - first] = np.arange(block.start, block.stop)
+    return places
+
+
 def _permutation(reference: Values, candidate: Values) -> Values | None:
-    """The usual case, in a fifth of the time: both have the same whole numbers, each once."""
-    if not reference.dtype.kind == candidate.dtype.kind in "iu":
+    """The usual case, in far less time and memory: both have the same whole numbers, each once."""
+    if not (reference.dtype.kind == candidate.dtype.kind in "iu" and len(reference)):
         return None
+    first, last = int(reference.min()), int(reference.max())
+    if len(reference) != len(candidate) or (first, last) != (candidate.min(), candidate.max()):
+        return None
+    if last - first >= min(2 * len(reference), 2**31):
+        return _by_sorting(reference, candidate)
+    places = _inverse(candidate, last - first + 1, first)
+    partners = np.empty(len(reference), places.dtype)
+    paired = np.zeros(len(candidate), bool)
+    for block in grid(reference.shape):
+        partners[block.slices] = found = places[reference[block.slices] - first]
+        paired[found] = True
+    return partners if partners.min() >= 0 and paired.all() else None
+
+
+def _by_sorting(reference: Values, candidate: Values) -> Values | None:
     r_order, c_order = workers.each(np.argsort, [reference, candidate])
     ordered = reference[r_order]
     if (ordered[1:] == ordered[:-1]).any() or not np.array_equal(ordered, candidate[c_order]):
@@ -182,10 +218,9 @@ def _pick(node: Node, rows: Values, names: Values) -> Node:
 def _take(array: Array, rows: Values, axis: int, resources: ExitStack) -> Array:
     """`rows` of the array, by dealing its elements out to windows and then ordering each."""
     length = array.shape[axis]
-    if np.array_equal(rows, np.arange(length)):
+    if len(rows) == length and (rows[:-1] < rows[1:]).all():
         return array
-    new_row = np.full(length, -1)
-    new_row[rows] = np.arange(len(rows))
+    new_row = _inverse(rows, length)
     stride = math.prod(array.shape[axis + 1 :])
     unit = stride if 0 < stride <= WINDOW else 1  # so many elements move as one
     stride, window = stride // unit, WINDOW // unit
