@@ -183,6 +183,19 @@ def test_softmax_of_opset_11_is_named_and_its_dump_runs(tmp_path, capsys):
     )
 
 
+def test_a_mistyped_line_leaves_no_earlier_pass_and_replaces_no_model(tmp_path):
+    model = save_model(tmp_path / "m.onnx", [node("Neg", "x", "y")])
+    saved = (tmp_path / "m.onnx").read_bytes()
+    assert layers(model) == 0
+    with pytest.raises(SystemExit, match="2"):
+        layers(model, "--scaledd", "1e-5")
+    assert check_result(tmp_path / "m.onnx.json")["verdict"] == "error"
+    np.savez(tmp_path / "x.npz", **X)
+    with pytest.raises(SystemExit, match="2"):
+        main(["layers", "--inputs", str(tmp_path / "x.npz"), "--json", model])
+    assert (tmp_path / "m.onnx").read_bytes() == saved
+
+
 def test_the_fusion_of_pad_and_maxpool_in_onnxruntime_1_31(tmp_path):
     pads = numpy_helper.from_array(np.array([0, 0, 1, 1, 0, 0, 1, 1]))
     nodes, last = [], "x"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,30 +29,12 @@ def main(arguments: Sequence[str]) -> int:
         "--mpi", action="store_true", help="share the work among the ranks of `mpiexec -n N`"
     )
     reporting.add_rules(parser)
-    try:
-        options = parser.parse_args(arguments)
-    except SystemExit as ending:
-        if ending.code:
-            _withdraw_reports(arguments)
-        raise
+    options = reporting.parse(parser, arguments, inputs=2)
     sides = options.reference, options.candidate
     reporting.refuse_to_overwrite(options, (formats.split_location(side)[0] for side in sides))
     if options.mpi:
         return _over_mpi(options)
     return reporting.conclude(options, partial(_here, options))
-
-
-def _withdraw_reports(mistyped: Sequence[str]) -> None:
-    """Only if two inputs are named besides them: in `--json a.json b.json`, one is an input."""
-    lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    reporting.add_reports(lenient)
-    reporting.add_rules(lenient)
-    with suppress(argparse.ArgumentError, UsageError, OSError):
-        options, rest = lenient.parse_known_args(mistyped)
-        named = [formats.split_location(word)[0] for word in rest]
-        if sum(map(os.path.exists, named)) > 1:
-            reporting.refuse_to_overwrite(options, named)
-            reporting.withdraw(options, Result.error("usage", "the command was not understood"))
 
 
 def _here(options: argparse.Namespace) -> Result:

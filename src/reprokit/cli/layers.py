@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--dump", metavar="FOLDER", help="save each culprit there, to be run again")
     reporting.add_reports(parser)
     reporting.add_rules(parser)
-    options = parser.parse_args(arguments)
+    options = reporting.parse(parser, arguments, inputs=1, ending=".onnx")
     reporting.refuse_to_overwrite(options, filter(None, [options.model, options.inputs]))
     return reporting.conclude(options, partial(_compare, options))
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from reprokit import api, report
+from reprokit import api, formats, report
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json, Result
 from reprokit.core.rules import KEYS
@@ -49,6 +50,29 @@ def add_rules(parser: argparse.ArgumentParser) -> None:
             group.add_argument(flag, action="store_true", default=None, help=text)
         else:
             group.add_argument(flag, help=text)
+
+
+def parse(
+    parser: argparse.ArgumentParser, arguments: Sequence[str], inputs: int, ending: str = ""
+) -> argparse.Namespace:
+    """A line that is not understood withdraws its reports, if it names all its `inputs` besides.
+
+    Otherwise, as in `--json a.json b.json`, what stands for a report may be an input.
+    """
+    try:
+        return parser.parse_args(arguments)
+    except SystemExit as refusal:
+        lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+        add_reports(lenient)
+        add_rules(lenient)
+        with suppress(argparse.ArgumentError, UsageError, OSError):
+            options, rest = lenient.parse_known_args(arguments)
+            named = [formats.split_location(word)[0] for word in rest]
+            found = [path for path in named if os.path.exists(path) and str(path).endswith(ending)]
+            if refusal.code and len(found) >= inputs:
+                refuse_to_overwrite(options, named)
+                withdraw(options, Result.error("usage", "the command was not understood"))
+        raise
 
 
 def rules(options: argparse.Namespace) -> tuple[api.Rules, dict[str, Any]]:
