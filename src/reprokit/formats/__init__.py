@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pkgutil
 import stat
 import sys
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from reprokit.core.errors import ReadError, suggest
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Tree, opened
-from reprokit.formats import compression, raw
+from reprokit.formats import compression, leftovers, raw
 from reprokit.formats.registry import REFERS_TO, Format, companion, named, recognise
 
 INSIDE = "::"
@@ -94,7 +95,11 @@ def _open(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         return _undecoded(path, known, resources)
     if asked and not asked.companion and part:
         return _as_bytes(path, resources)
-    return known.load()(path, settings, resources)
+    tree = known.load()(path, settings, resources)
+    if known.extent and path.is_file():
+        used = pkgutil.resolve_name(known.extent)(path)
+        return leftovers.attach(tree, path, used, settings, resources)
+    return tree
 
 
 def folder(path: Path, child: Callable[[Path], Tree] = at) -> Group:

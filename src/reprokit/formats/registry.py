@@ -44,6 +44,11 @@ class Format:
     needs: str | None = None
     """An optional module, which the `extra` installs."""
     extra: str | None = None
+    extent: str | None = None
+    """A `module:function` of the path that gives the `range` of bytes which the reader uses.
+
+    The others are compared as bytes. None for a reader that reads to the end of a file or raises.
+    """
 
     @property
     def installed(self) -> bool:
