@@ -31,7 +31,7 @@ def copy_of(name, tmp_path):
         ("diff", "1 of 4 values differs"),
         ("audit", "energy.txt/text"),
         ("shadow", "in 1 of 1 checks"),
-        ("gradients", "different"),
+        ("gradients", "is off by 0.5 of its size"),
         ("layers", "1 of 3 values differs"),
     ],
 )
