@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Each job of an audit starts Python anew, and should not compile the package each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format bench
+.PHONY: demo test test-lowest lint format bench
 
 demo: .venv/demo
 	.venv/bin/reprokit audit config/config.yaml
@@ -12,6 +12,15 @@ demo: .venv/demo
 # Three at once even on two cores, since some tests mostly wait.
 test: .venv/test
 	.venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# The oldest version of each dependency that pyproject.toml allows, with the tests that read files.
+test-lowest: .venv/demo
+	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv/lowest
+	.venv/bin/uv pip install --quiet --python .venv/lowest --resolution lowest-direct \
+	    --requirements pyproject.toml --extra all
+	.venv/bin/uv pip install --quiet --python .venv/lowest hypothesis pytest
+	CI= PYTHONPATH=$(CURDIR)/src .venv/lowest/bin/python -m pytest -q tests/core tests/formats \
+	    tests/probes/test_graphs.py -k "not real_transformer"
 
 lint: .venv/lint
 	.venv/bin/ruff check .

@@ -1,5 +1,6 @@
 import os
 import sys
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -15,6 +16,21 @@ os.environ.update(OMPI_MCA_btl="self,vader", OMPI_MCA_oob_tcp_if_include="lo")
 # With more ranks than cores, a rank that waits must let the others run.
 os.environ.update(MPIR_CVAR_ENABLE_HEAVY_YIELD="1", OMPI_MCA_mpi_yield_when_idle="1")
 os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--list-skipped",
+        type=Path,
+        metavar="FILE",
+        help="write the tests that were skipped there; `pytest @FILE` runs them",
+    )
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if path := config.getoption("--list-skipped"):
+        skipped = {report.nodeid for report in terminalreporter.stats.get("skipped", [])}
+        path.write_text("".join(f"{test}\n" for test in sorted(skipped)))
 
 
 def pytest_collection_modifyitems(items):

@@ -52,6 +52,8 @@ def check_yaml(path):
 
 @EACH_PAGE
 def test_the_blocks_run(page, start, tmp_path, monkeypatch):
+    if "import torch" in page.read_text():
+        pytest.importorskip("torch")
     project = Project(shutil.copytree(start, tmp_path / "here"))
     project.link("Snakefile", "workflow", "config", "examples")
     monkeypatch.chdir(project.folder)
