@@ -55,7 +55,7 @@ INSTALL = .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet uv
 
-.venv/demo: pyproject.toml $(wildcard src/native/*) | .venv/bin/uv
+.venv/demo: pyproject.toml $(wildcard src/native/* src/trace/*) | .venv/bin/uv
 	$(INSTALL) --reinstall-package reprokit --editable ".[mpich]"
 	touch $@
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reprokit.audit import golden, resuming
+from reprokit.audit import golden, resuming, witness
 from reprokit.audit.plan import Agreement, Comparison, Run, Side
 from reprokit.audit.rounds import FINAL, Collection, Round, of_run
 from reprokit.audit.running import FINISHED, VOID
@@ -16,6 +16,7 @@ from reprokit.core.diagnosis import loses_step
 from reprokit.core.errors import ReadError
 from reprokit.core.place import SIDES
 from reprokit.core.result import Finding, Json, Result, Verdict, worst
+from reprokit.launch import proof
 from reprokit.report import wording
 
 Records = Mapping[Path, Json]
@@ -79,6 +80,7 @@ class _Comparer:
         if not (reference and candidate):
             return summarise(self._overall, {}, {})
         sides = (reference, candidate)
+        self._check_threads()
         if resumed_at and not self._keep_later(sides, Round.spelt(resumed_at)):
             return summarise(self._overall, {}, {})
         replayed = comparison.candidate.replay is not None
@@ -105,6 +107,13 @@ class _Comparer:
 
     def _aside(self, message: str) -> None:
         self._overall += Result([Finding(".", Verdict.IGNORED, "ignored", message)], [])
+
+    def _check_threads(self) -> None:
+        """Two runs that were given other threads and ran alike would agree whatever the program."""
+        judged = witness.thread_axis(*((s.run, self._records[s.run.record]) for s in self._planned))
+        if judged and judged[1].status == proof.CONTRADICTED:
+            who = f"the run {wording.settings(judged[0].settings)}"
+            self._error("run_failed", f"{who}: not run as asked: {judged[1].seen}")
 
     def _side(self, which: int, outputs: Sequence[str]) -> _Side | None:
         run = self._planned[which].run

@@ -1,16 +1,22 @@
-"""What a command rests on: noted before it starts, and checked before its result is reused."""
+"""What a command rests on: what it names and was seen to read. It is checked before any reuse."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from reprokit.audit import fingerprints, named
+from reprokit.audit import fingerprints, named, reads
 from reprokit.audit.plan import Input
+from reprokit.audit.reads import Reads
 from reprokit.core.result import Json
+from reprokit.launch import machine
 
 _SCRIPTS = (".jl", ".m", ".pl", ".py", ".R", ".sh")
+_MOST_HASHED = 1 << 30
+"""In bytes, of the files that a run was seen to read. The others are checked by size and time."""
+_CHANGED = "changed"
+"""In place of the state of a file that changed while the command ran. It matches no later one."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,7 @@ class Dependencies:
     own: Sequence[str]
 
     def note(self) -> Json:
+        """Take the state of all that the command names, before it starts."""
         found = self._named()
         inputs = {os.path.abspath(source.path): not source.link for source in self.inputs}
         return {
@@ -28,10 +35,18 @@ class Dependencies:
             "programs": found.programs,
             "untracked": found.too_large,
             "written": [],
+            "installed": {},
+            "looked_for": {},
+            "listed": {},
+            "unseen": None,
+            "node": os.uname().nodename if "SLURM_JOB_ID" in os.environ else None,
         }
 
-    def settle(self, noted: Json, loaded: Iterable[str], started: float) -> Json:
-        """Once it has ended: add the libraries that it loaded, and drop what it wrote itself."""
+    def settle(self, noted: Json, seen: Reads, unseen: str | None, started: float) -> Json:
+        """Once it has ended: add what it read, and drop what it wrote itself.
+
+        `unseen` says why it may have read more than that.
+        """
         prints = dict(noted["prints"])
         inputs = {os.path.abspath(source.path) for source in self.inputs}
         grown = [
@@ -43,23 +58,54 @@ class Dependencies:
         made = [path for path in self._named().files if path not in prints]
         for path in grown:
             del prints[path]
-        skipped = tuple(os.path.join(os.path.realpath(path), "") for path in self.own)
-        known = set(map(os.path.realpath, prints))
-        libraries = [
+        linked = tuple(f"{os.path.realpath(source.path)}/" for source in self.inputs if source.link)
+        files = [
             path
-            for path in named.libraries(noted["programs"], loaded, self.variables)
-            if os.path.realpath(path) not in known and not path.startswith(skipped)
+            for path in seen.files
+            if path not in prints and os.path.isfile(path) and not f"{path}/".startswith(linked)
         ]
-        for path, entry in fingerprints.take(dict.fromkeys(libraries, False)).items():
-            # One that changed meanwhile may not be the one that was loaded.
-            prints[path] = entry if os.stat(path).st_ctime < started else {"stamp": "changed"}
-        return noted | {"prints": prints, "written": grown + made}
+        written = [p for p in seen.written if os.path.isfile(p) and _changed_since(p, started)]
+        return noted | {
+            "prints": prints | _prints([p for p in files if not machine.is_installed(p)], started),
+            "installed": {
+                path: reads.installed_stamp(path) if os.stat(path).st_mtime < started else _CHANGED
+                for path in filter(machine.is_installed, files)
+            },
+            "looked_for": {
+                # A folder that has appeared is one that the run made.
+                path: _CHANGED if not found and os.path.isfile(path) else reads.place(path)
+                for path, found in seen.looked_for.items()
+            },
+            "listed": {
+                folder: [for_modules, reads.listing(folder, self.own, for_modules=for_modules)]
+                for folder, for_modules in seen.listed.items()
+            },
+            "written": list(dict.fromkeys(grown + made + written)),
+            "untracked": noted["untracked"] if unseen else [],
+            "unseen": unseen,
+        }
 
     def still_hold(self, noted: Json) -> bool:
+        if "installed" not in noted:  # from a release that did not see what a run read
+            return False
         known = {*noted["prints"], *noted["written"]}
         found = self._named()
-        same = found.programs == noted["programs"] and known.issuperset(found.files)
-        return same and not fingerprints.changed(noted["prints"])
+        if found.programs != noted["programs"] or not known.issuperset(found.files):
+            return False
+
+        def listing(folder: str) -> list[object]:
+            for_modules = noted["listed"][folder][0]
+            return [for_modules, reads.listing(folder, self.own, for_modules=for_modules)]
+
+        changed = [
+            *fingerprints.changed(noted["prints"]),
+            *_differing(noted["installed"], reads.installed_stamp),
+            *_differing(noted["looked_for"], reads.place),
+            *_differing(noted["listed"], listing),
+        ]
+        if is_from_another_node(noted):
+            return all(path not in found.files and reads.is_of_a_node(path) for path in changed)
+        return not changed
 
     def changed_links(self, noted: Json) -> list[str]:
         paths = [os.path.abspath(source.path) for source in self.inputs if source.link]
@@ -68,3 +114,28 @@ class Dependencies:
     def _named(self) -> named.Named:
         linked = [source.path for source in self.inputs if source.link]
         return named.find(self.texts, self.variables, [*self.own, *linked])
+
+
+def is_from_another_node(noted: Json) -> bool:
+    """Say whether it ran on a node of a cluster whose own files cannot be checked from here."""
+    return noted["node"] not in (None, os.uname().nodename)
+
+
+def _differing(states: Mapping[str, object], state_of: Callable[[str], object]) -> list[str]:
+    return [path for path, state in states.items() if state_of(path) != state]
+
+
+def _changed_since(path: str, moment: float) -> bool:
+    return os.stat(path).st_ctime >= moment
+
+
+def _prints(paths: Iterable[str], started: float) -> fingerprints.Prints:
+    by_content, total = {}, 0
+    for path in sorted(paths, key=os.path.getsize):
+        total += (size := os.path.getsize(path))
+        by_content[path] = size <= named.LARGEST_HASHED and total <= _MOST_HASHED
+    return {
+        # One that changed meanwhile may not be the one that was read.
+        path: {"stamp": _CHANGED} if _changed_since(path, started) else entry
+        for path, entry in fingerprints.take(by_content).items()
+    }

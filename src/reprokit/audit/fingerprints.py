@@ -66,7 +66,7 @@ def only_grew(path: str, old: Json) -> bool:
 
 
 def stamp(path: str) -> str:
-    """The sizes and times of a file, or of all the files in a folder."""
+    """The inodes, sizes and times of a file, or of all the files in a folder."""
     return digest([(name, _times(file)) for name, file in _files(path)])[:32]
 
 
@@ -75,7 +75,7 @@ def _times(path: str) -> tuple[int, ...]:
         status = os.stat(path)
     except OSError:
         return ()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @cache

@@ -46,6 +46,7 @@ def renew(run: Run) -> None:
     for name in _CONTENTS:
         remove(run.folder / name)
     run.work.mkdir()
+    (run.folder / "ranks").mkdir()
     for source in run.recipe.inputs:
         _place(source, run.work / source.name)
 
@@ -131,7 +132,8 @@ def untouched(run: Run, record: Mapping[str, Survey]) -> bool:
 
 def relieve_full_disk(work: Path) -> str | None:
     """If the disk is full, what to say. The largest files go, so that other runs have room."""
-    if shutil.disk_usage(work.parent).free >= _FULL:
+    usage = shutil.disk_usage(work.parent)
+    if usage.free >= _FULL or not usage.total:  # ramfs and some FUSE systems give no sizes
         return None
     files = sorted(((stamp[0], name) for name, stamp in survey(work).items() if stamp))
     removed: list[str] = []

@@ -22,7 +22,7 @@ from reprokit.audit.fingerprints import visible
 
 MOST_FILES = 2000
 """A folder with more is not followed."""
-_LARGEST_HASHED = 1 << 28
+LARGEST_HASHED = 1 << 28
 
 VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)\}?")
 _SEPARATORS = re.compile(r"""[=:,;()\[\]'"`]""")
@@ -63,7 +63,7 @@ def find(texts: Iterable[str | None], variables: Mapping[str, str], own: Sequenc
             files += filter(os.path.isfile, inside)
     for path in files:
         if not path.startswith(_DEVICES):
-            found.files[path] = os.path.getsize(path) <= _LARGEST_HASHED
+            found.files[path] = os.path.getsize(path) <= LARGEST_HASHED
     return found
 
 
@@ -111,6 +111,7 @@ def _words(text: str) -> tuple[str, ...]:
             # The path in --in=/a b/c or -i/a is whole in the token.
             parts += re.findall(r"^-[\w-]*=?(/.*)", token)
             words += [word for part in parts if part and part != text for word in _words(part)]
+    words += [part for part in text.split(":") if part.startswith("/")]  # a list of folders
     words += re.findall(r"""(?<!>)(?<!> )['"](/[^'"]+)['"]""", text)
     return tuple(dict.fromkeys(words))
 

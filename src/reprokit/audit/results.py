@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from reprokit import __version__
-from reprokit.audit import golden
+from reprokit.audit import dependencies, golden, witness
 from reprokit.audit.comparing import Records
 from reprokit.audit.explaining import explain
 from reprokit.audit.plan import Agreement, Audit, Case, Diff, Run
@@ -20,6 +21,7 @@ from reprokit.report import wording
 
 ONLY_STDOUT = "the runs wrote no file into their folders, so only standard output was compared"
 
+_ANEW = "--forceall runs it again"
 _SHOWN = ("state", "problem", "log", "after", "again", "environment", "started", "seconds", "seen")
 
 
@@ -75,7 +77,7 @@ def exit_status(statuses: set[int]) -> int:
 
 def _of_case(audit: Audit, case: Case, records: Records, invocation: str) -> Json:
     label: Json = {"case": case.name} if case.name else {}
-    runs = [label | _run(run, records, invocation) for run in case.runs]
+    runs = [label | _run(run, _proof(run, case, records), records, invocation) for run in case.runs]
     installed = {run["id"]: run["software"] for run in runs}
     comparisons: list[Json] = []
     expected = defaultdict(list)
@@ -134,7 +136,7 @@ def _result(
         "verdict": worst(comparison["verdict"] for comparison in comparisons).value,
         "errors": sum(comparison["errors"] for comparison in comparisons),
         "gate": gate,
-        "headline": _headline(comparisons),
+        "headline": _headline(comparisons) or wording.unconfirmed(runs),
         "warnings": list(dict.fromkeys(warnings)),
         "comparisons": comparisons,
         "agreements": agreements,
@@ -196,12 +198,25 @@ def _gate(status: int, note: str) -> Json:
     return {"passed": not status, "exit": status, "note": note}
 
 
-def _run(run: Run, records: Records, invocation: str) -> Json:
+def _proof(run: Run, case: Case, records: Records) -> Json:
+    """Return a run's checks. That of its threads is the worst that a pair of runs gives, if any."""
+    if "proof" not in (record := records[run.record]):
+        return {"status": proof.UNCONFIRMED, "checks": []}
+    checks = [proof.Check(**check) for check in record["proof"]["checks"]]
+    pairs = ((part.reference.run, part.candidate.run) for part in case.comparisons)
+    judged = (witness.thread_axis(*((one, records[one.record]) for one in pair)) for pair in pairs)
+    if found := [check for high, check in filter(None, judged) if high.recipe == run.recipe]:
+        worst_found = max(found, key=lambda check: proof.STATUSES.index(check.status))
+        checks = [worst_found if check.what == "threads" else check for check in checks]
+    return {"status": proof.overall(checks), "checks": [asdict(check) for check in checks]}
+
+
+def _run(run: Run, proven: Json, records: Records, invocation: str) -> Json:
     recipe, record = run.recipe, records[run.record]
-    checks = record.get("proof", {}).get("checks", [])
+    reused = record.get("invocation", invocation) != invocation
     doubts = [
         f"{check['what']}={check['asked']} is unconfirmed: {check['seen']}"
-        for check in checks
+        for check in proven["checks"]
         if check["status"] == proof.UNCONFIRMED and not record["problem"]
     ]
     depends = [record[key] for key in ("depends", "after_depends") if key in record]
@@ -211,6 +226,11 @@ def _run(run: Run, records: Records, invocation: str) -> Json:
         for noted in depends
         for folder in noted["untracked"]
     ]
+    unseen = next(filter(None, (noted["unseen"] for noted in depends)), None)
+    if reused and unseen:
+        doubts.append(f"reused, though not all that it read is known, since {unseen}; {_ANEW}")
+    elif reused and any(map(dependencies.is_from_another_node, depends)):
+        doubts.append(f"reused, though the system files of its node cannot be checked; {_ANEW}")
     return {
         "id": run.folder.name,
         "folder": str(run.folder),
@@ -220,14 +240,16 @@ def _run(run: Run, records: Records, invocation: str) -> Json:
         "before": recipe.before,
         "command": record.get("command", recipe.command),
         **{key: record.get(key) for key in _SHOWN},
-        "proof": record.get("proof", {"status": proof.UNCONFIRMED, "checks": []}),
+        "proof": proven,
         "programs": {
             path: prints[path].get("sha256") for noted in depends for path in noted["programs"]
         },
-        "reused": record.get("invocation", invocation) != invocation,
+        "reused": reused,
         "checked": {
             "by_content": [path for path, entry in prints.items() if "sha256" in entry],
             "by_times": [path for path, entry in prints.items() if "sha256" not in entry],
+            "installed": sum(len(noted["installed"]) for noted in depends),
+            "unseen": unseen,
             "written_outside": [path for noted in depends for path in noted["written"]],
         },
         "warnings": record["warnings"] + doubts,

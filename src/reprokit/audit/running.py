@@ -14,19 +14,21 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from reprokit import report
-from reprokit.audit import folders, witness
+from reprokit.audit import folders, named, reads
 from reprokit.audit.dependencies import Dependencies
-from reprokit.audit.named import VARIABLE, overwritten
 from reprokit.audit.placeholders import fill
 from reprokit.audit.plan import Run
+from reprokit.audit.witness import Witness
 from reprokit.core.result import Json
-from reprokit.launch import environment, handshake, machine, process, proof, rank
+from reprokit.launch import environment, failures, handshake, machine, process, proof, rank, trace
+from reprokit.launch.sightings import Sightings
 
 FINISHED, CRASHED, VOID = "finished", "crashed", "void"
 """A crashed run's rounds are compared as far as they go; a void run's are not."""
 
 _LOG_LINES, _LOG_BYTES = 30, 6000
 _BEFORE_WORD = re.compile(r"""(?<!\$)\{launcher\}(?=(?:[ \t]|\\\n)++["']?(\S+))""")
+_FOR_EACH_RANK = re.compile(rf"\w+_VISIBLE_DEVICES|{trace.VARIABLE}")
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,16 @@ class Start:
     """What `{from}` is to hold."""
 
 
+@dataclass(frozen=True)
+class Step:
+    """How `before`, the command or `after` went."""
+
+    problem: str | None
+    warnings: list[str]
+    seconds: float
+    sightings: Sightings
+
+
 def void(problem: str) -> Json:
     return {"state": VOID, "problem": problem, "files": {}, "written": [], "warnings": []}
 
@@ -86,7 +98,7 @@ def make(setup: Setup, start: Start | None = None) -> Json:
     run, recipe = setup.run, setup.run.recipe
     rests_on = setup.dependencies(after=False)
     folders.claim(run)
-    noted = rests_on.note()
+    noted, started = rests_on.note(), time.time()
     folders.renew(run)
     command, resuming = recipe.command, {}
     if start:
@@ -109,24 +121,19 @@ def make(setup: Setup, start: Start | None = None) -> Json:
     if recipe.device == "gpu" and (lack := machine.missing_gpu(env)):
         fix = "run it where there is one, or take gpu out of `device`"
         return facts | void(f"a GPU was asked for, but {lack}; {fix}")
-    slips = []
+    steps = []
     if recipe.before:
-        ending = _helper(setup, "before", recipe.before)
-        slips = [f"`before` {slip}" for slip in ending.slips]
-        if problem := folders.relieve_full_disk(run.work) or _said("`before`", ending):
-            return facts | void(problem) | {"log": tail(run.folder / "before.log")}
+        steps.append(_helper(setup, "before", recipe.before))
+        if steps[0].problem:
+            return facts | void(steps[0].problem) | {"log": tail(run.folder / "before.log")}
 
     given = folders.survey(run.work)
-    script = rank.install(run.folder / "ranks")
-    env |= {process.RANK_SCRIPT: str(script), handshake.REPORT: str(script.with_name("job"))}
-    command = _BEFORE_WORD.sub(partial(_with_recorder, env), command)
-    logs, started = (run.folder / "stdout", run.folder / "stderr"), time.time()
-    ending = process.execute(setup.filled(command), run.work, env, logs, run.timeout)
-    sightings = witness.Sightings.of(run, ending.seen)
-    problem = folders.relieve_full_disk(run.work) or _said("the command", ending)
-    problem = problem or sightings.failed_rank()
-    checks = sightings.checks(start.round if start else None, finished=not problem)
-    checks += sightings.software(noted["programs"])
+    logs = (run.folder / "stdout", run.folder / "stderr")
+    steps.append(main := _command(setup, command, env, logs))
+    witness = Witness.of(run, main.sightings)
+    problem = main.problem or witness.failed_rank()
+    checks = witness.checks(start.round if start else None, finished=not problem)
+    checks += witness.software(noted["programs"])
     refuted = [check.seen for check in checks if check.status == proof.CONTRADICTED]
     refusal = f"not run as asked: {refuted[0]}" if refuted else _link_problem(rests_on, noted)
     files = folders.survey(run.work)
@@ -134,16 +141,19 @@ def make(setup: Setup, start: Start | None = None) -> Json:
         "state": VOID if refusal else CRASHED if problem else FINISHED,
         "problem": refusal or problem,
         "log": tail(*logs),
-        "seconds": round(ending.seconds, 3),
-        "seen": sightings.summary(),
+        "seconds": round(main.seconds, 3),
+        "seen": witness.summary(),
+        "census": witness.census(),
         "proof": {"status": proof.overall(checks), "checks": [asdict(check) for check in checks]},
-        "warnings": slips
-        + [f"the command {slip}" for slip in ending.slips]
-        + [
-            f"{path} is written outside its folder, and not compared"
-            for path in overwritten(command)
+        "warnings": [
+            *(warning for step in steps for warning in step.warnings),
+            *(
+                f"{path} is written outside its folder, and not compared"
+                for path in named.overwritten(command)
+            ),
+            *_missed_inputs(run, main.sightings),
         ],
-        "depends": rests_on.settle(noted, sightings.code(), started),
+        "depends": _settled(setup, rests_on, noted, steps, started),
         "files": files,
         **folders.written(run.work, given, files),
     }
@@ -165,14 +175,14 @@ def convert(run: Run, made: Json, own: Sequence[str]) -> Json:
     setup = Setup.recorded(run, made, own)
     rests_on = setup.dependencies(after=True)
     noted, started = rests_on.note(), time.time()
-    ending = _helper(setup, "after", run.after)
-    problem = folders.relieve_full_disk(run.work) or _said("`after`", ending)
+    step = _helper(setup, "after", run.after)
+    problem = step.problem
     files = folders.survey(run.work)
     record = made | {
         "after": setup.filled(run.after),
         "typed": run.after,
-        "after_depends": rests_on.settle(noted, (), started),
-        "warnings": made["warnings"] + [f"`after` {slip}" for slip in ending.slips],
+        "after_depends": _settled(setup, rests_on, noted, [step], started),
+        "warnings": made["warnings"] + step.warnings,
         "files": files,
         **folders.written(run.work, made["files"], files, made["written"] + made["strays"]),
     }
@@ -186,7 +196,7 @@ def convert(run: Run, made: Json, own: Sequence[str]) -> Json:
 
 def _with_recorder(env: Mapping[str, str], found: re.Match[str]) -> str:
     """An option after {launcher} is the launcher's own, and nothing may come between the two."""
-    word = VARIABLE.sub(lambda name: env.get(name[1], ""), found[1])
+    word = named.VARIABLE.sub(lambda name: env.get(name[1], ""), found[1])
     return found[0] if word[:1] in ("-", "") else f'{found[0]} sh "${process.RANK_SCRIPT}"'
 
 
@@ -216,15 +226,68 @@ def _write_script(setup: Setup, command: str, resuming: Mapping[str, str]) -> st
     return shlex.quote(str(script))
 
 
-def _helper(setup: Setup, name: str, command: str) -> process.Ending:
+def _command(setup: Setup, command: str, env: dict[str, str], logs: tuple[Path, Path]) -> Step:
+    """Run the command itself, with a recorder before the program on each rank."""
+    run, recipe = setup.run, setup.run.recipe
+    folder, trace_mpi = run.folder / "ranks", recipe.ranks > 1 or recipe.device is not None
+    # Slurm shows a rank its job's GPUs again. A launcher may also drop the choice not to trace.
+    kept = [*environment.asked(1, 1, recipe.device), trace.VARIABLE]
+    again = {key: env[key] for key in kept if key in env and _FOR_EACH_RANK.fullmatch(key)}
+    script = rank.install(folder, again, trace_mpi=trace_mpi)
+    env = env | {process.RANK_SCRIPT: str(script), handshake.REPORT: str(script.with_name("job"))}
+    command = _BEFORE_WORD.sub(partial(_with_recorder, env), command)
+    traced = trace.variables(env, folder / "command", mpi=trace_mpi)
+    ending = process.execute(setup.filled(command), run.work, traced, logs, run.timeout)
+    launcher = setup.launcher if recipe.launched else None
+    processes, recorded = trace.take(folder / "command"), rank.records(folder)
+    sightings = Sightings.of(ending.seen, processes, recorded, launcher, recipe.ranks)
+    return _step("the command", run, ending, sightings)
+
+
+def _helper(setup: Setup, name: str, command: str) -> Step:
+    """Run `before` or `after`."""
     run, log = setup.run, setup.run.folder / f"{name}.log"
-    return process.execute(
-        setup.filled(command), run.work, setup.variables, (log, log), run.timeout
+    traced = trace.variables(setup.variables, run.folder / "ranks" / name)
+    ending = process.execute(setup.filled(command), run.work, traced, (log, log), run.timeout)
+    sightings = Sightings.of(ending.seen, trace.take(run.folder / "ranks" / name))
+    return _step(f"`{name}`", run, ending, sightings)
+
+
+def _step(subject: str, run: Run, ending: process.Ending, sightings: Sightings) -> Step:
+    nested = list(dict.fromkeys(failures.in_scripts(sightings.processes)))
+    failed = ending.problem or next((one.message for one in nested if not one.is_harmless), None)
+    problem = folders.relieve_full_disk(run.work) or (failed and f"{subject} {failed}")
+    slips = [] if problem else ending.slips + [one.message for one in nested]
+    return Step(problem, [f"{subject} {slip}" for slip in slips], ending.seconds, sightings)
+
+
+def _settled(
+    setup: Setup, rests_on: Dependencies, noted: Json, steps: Sequence[Step], started: float
+) -> Json:
+    run, software = setup.run, setup.run.recipe.software
+    own = [str(run.folder), *([str(software.folder)] if software else [])]
+    processes = [process for step in steps for process in step.sightings.processes]
+    unseen = next(filter(None, (step.sightings.unseen() for step in steps)), None)
+    if unseen:  # the libraries, at least, are known from the outside
+        code = {path for step in steps for path in step.sightings.code()}
+        loaded = named.libraries(noted["programs"], code, setup.variables)
+        uses = [trace.FileUse(started, "read", path) for path in loaded]
+        processes.append(trace.Process("", started, files=uses))
+    return rests_on.settle(noted, reads.gather(processes, own, setup.variables), unseen, started)
+
+
+def _missed_inputs(run: Run, sightings: Sightings) -> list[str]:
+    """Warn of files that the program would have found, had it run in the working directory."""
+    work = f"{run.work.resolve()}/"
+    absent = (
+        path for p in sightings.processes for _, action, path in p.files if action == "absent"
     )
-
-
-def _said(subject: str, ending: process.Ending) -> str | None:
-    return ending.problem and f"{subject} {ending.problem}"
+    names = {os.path.normpath(path[len(work) :]) for path in absent if path.startswith(work)}
+    return [
+        f"it looked for {name}, which is in your working directory but not among its inputs"
+        for name in sorted(names)
+        if os.path.isfile(name) and not os.path.lexists(run.work / name)
+    ]
 
 
 def _link_problem(rests_on: Dependencies, noted: Json) -> str | None:

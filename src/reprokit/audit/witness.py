@@ -7,41 +7,37 @@ import mmap
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from reprokit.audit.fingerprints import walk
 from reprokit.audit.plan import Run
 from reprokit.core.result import Json
-from reprokit.launch import process, proof, rank
+from reprokit.launch import failures, proof, threads
+from reprokit.launch.bash_syntax import Script
 from reprokit.launch.proof import CONFIRMED, CONTRADICTED, UNCONFIRMED, Check
+from reprokit.launch.sightings import Sightings
 from reprokit.launch.watch import Seen
 
 
 @dataclass(frozen=True)
-class Sightings:
+class Witness:
     run: Run
-    recorded: Sequence[Seen]
-    """By the ranks themselves."""
-    watched: Sequence[Seen]
-    """From above."""
+    sightings: Sightings
     job: Json | None
     """What a `reprokit.job` last said of itself."""
 
     @classmethod
-    def of(cls, run: Run, watched: Sequence[Seen]) -> Sightings:
+    def of(cls, run: Run, sightings: Sightings) -> Witness:
         said = run.folder / "ranks" / "job"
         lines = said.read_text().split("\n")[:-1] if said.exists() else []
-        job = json.loads(lines[-1]) if lines else None
-        return cls(run, rank.records(said.parent), watched, job)
-
-    def code(self) -> set[str]:
-        return {path for one in (*self.recorded, *self.watched) for path in one.code}
+        return cls(run, sightings, json.loads(lines[-1]) if lines else None)
 
     def failed_rank(self) -> str | None:
-        """The shell does not always pass on what became of the ranks."""
-        for one in self.recorded:
-            if one.status:
-                return f"{one.program} {process.how_it_ended(one.status)}"
+        """A launcher does not always pass on what became of the ranks."""
+        for one in self.sightings.recorded:
+            name = os.path.basename(one.program)
+            if one.status and not Script(self.run.recipe.command).excuses(name):
+                return f"{one.program} {failures.how_it_ended(one.status)}"
         return None
 
     def checks(self, resumed_at: str | None, *, finished: bool) -> list[Check]:
@@ -54,9 +50,9 @@ class Sightings:
             seen = f"its standard output and error do not match confirm: {run.confirm!r}"
             checks.append(Check("confirm", run.confirm, CONTRADICTED, seen))
         checks += self._threads()
-        if recipe.device == "gpu":
-            in_sight = finished and bool(self.recorded or recipe.ranks == 1 or not recipe.launched)
-            checks.append(proof.gpu([*self.recorded, *self.watched], in_sight=in_sight))
+        in_sight = finished and self.sightings.has_every_rank
+        if device := proof.device(recipe.device, self.sightings.all, in_sight=in_sight):
+            checks.append(device)
         if resumed_at and finished and "{from}" not in recipe.command:
             checks.append(self._resumed(resumed_at))
         return checks
@@ -68,7 +64,7 @@ class Sightings:
             return
         asked = software.folder.name
         homes = str(software.folder.absolute()), str(software.folder.resolve())
-        evidence = (*named, *self.code(), recipe.command, *recipe.env.values())
+        evidence = (*named, *self.sightings.code(), recipe.command, *recipe.env.values())
         if any(home in text for text in evidence for home in homes):
             yield Check("software", asked, CONFIRMED, "the run names or loads a part of it")
             return
@@ -82,16 +78,16 @@ class Sightings:
         seen = "no part of it was named or seen to load; name the program with {prefix}"
         yield Check("software", asked, UNCONFIRMED, seen)
 
+    def census(self) -> Json | None:
+        """Return what `thread_axis` needs of the run, or None if that cannot judge it."""
+        if self.sightings.unseen() or (self.job and self.job["threaded"]):
+            return None
+        return asdict(threads.census(self.sightings.all))
+
     def _ranks(self, *, finished: bool, logged: bool) -> Check:
         asked = self.run.recipe.ranks
-        # With several programs in one world, as in `a : -n 1 b`, that may be larger.
-        sized = [
-            one for one in self.watched if one.size == asked or " : " in self.run.recipe.command
-        ]
-        watched = sized or self.watched
-        seen = proof.ranks(
-            asked, self.recorded, watched, finished=finished, logged=logged, sized=bool(sized)
-        )
+        question = proof.Ranks(asked, finished, logged, " : " in self.run.recipe.command)
+        seen = question.check(self.sightings.recorded, self.sightings.watched)
         if not self.job or seen.status == CONTRADICTED:
             return seen
         status = CONFIRMED if self.job["size"] == asked else CONTRADICTED
@@ -106,8 +102,10 @@ class Sightings:
             yield Check("threads", str(asked), UNCONFIRMED, f"`env` sets OMP_NUM_THREADS={count}")
         elif asked > 1 and self.job and self.job["threaded"]:
             yield Check("threads", str(asked), CONFIRMED, "the job reports them")
+        elif asked > 1 and (unseen := self.sightings.unseen()):
+            yield Check("threads", str(asked), UNCONFIRMED, f"they could not be counted: {unseen}")
         elif asked > 1:
-            yield proof.threads(asked, self.recorded or self.watched)
+            yield threads.of_one_run(asked, threads.census(self.sightings.all))
 
     def _resumed(self, round: str) -> Check:
         if self.job and str(self.job["resumed"]) == round:
@@ -125,7 +123,7 @@ class Sightings:
         return False
 
     def summary(self) -> Json:
-        seen = self.recorded or self.watched or [Seen()]
+        seen = self.sightings.recorded or self.sightings.watched or [Seen()]
         library = proof.library(seen)
         launched = max((one.size or 0) for one in seen) or None
         return {
@@ -134,7 +132,26 @@ class Sightings:
             "processes": sum(one.processes for one in seen),
             "world_size": self.job["size"] if self.job else launched,
             "mpi": library and f"{library[0]} ({library[1]})",
-            "threads": max(one.threads for one in seen),
-            "gpu": any(one.gpu for one in seen),
+            "threads": threads.census(self.sightings.all).at_work,
+            "gpu": proof.opened_gpu(self.sightings.all),
             "peak_memory": sum({one.rank: one.memory for one in seen}.values()),
         }
+
+
+def thread_axis(*sides: tuple[Run, Json]) -> tuple[Run, Check] | None:
+    """Judge whether the program heeded `threads`, from two runs and their records.
+
+    Returns the run that was given more, with its check; None if these two cannot tell.
+    """
+    (low, of_low), (high, of_high) = sorted(sides, key=lambda side: side[0].recipe.threads)
+    fewer, more = low.recipe.threads, high.recipe.threads
+    same_ranks = low.recipe.ranks == high.recipe.ranks
+    if fewer == more or low.resume or high.resume or of_low["problem"] or of_high["problem"]:
+        return None
+    if same_ranks and low.confirm != high.confirm:
+        return high, Check("threads", str(more), CONFIRMED, "the log says so")
+    # Without a launcher, the ranks may be threads themselves.
+    if not (of_low["census"] and of_high["census"] and (same_ranks or high.recipe.launched)):
+        return None
+    counts = [threads.Census(**record["census"]) for record in (of_low, of_high)]
+    return high, threads.of_two_runs(fewer, counts[0], more, counts[1])

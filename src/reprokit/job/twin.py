@@ -13,7 +13,7 @@ from reprokit import api
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Result
 from reprokit.formats import at
-from reprokit.launch import environment, handshake
+from reprokit.launch import environment, handshake, trace
 
 _STARTED_IN = os.getcwd()
 
@@ -73,6 +73,7 @@ def _run(folder: Path, name: str) -> Path:
     variables: Mapping[str, str] = environment.outside_mpi(environment.for_layout(1, 1, None)) | {
         handshake.TWIN_OF: str(folder),
         handshake.TWIN_IN: str(twin),
+        trace.VARIABLE: os.environ.get(trace.VARIABLE, ""),
     }
     with (log := twin / "log").open("wb") as output:
         ended = subprocess.run(

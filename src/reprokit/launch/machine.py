@@ -1,4 +1,4 @@
-"""What this machine is, and which GPUs it offers."""
+"""What this machine is, what is installed on it, and which GPUs it offers."""
 
 from __future__ import annotations
 
@@ -13,6 +13,26 @@ from pathlib import Path
 
 _GPU_FILES = ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dri/renderD*", "/dev/dxg")
 GPU_FILE = re.compile(r"/dev/(nvidia[0-9]+|kfd|dri/renderD[0-9]+|dxg)")
+_SYSTEM = ("/bin/", "/etc/", "/lib/", "/lib32/", "/lib64/", "/run/", "/sbin/", "/usr/")
+_PACKAGES = re.compile(r"/(site-packages|dist-packages|lib/python3\.\d+t?)(/|$)")
+_LAUNCHER = re.compile(
+    r"mpi(exec|run)([._].*)?|(orte|prte)(run|d)?|(hydra_|pmi_proxy).*|(ap|ib|js|s)run"
+)
+
+
+def is_installed(path: str) -> bool:
+    """Say whether a file came with the system or a Python package, and is not a user's own."""
+    path = os.path.normpath(path)
+    return is_of_the_system(path) or bool(_PACKAGES.search(path))
+
+
+def is_of_the_system(path: str) -> bool:
+    return f"{path}/".startswith(_SYSTEM)
+
+
+def is_launcher(program: str) -> bool:
+    """Say whether a program is one of the known launchers, or a daemon of one."""
+    return bool(_LAUNCHER.fullmatch(os.path.basename(program)))
 
 
 @cache

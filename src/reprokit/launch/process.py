@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 import signal
 import subprocess
 import time
@@ -15,21 +14,12 @@ from pathlib import Path
 
 import psutil
 
-from reprokit.launch import handshake
+from reprokit.launch import failures, handshake
+from reprokit.launch.failures import how_it_ended
 from reprokit.launch.watch import Seen, Watcher
 
 RANK_SCRIPT = "REPROKIT_RANK_SCRIPT"
 _GRACE = 5.0
-# In `solver; echo done`, bash's status is echo's. This notes the failures that it passes over.
-_NOTE_FAILURES = (
-    """trap 'printf "%s\\0" "$? ${PIPESTATUS[*]}" "$BASH_COMMAND" >>"$REPROKIT_FAILURES"' ERR; """
-    "set -E; "
-)
-# These fail in order to say no, or over housekeeping.
-_HARMLESS = re.compile(
-    r"(\w+=|\(\(|\[\[? |(cat|cmp|command|diff|[ez]?grep|false|kill|let|ls|mkdir|p?kill|pgrep"
-    r"|printenv|read|rm|rmdir|test|type|ulimit|unset|which)\b(?![.-]))"
-)
 
 
 @dataclass(frozen=True)
@@ -54,12 +44,13 @@ def execute(
     deadline = started + (timeout or math.inf)
     notes = logs[1].absolute().with_name(f".{logs[1].name}.failures")
     notes.write_bytes(b"")
-    own = {handshake.RUN: _mark(folder), "PWD": _mark(folder), "REPROKIT_FAILURES": str(notes)}
+    own = {handshake.RUN: _mark(folder), "PWD": _mark(folder), failures.NOTES: str(notes)}
+    watched = failures.WatchedCommand(command)
     # Through pipes: a file would be emptied by a part that writes to `> /dev/stdout`.
     scribes = [_scribe(log) for log in dict.fromkeys(logs)]
     with scribes[0].stdin or nullcontext(), scribes[-1].stdin or nullcontext():
         shell = subprocess.Popen(
-            ["bash", "-o", "pipefail", "-c", _NOTE_FAILURES + command],
+            ["bash", "-o", "pipefail", "-c", watched.text],
             cwd=folder,
             env={**variables, **own},
             stdin=subprocess.DEVNULL,
@@ -74,13 +65,12 @@ def execute(
             with suppress(subprocess.TimeoutExpired):
                 shell.wait(watcher.pause)
         seconds = time.monotonic() - started
-        grave, slips = _failures(notes)
         if shell.returncode is None:
             problem: str | None = f"was stopped at its timeout of {timeout:g} s"
         else:
-            problem = (
-                how_it_ended(shell.returncode) or grave or _stragglers(folder, watcher.processes)
-            )
+            problem = how_it_ended(shell.returncode) or _stragglers(folder, watcher.processes)
+        passed_over = watched.failures(notes)  # only now that the background has ended too
+        problem = problem or next((f.message for f in passed_over if not f.is_harmless), None)
     finally:
         stop(folder, watcher.processes)
         notes.unlink(missing_ok=True)
@@ -91,7 +81,8 @@ def execute(
             child.kill()
     if any(scribe.wait() for scribe in scribes):
         problem = problem or "wrote more than could be saved, or left something writing"
-    return Ending(problem, seconds, list(watcher.seen.values()), [] if problem else slips)
+    slips = [] if problem else [failure.message for failure in passed_over]
+    return Ending(problem, seconds, list(watcher.seen.values()), slips)
 
 
 def _scribe(log: Path) -> subprocess.Popen[bytes]:
@@ -108,28 +99,6 @@ def stop(folder: Path, known: Collection[psutil.Process] = ()) -> None:
             with suppress(psutil.Error):
                 process.send_signal(number)
         _outlasting(left)
-
-
-def how_it_ended(status: int) -> str | None:
-    number = -status if status < 0 else status - 128
-    with suppress(ValueError):
-        return f"was ended by {signal.Signals(number).name}"
-    return f"exited with status {status}" if status else None
-
-
-def _failures(notes: Path) -> tuple[str | None, list[str]]:
-    """The first part that must not fail and did, and all that failed."""
-    grave, slips = None, []
-    fields = notes.read_text(errors="replace").split("\0")
-    for statuses, part in zip(fields[::2], fields[1::2], strict=False):
-        status, *earlier, _ = map(int, statuses.split())
-        piped = next((n for n in earlier if n not in (0, 128 + signal.SIGPIPE)), 0)
-        subject = f"what feeds `{part[:200]}`" if piped else f"`{part[:200]}`"
-        slips.append(f"went on after {subject} {how_it_ended(piped or status)}")
-        benign = status == 128 + signal.SIGPIPE or (status < 126 and _HARMLESS.match(part))
-        if piped or not benign:
-            grave = grave or f"{slips[-1]}; add `|| true` if that is meant"
-    return grave, list(dict.fromkeys(slips))
 
 
 def _stragglers(folder: Path, known: Collection[psutil.Process]) -> str | None:

@@ -1,4 +1,7 @@
-"""Whether a run ran as asked, judged from what was seen of it."""
+"""Whether a run had the ranks and the device that were asked for, judged from what was seen.
+
+Only what was seen confirms. What was not seen contradicts only where it would have been.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePath
 
-from reprokit.launch.watch import Seen
+from reprokit.launch import machine, trace
+from reprokit.launch.sightings import why_untraced
+from reprokit.launch.watch import Seen, pmix_ports
 
 CONFIRMED, UNCONFIRMED, CONTRADICTED = STATUSES = ("confirmed", "unconfirmed", "contradicted")
 
@@ -23,7 +28,7 @@ _LIBRARIES = {
 _DEAF = (("pmi", _OPEN_MPI), ("pmix", _MPICH))
 _LAUNCHERS = {
     _OPEN_MPI: "'mpiexec.openmpi -n {ranks}' or 'srun --mpi=pmix -n {ranks}'",
-    _MPICH: "MPICH's own mpiexec or 'srun --mpi=pmi2 -n {ranks}'",
+    _MPICH: "MPICH's own mpiexec or 'srun --mpi=pmi2 -n {ranks}' (on a Cray, --mpi=cray_shasta)",
 }
 
 
@@ -48,93 +53,141 @@ def library(seen: Sequence[Seen]) -> tuple[str, str] | None:
     return None
 
 
-def ranks(
-    asked: int,
-    recorded: Sequence[Seen],
-    watched: Sequence[Seen],
-    *,
-    finished: bool,
-    logged: bool,
-    sized: bool,
-) -> Check:
-    """`recorded` by the ranks themselves, or else `watched` from above.
+@dataclass(frozen=True)
+class Ranks:
+    """The question whether a run had its ranks, with what is known besides their sightings."""
 
-    `logged` if `confirm` matched, and `sized` if a watched world had the size that it should.
-    """
-    launches = defaultdict(list)
-    for one in recorded or [one for one in watched if one.rank is not None]:
-        launches[one.program].append(one)
-    size = next((one.size for one in watched if one.size and one.rank is not None), None)
-    if size and not (recorded or sized):
-        seen = f"the launcher made a world of {size}; pass it {{ranks}}"
-        return Check("ranks", str(asked), CONTRADICTED, seen)
-    findings = [
-        _launch(
-            asked, launch, counted=bool(recorded) and finished, finished=finished, logged=logged
+    asked: int
+    finished: bool
+    logged: bool
+    """Whether `confirm` matched."""
+    several_programs: bool
+    """As in `a : -n 1 b`, whose world is larger than the count that the launcher was given."""
+
+    def check(self, recorded: Sequence[Seen], watched: Sequence[Seen]) -> Check:
+        """Judge the ranks that recorded themselves, or else those that were watched from above."""
+        placed = [one for one in watched if one.rank is not None]
+        sized = [one for one in placed if one.size == self.asked or self.several_programs]
+        size = next((one.size for one in placed if one.size), None)
+        if size and not (recorded or sized):
+            seen = f"the launcher made a world of {size}; pass it {{ranks}}"
+            return Check("ranks", str(self.asked), CONTRADICTED, seen)
+        launches = defaultdict(list)
+        for one in recorded or sized or placed:
+            launches[one.program].append(one)
+        findings = [self._launch(launch, bool(recorded)) for launch in launches.values()]
+        status, seen = max(
+            findings or [self._no_launch(watched)], key=lambda found: STATUSES.index(found[0])
         )
-        for launch in launches.values()
-    ]
-    status, seen = max(
-        findings or [_no_launch(asked, watched)], key=lambda found: STATUSES.index(found[0])
-    )
-    if status == UNCONFIRMED and logged:
-        status, seen = CONFIRMED, f"the log says so; {seen}"
-    return Check("ranks", str(asked), status, seen)
+        if status == UNCONFIRMED and self.logged:
+            status, seen = CONFIRMED, f"the log says so; {seen}"
+        return Check("ranks", str(self.asked), status, seen)
 
+    def _no_launch(self, watched: Sequence[Seen]) -> tuple[str, str]:
+        if self.asked == 1:
+            return CONFIRMED, "no launcher started more"
+        sizes = _world_sizes(watched)
+        if self.asked in sizes:
+            return CONFIRMED, f"it was in a world of {self.asked}"
+        if sizes and all(one.is_traced for one in watched) and not self.logged:
+            return CONTRADICTED, f"it was in a world of {max(sizes)}; start it with {{launcher}}"
+        return UNCONFIRMED, "no MPI rank was seen; `confirm` can name a line of its log that tells"
 
-def _no_launch(asked: int, watched: Sequence[Seen]) -> tuple[str, str]:
-    if asked == 1:
-        return CONFIRMED, "no launcher started more"
-    busy = max((one.threads for one in watched), default=0)
-    return UNCONFIRMED, f"no MPI rank was seen, and at most {busy} threads at work at once"
+    def _launch(self, launch: Sequence[Seen], is_recorded: bool) -> tuple[str, str]:
+        asked, first = self.asked, launch[0]
+        started = len(launch) if first.rank is None else len({one.rank for one in launch})
+        miscounted = started != asked and (first.rank is not None or started < asked)
+        if is_recorded and self.finished and miscounted:
+            return CONTRADICTED, (
+                f"the launcher started {started} of {_name(first)} where {asked} were asked for; "
+                "give `launcher` the count, as in 'mpiexec -n {ranks}'"
+            )
+        if asked == 1:
+            return CONFIRMED if started == 1 else UNCONFIRMED, f"{started} process"
+        sizes = {max(_world_sizes([one]), default=0) for one in launch} - {0}
+        if 1 in sizes:
+            return CONTRADICTED, self._apart(launch)
+        if wrong := [n for n in sizes if n < asked or (n > asked and not self.several_programs)]:
+            return CONTRADICTED, f"it was in a world of {wrong[0]}; pass the launcher {{ranks}}"
+        joined = [_joined(one) for one in launch]
+        if False in joined:
+            return self._not_joined([one for one in launch if _joined(one) is False], started)
+        # One rank that was told the size of its world speaks for those on other nodes too.
+        if sizes or (all(joined) and started == asked):
+            return CONFIRMED, f"{asked} ranks in one world of {max(sizes or [first.size or asked])}"
+        return UNCONFIRMED, f"it could not be seen to join one world{_since_unseen(launch)}"
 
+    def _not_joined(self, lone: Sequence[Seen], started: int) -> tuple[str, str]:
+        family, _ = library(lone) or (None, None)
+        program = _name(lone[0])
+        never_started = lone[0].is_traced and not any(p.worlds for p in lone[0].trace)
+        if any(process.cut_off for process in lone[0].trace) and not self.logged:
+            return CONTRADICTED, (
+                f"{program} took the launcher's variables away, so its {self.asked} ranks could "
+                "not meet; pass them on"
+            )
+        if family and never_started and self.finished:
+            return CONTRADICTED, (
+                f"{program} is built with {family}, but never started it, so each of its "
+                f"{self.asked} copies did the whole job; give it its option for a parallel run"
+            )
+        if family and not never_started and (self.finished or _mismatched(lone[0], family)):
+            return CONTRADICTED, self._apart(lone)
+        if self.finished and not self.logged:
+            return CONTRADICTED, (
+                f"{self.asked} copies of {program} were started, but they never joined an MPI "
+                "world; use its MPI build or, if it shares out its work in another way, add "
+                "`confirm`"
+            )
+        return UNCONFIRMED, f"{started} processes, which joined no MPI world"
 
-def _launch(
-    asked: int, launch: Sequence[Seen], *, counted: bool, finished: bool, logged: bool
-) -> tuple[str, str]:
-    first = launch[0]
-    program = first.program or "the program"
-    started = len(launch) if first.rank is None else len({one.rank for one in launch})
-    if counted and started != asked and (first.rank is not None or started < asked):
-        return CONTRADICTED, (
-            f"the launcher started {started} of {program} where {asked} were asked for; "
-            "give `launcher` the count, as in 'mpiexec -n {ranks}'"
-        )
-    if asked == 1:
-        return CONFIRMED if started == 1 else UNCONFIRMED, f"{started} process"
-    family, _ = library(launch) or (None, None)
-    joined = [_joined(one, library([one])) for one in launch]
-    if all(joined) and started == asked:
-        return CONFIRMED, f"{started} ranks in one world of {first.size or started}"
-    if family and False in joined and (finished or _mismatched(first, family)):
-        return CONTRADICTED, (
-            f"{program} uses {family}, but the launcher is not that library's, so it ran as "
-            f"{asked} separate worlds of size 1; set `launcher` to "
+    def _apart(self, launch: Sequence[Seen]) -> str:
+        family, _ = library(launch) or ("MPI", None)
+        return (
+            f"{_name(launch[0])} uses {family}, but could not reach the launcher, so it ran as "
+            f"{self.asked} separate worlds of size 1; set `launcher` to "
             f"{_LAUNCHERS.get(family, 'the mpiexec of the MPI that it was built with')}"
         )
-    if False in joined and finished and not logged:
-        return CONTRADICTED, (
-            f"{asked} copies of {program} were started, but they never joined an MPI world; use "
-            "its MPI build or, if it shares out its work in another way, add `confirm`"
-        )
-    return UNCONFIRMED, f"{started} processes, which could not be seen to join one world"
 
 
-def _joined(one: Seen, loaded: tuple[str, str] | None) -> bool | None:
+def _name(one: Seen) -> str:
+    return one.program or next((p.name for p in reversed(one.trace) if p.name), "the program")
+
+
+def _world_sizes(seen: Sequence[Seen]) -> set[int]:
+    return {size for one in seen for process in one.trace for size in process.worlds if size}
+
+
+def _joined(one: Seen) -> bool | None:
+    """Say whether a rank met the others. None where that could not be seen."""
+    if _world_sizes([one]):
+        return True
+    if any(str(port) in pmix_ports(p.variables) for p in one.trace for port in p.ports):
+        return True
     if one.joined is not None:
         return one.joined
-    family = loaded[0] if loaded else None
-    if family and _mismatched(one, family):
+    started_mpi = any(process.worlds for process in one.trace)
+    unseen = [process for process in one.trace if not process.ended]
+    if unseen and not started_mpi and all(process.cut_off for process in unseen):
         return False
-    if (one.channel, family) in (("pmi", _MPICH), ("pmix", _OPEN_MPI)):
-        return True
-    unlinked = one.code and one.channel and not family and not any(map(_holds_mpi, one.code))
-    return False if unlinked else None
+    if one.is_traced and one.channel == "pmix" and any(pmix_ports(p.variables) for p in one.trace):
+        return False  # it never called on the launcher
+    family, _ = library([one]) or (None, None)
+    if one.is_traced and not started_mpi and (family or not any(map(_holds_mpi, one.code))):
+        return False
+    return False if family and _mismatched(one, family) else None
+
+
+def _since_unseen(seen: Sequence[Seen]) -> str:
+    why = why_untraced(seen)
+    return f", since {why}" if why else ""
 
 
 @cache
 def _holds_mpi(path: str) -> bool:
-    """As a program does that is linked statically."""
+    """Say whether a file has an MPI linked into it."""
+    if path == trace.library("_trace_mpi"):
+        return False
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as code:
             return code.find(b"MPI_Init") >= 0
@@ -151,18 +204,35 @@ def _mismatched(one: Seen, family: str) -> bool:
     return not any(re.fullmatch(bridge, PurePath(path).name) for path in one.code)
 
 
-def threads(asked: int, seen: Sequence[Seen]) -> Check:
-    busy = max((one.threads for one in seen), default=0)
-    if busy > 1:
-        return Check("threads", str(asked), CONFIRMED, f"{busy} at work at once")
-    return Check("threads", str(asked), UNCONFIRMED, "a second thread was never seen at work")
-
-
-def gpu(seen: Sequence[Seen], *, in_sight: bool) -> Check:
-    """`in_sight` if the run finished and none of it can have been on another node, unwatched."""
-    if any(one.gpu for one in seen):
+def device(asked: str | None, seen: Sequence[Seen], *, in_sight: bool) -> Check | None:
+    """Judge the use of a GPU. `in_sight` if the run finished, and no rank of it went unseen."""
+    opened = [_opened_gpu(one) for one in seen]
+    if asked == "cpu" and any(opened):
+        fix = "hide the GPU from it, or use its option for the CPU"
+        return Check("device", "cpu", CONTRADICTED, f"it opened a GPU; {fix}")
+    if asked == "cpu" and machine.gpu_files() and (None in opened or not in_sight):
+        return Check("device", "cpu", UNCONFIRMED, f"it may have used a GPU{_since_unseen(seen)}")
+    if asked != "gpu":
+        return None
+    if any(opened):
         return Check("device", "gpu", CONFIRMED, "it opened a GPU")
-    if in_sight and seen and all(one.gpu is False for one in seen):
+    by_mpi = any(process.devices_of_mpi for one in seen for process in one.trace)
+    if in_sight and set(opened) == {False} and not by_mpi:
         message = "it never opened a GPU, so it ran on the CPU; use its GPU build and options"
         return Check("device", "gpu", CONTRADICTED, message)
-    return Check("device", "gpu", UNCONFIRMED, "a GPU was there, but its use could not be seen")
+    message = f"a GPU was there, but its use could not be seen{_since_unseen(seen)}"
+    return Check("device", "gpu", UNCONFIRMED, message)
+
+
+def _opened_gpu(one: Seen) -> bool | None:
+    if any(machine.GPU_FILE.fullmatch(path) for process in one.trace for path in process.devices):
+        return True
+    if one.gpu is None:
+        return None
+    if one.is_traced or not (one.trace or one.code):  # the latter is a launcher alone
+        return False
+    return one.gpu or None  # a look now and then can miss it
+
+
+def opened_gpu(seen: Sequence[Seen]) -> bool:
+    return any(map(_opened_gpu, seen))

@@ -13,38 +13,60 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from reprokit.launch import trace
 from reprokit.launch.watch import Seen, Watcher
 
 _RELAYED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def install(folder: Path) -> Path:
+@dataclass(frozen=True)
+class Instructions:
+    """What each rank's recorder is told. A launcher may not pass on the variables."""
+
+    folder: str
+    """To which it reports."""
+    variables: dict[str, str]
+    """Those that it sets again, since a launcher may have changed them."""
+    trace_mpi: bool
+
+
+def install(folder: Path, variables: dict[str, str], *, trace_mpi: bool) -> Path:
     """Write the script that goes before each rank's program. The ranks report to its folder."""
     # Isolated, since the job's variables may well be meant for another Python.
     paths = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
     code = f"import sys; sys.path = {paths!r}; import {__name__} as rank; rank.main()"
-    folder.mkdir()
     script = folder.absolute() / "start"
-    start = shlex.join([sys.executable, "-I", "-S", "-c", code, str(script.parent)])
-    script.write_bytes(os.fsencode(f'exec {start} "$@"\n'))
+    told = json.dumps(asdict(Instructions(str(script.parent), variables, trace_mpi)))
+    start = shlex.join([sys.executable, "-I", "-S", "-c", code, told])
+    script.write_bytes(os.fsencode(f'{trace.VARIABLE}= exec {start} "$@"\n'))
     return script
 
 
 def records(folder: Path) -> list[Seen]:
-    return [Seen(**json.loads(path.read_bytes())) for path in sorted(folder.glob("*.json"))]
+    """Read what each rank recorded, and take its trace."""
+    found = []
+    for path in sorted(folder.glob("*.json")):
+        seen = Seen(**json.loads(path.read_bytes()))
+        seen.trace = trace.take(path.with_suffix(".trace"))
+        if not any(process.pid == seen.pid for process in seen.trace):
+            seen.trace.insert(0, trace.Process(seen.program, 0))  # it left none of its own
+        found.append(seen)
+    return found
 
 
 def main() -> None:
-    folder, *command = sys.argv[1:]
+    told, command = Instructions(**json.loads(sys.argv[1])), sys.argv[2:]
     seen = Seen.placed_by(os.environ)
     seen.program = command[0]
-    record = Path(folder, f"{seen.host}-{os.getpid()}-{time.time_ns()}.json")
+    record = Path(told.folder, f"{seen.host}-{os.getpid()}-{time.time_ns()}.json")
     relay = _Relay(seen) if os.environ.get("PMI_FD", "").isdecimal() else None
+    variables = {**os.environ, **told.variables}
+    variables = trace.variables(variables, record.with_suffix(".trace"), mpi=told.trace_mpi)
     try:
-        child = subprocess.Popen(command, close_fds=False)
+        child = subprocess.Popen(command, close_fds=False, env=variables)
     except OSError as error:
         print(f"{command[0]}: {error.strerror}", file=sys.stderr)
         sys.exit(127)
@@ -52,6 +74,7 @@ def main() -> None:
         signal.signal(number, lambda caught, _: child.send_signal(caught))
     if relay:
         relay.start()
+    seen.pid = child.pid
     watcher = Watcher(child.pid, seen)
     saved = None
     while True:

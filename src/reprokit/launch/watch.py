@@ -1,4 +1,7 @@
-"""What can be seen of a program from outside, by looking at its processes now and then."""
+"""What can be seen of a program from outside, by looking at its processes now and then.
+
+That finds what must be ended, and stands in for the trace of a program that leaves none.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from pathlib import Path
 import psutil
 
 from reprokit.launch import machine
+from reprokit.launch.trace import Process
 
 _RANK_VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
@@ -21,10 +25,7 @@ _RANK_VARIABLES = (
     ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
-# Parts of a launcher that inherit the rank variables of the Slurm task that they run in.
-_DAEMONS = re.compile(r"hydra_.*|orted|prted|srun")
 _CODE = re.compile(r"^\S+ ..x. \S+ \S+ \S+ +(/.*)$", re.MULTILINE)
-_BUSY_SHARE = 0.05
 
 
 @dataclass
@@ -38,17 +39,23 @@ class Seen:
     joined: bool | None = None
     """Whether the program took up that offer; None where that could not be seen."""
     program: str = ""
+    pid: int | None = None
     status: int | None = None
     host: str = field(default_factory=lambda: os.uname().nodename)
     cpu: str = field(default_factory=machine.cpu)
     processes: int = 0
-    threads: int = 0
-    """The most at one time that had done a real share of the work."""
     memory: int = 0
     gpu: bool | None = field(default_factory=lambda: False if machine.gpu_files() else None)
     """Whether it opened one; None where the machine has no files that would show it."""
     code: list[str] = field(default_factory=list)
     """The programs and libraries that it loaded."""
+    trace: list[Process] = field(default_factory=list)
+    """Its processes as they noted themselves, without the launcher's. Added when the run ends."""
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether all that it did was noted, so that what is not in its trace did not happen."""
+        return bool(self.trace) and all(process.ended for process in self.trace)
 
     @classmethod
     def placed_by(cls, variables: Mapping[str, str]) -> Seen:
@@ -62,12 +69,13 @@ class Seen:
 def _channel(variables: Mapping[str, str]) -> str | None:
     if "PMI_FD" in variables or "PMI_PORT" in variables:
         return "pmi"
-    if _pmix_ports(variables):
+    if pmix_ports(variables):
         return "pmix"
     return "srun" if "SLURM_PROCID" in variables and "PMI_RANK" not in variables else None
 
 
-def _pmix_ports(variables: Mapping[str, str]) -> set[str]:
+def pmix_ports(variables: Mapping[str, str]) -> set[str]:
+    """Return the ports at which the launcher waits for this rank."""
     addresses = (value for key, value in variables.items() if key.startswith("PMIX_SERVER_URI"))
     return {address.rpartition(":")[2] for address in addresses}
 
@@ -87,40 +95,31 @@ class Watcher:
         return min(max((time.monotonic() - self._started) / 20, 0.02), 1.0)
 
     def look(self) -> None:
-        groups = defaultdict(list)
+        memories = defaultdict(list)
         for process in self._family():
             self.processes.add(process)
             with suppress(psutil.Error, OSError):
                 variables = process.environ()
-                placed = Seen.placed_by({} if _DAEMONS.fullmatch(process.name()) else variables)
-                placed = self._one_rank or placed
+                # A launcher's daemon inherits the rank variables of the Slurm task that it runs in.
+                is_launcher = machine.is_launcher(process.name())
+                placed = self._one_rank or Seen.placed_by({} if is_launcher else variables)
                 seen = self.seen.setdefault((placed.rank, placed.size), placed)
-                groups[seen.rank, seen.size].append(
-                    (process.memory_info().rss, _thread_times(process))
-                )
-                _inspect(process, variables, seen)
-        for place, members in groups.items():
+                memories[seen.rank, seen.size].append(process.memory_info().rss)
+                if not is_launcher:
+                    _inspect(process, variables, seen)
+        for place, sizes in memories.items():
             seen = self.seen[place]
-            times = [seconds for _, threads in members for seconds in threads if seconds]
-            busy = sum(seconds >= _BUSY_SHARE * max(times) for seconds in times)
-            seen.threads = max(seen.threads, busy)
-            seen.processes = max(seen.processes, len(members))
-            seen.memory = max(seen.memory, sum(memory for memory, _ in members))
+            seen.processes = max(seen.processes, len(sizes))
+            seen.memory = max(seen.memory, sum(sizes))
 
     def _family(self) -> Iterator[psutil.Process]:
         with suppress(psutil.Error):
             yield from (self._root, *self._root.children(recursive=True))
 
 
-def _thread_times(process: psutil.Process) -> list[float]:
-    with suppress(psutil.AccessDenied):
-        return [thread.user_time + thread.system_time for thread in process.threads()]
-    return []
-
-
 def _inspect(process: psutil.Process, variables: Mapping[str, str], seen: Seen) -> None:
     if seen.channel == "pmix" and not seen.joined:
-        ports = _pmix_ports(variables)
+        ports = pmix_ports(variables)
         peers = (link.raddr for link in process.net_connections("tcp"))
         if any(peer and str(peer.port) in ports for peer in peers):
             seen.joined = True

@@ -48,13 +48,22 @@ def sentences(result: Json) -> list[str]:
         if meaning and diagnosis["kind"] == "rounding":
             told[-1] += ", but it is more than the rules allow"
     else:
-        how = " bit for bit" if verdict == Verdict.IDENTICAL else " within the rules"
-        told = [good + how * (result["kind"] != "gradients")]
+        told = [good if result["kind"] == "gradients" else f"{good} {_how_well(result)}"]
+        if unconfirmed := wording.unconfirmed(result.get("runs", ())):
+            told[0] += f", but {unconfirmed}"
         if diagnosis.get("kind") == "jump":
             meaning = "That is more than plain rounding: lost digits, or a small bug"
         if meaning:
             told += [f"Bits differ{_first_bits(decisive(result))}", meaning]
     return [wording.clipped(text.rstrip("."), 400) + "." for text in told if text]
+
+
+def _how_well(result: Json) -> str:
+    if result["verdict"] != Verdict.IDENTICAL:
+        return "within the rules"
+    if any(part.get("printed") for part in result.get("comparisons", [result])):
+        return "in every digit that was printed"
+    return "bit for bit"
 
 
 def _first_bits(comparison: Json) -> str:

@@ -60,7 +60,8 @@ def of_several(results: Sequence[Json]) -> Iterator[Row]:
     for turn, i in enumerate(sorted(range(len(results)), key=urgency.__getitem__)):
         if turn and len(told[i]) - 1 > room:
             label, text = told[i][0 if results[i]["kind"] == "audit" else -1]
-            told[i] = [(label, "; ".join(filter(None, [text, results[i]["headline"]])))]
+            headline = results[i]["headline"]
+            told[i] = [(label, text if headline in text else f"{text}; {headline}")]
         room -= len(told[i]) - 1
     return (row for part in told for row in part)
 
@@ -128,6 +129,7 @@ def _audit(result: Json) -> Iterator[Row]:
         wording.counted(len(result["comparisons"]), "comparison"),
         wording.counted(len(result["runs"]), "run") + f" ({reused} reused)" * bool(reused),
         wording.counted(result["errors"], "error") * bool(result["errors"]),
+        wording.unconfirmed(result["runs"]),
         wording.gate(result),
     ]
     yield result["verdict"], f"{result['name']}: {', '.join(filter(None, parts))}"

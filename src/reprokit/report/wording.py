@@ -135,6 +135,17 @@ def run_title(run: Json) -> str:
     return _case(run) + settings(run["settings"])
 
 
+def unconfirmed(runs: Iterable[Json]) -> str:
+    """Name what was asked of an audit's runs but not seen to happen. Empty if there is nothing."""
+    checks = (check for run in runs if not run["problem"] for check in run["proof"]["checks"])
+    names = dict.fromkeys(
+        "the software" if check["what"] == "software" else f"{check['what']}={check['asked']}"
+        for check in checks
+        if check["status"] == "unconfirmed"
+    )
+    return f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} unconfirmed" if names else ""
+
+
 def title(comparison: Json) -> str:
     if comparison["varies"].get("golden"):
         return f"{_case(comparison)}baseline against the golden copy"

@@ -1,0 +1,204 @@
+"""Sees the failures that a shell passes over: in `solver; echo done`, its status is echo's.
+
+Every failure counts, unless `||` follows it, it is a condition, or it is a harmless test. bash's
+ERR trap hears of most. It does not hear of those before `&&` or in the background, so the command
+is rewritten there.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from reprokit.launch import machine
+from reprokit.launch.bash_syntax import Job, Script, names, without_assignments
+from reprokit.launch.trace import Process
+
+NOTES = "REPROKIT_FAILURES"
+"""Names the file to which the shell adds each failure: its statuses, then its command."""
+
+_STILL_RUNNING = 256
+_RETURN = 'return "${1:?__reprokit}"'
+_WAIT = 'builtin wait "$@"'
+_ALWAYS = f"""
+__reprokit_note() {{ printf "%s\\0" "$BASH_SUBSHELL $1" "$2" >>"${NOTES}"; }};
+__reprokit_failed() {{
+  set -- "$?" "${{PIPESTATUS[*]}}" "$1"; __reprokit_note "$1 $2" "#$3"; {_RETURN}; }};
+trap '__reprokit_note "$? ${{PIPESTATUS[*]}}" "$BASH_COMMAND" "$_"' ERR; set -E;
+"""
+# Where a command uses a job's process id, no shell may come between. The job's status is then
+# fetched at a `wait` that would lose it, or at the end.
+_FOR_JOBS = f"""
+__reprokit_jobs=();
+__reprokit_job() {{
+  __reprokit_jobs[$!]="$BASHPID $1"; [[ $(trap -p EXIT) ]] || trap __reprokit_leave EXIT; }};
+__reprokit_fetch() {{
+  local job=${{__reprokit_jobs[$1]-}}; unset "__reprokit_jobs[$1]";
+  [[ ${{job% *}} != "$BASHPID" ]] || builtin wait "$1" || __reprokit_failed "${{job#* }}" || :; }};
+__reprokit_leave() {{
+  local id tries=$((BASH_SUBSHELL ? 0 : 50));
+  for id in "${{!__reprokit_jobs[@]}}"; do
+    while kill -0 "$id" 2>/dev/null && ((tries-- > 0)); do sleep 0.1; done;
+    if ! kill -0 "$id" 2>/dev/null; then __reprokit_fetch "$id"; elif ((!BASH_SUBSHELL)); then
+      __reprokit_note "{_STILL_RUNNING} 0" "#${{__reprokit_jobs[id]#* }}"; fi;
+  done; }};
+wait() {{
+  local id; (($#)) || for id in "${{!__reprokit_jobs[@]}}"; do __reprokit_fetch "$id"; done;
+  for id; do
+    if [[ $id == *[!0-9]* ]]; then break;
+    elif [[ $id != "${{*: -1}}" ]]; then __reprokit_fetch "$id";
+    else unset "__reprokit_jobs[$id]"; fi;
+  done; {_WAIT}; }};
+"""
+# These fail in order to say no, or over housekeeping.
+_HARMLESS = re.compile(
+    r"\w+\+?=|\(\(|(\[\[?|cat|cmp|command -[vV]|diff|[ez]?grep|false|kill|let|ls|mkdir|p?kill|pgrep"
+    r"|printenv|read|rm|rmdir|test|type|ulimit|unset|which)(?![^\s<>])"
+)
+_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_FIX = "add `|| true` if that is meant"
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    """The end of a sentence about the command."""
+    is_harmless: bool
+
+
+def how_it_ended(status: int) -> str | None:
+    """Put a shell's status, or a signal as a negative number, into words. None for success."""
+    number = -status if status < 0 else status - 128
+    with suppress(ValueError):
+        return f"was ended by {signal.Signals(number).name}"
+    return f"exited with status {status}" if status else None
+
+
+class WatchedCommand:
+    """A command for bash, rewritten so that it notes its failures."""
+
+    def __init__(self, command: str) -> None:
+        self._command, self._script = command, Script(command)
+        self._commands: list[str] = []
+        """Those that the rewritten parts stand for, by their numbers."""
+        self.text = self._rewritten()
+
+    def failures(self, notes: Path) -> list[Failure]:
+        fields = os.fsdecode(notes.read_bytes()).split("\0")
+        pairs = zip(fields[::2], fields[1::2], strict=False)
+        found = [self._judge(numbers, part) for numbers, part in pairs if part != _RETURN]
+        if not self._script.is_understood and re.search(r"(?<![<>|])&(?!>)", self._command):
+            doubt = "has syntax in which a failure before `&&` or `&` cannot be seen"
+            found.append(Failure(f"{doubt}; put each part on a line of its own", is_harmless=True))
+        return list(dict.fromkeys(found))
+
+    def _rewritten(self) -> str:
+        prelude, insertions = _ALWAYS, list(self._insertions())
+        if any(b"__reprokit_job" in text for _, _, text in insertions):
+            prelude += _FOR_JOBS
+        source = self._script.source
+        for position, _, text in sorted(insertions, reverse=True):
+            source = source[:position] + text + source[position:]
+        # On one line, so that bash's messages give the user's line numbers.
+        return f"{' '.join(prelude.split())} {os.fsdecode(source)}"
+
+    def _insertions(self) -> Iterator[tuple[int, int, bytes]]:
+        """Yield a position, an order among those at one position, and what to insert there."""
+        if not self._script.is_understood:
+            return
+        for pipeline in self._script.pipelines:
+            if pipeline.untrapped and not pipeline.excused:
+                number = self._number(pipeline.last_command)
+                yield pipeline.start, 0, b"{ "
+                yield pipeline.end, -pipeline.start, b" || __reprokit_failed %d; }" % number
+        for job in self._script.jobs:
+            if job.excused:
+                continue
+            if self._needs_its_id(job):
+                yield job.after_sign, -1, b" __reprokit_job %d; " % self._number(job.last_command)
+            else:  # in a group, the trap hears of it
+                yield job.start, 0, b"{ "
+                yield job.end, 1, b"; }"
+
+    def _number(self, command: str) -> int:
+        self._commands.append(command)
+        return len(self._commands) - 1
+
+    def _needs_its_id(self, job: Job) -> bool:
+        following = (other.start for other in self._script.jobs if other.start >= job.after_sign)
+        until_next = self._script.source[job.after_sign : min(following, default=None)]
+        by_name = re.search(r"\bjobs\b|\b(kill|wait)\b[^;\n]* %", self._command)
+        return bool(by_name or re.search(rb"\$\{?!", until_next))
+
+    def _judge(self, numbers: str, part: str) -> Failure:
+        depth, status, *earlier, _ = map(int, numbers.split())
+        may_be_a_job = depth > 0 or part == _WAIT or part.startswith(("#", "wait"))
+        if part.startswith("#"):
+            part = self._commands[int(part[1:])]
+        part = "wait" if part == _WAIT else part
+        if status == _STILL_RUNNING:
+            return Failure(f"left `{part[:200]}` running; end it with `wait`", is_harmless=False)
+        piped = next((n for n in earlier if n not in (0, 128 + signal.SIGPIPE)), 0)
+        subject = f"what feeds `{part[:200]}`" if piped else f"`{part[:200]}`"
+        message = f"went on after {subject} {how_it_ended(piped or status)}"
+        says_no = status < 126 and _HARMLESS.match(without_assignments(part))
+        harmless = not piped and (says_no or status == 128 + signal.SIGPIPE)
+        if harmless or (may_be_a_job and self._sends((piped or status) - 128)):
+            return Failure(message, is_harmless=True)
+        return Failure(f"{message}; {_FIX}", is_harmless=False)
+
+    def _sends(self, number: int) -> bool:
+        """Say whether the command itself may have sent that signal, as to a monitor."""
+        if number == signal.SIGKILL:
+            return bool(re.search(r"\bp?kill(all)? +-(9|(s )?(SIG)?KILL)\b", self._command))
+        return number in _ENDING and bool(re.search(r"\bp?kill(all)? ", self._command))
+
+
+def in_scripts(processes: Sequence[Process]) -> Iterator[Failure]:
+    """Yield the failures that the user's own scripts passed over, as their trace shows them."""
+    for process in processes:
+        unasked = -process.status not in (0, signal.SIGPIPE, *_ENDING)
+        shell = process.parent
+        while shell and shell.is_fork:
+            shell = shell.parent
+        if not (unasked and shell and shell.is_shell) or process.is_fork or shell.status:
+            continue
+        name = os.path.basename(process.called)
+        text = _script_of(shell)
+        if not text or (0 < process.status < 126 and _HARMLESS.match(name)):
+            continue
+        script = Script(text)
+        if script.excuses(name) or re.search(r"\bset -\w*e|^#!.* -\w*e", text):
+            continue
+        where = f"`{shell.name} -c`" if shell.script else os.path.basename(shell.called)
+        message = f"went on after {name} {how_it_ended(process.status)}, in {where}"
+        # It may have dealt with that if it reads a status, or tests a program in a variable.
+        may_heed = re.search(r"\$\?|PIPESTATUS", text) or any(
+            one.excused and without_assignments(one.last_command).startswith(("$", '"$'))
+            for one in script.pipelines
+        )
+        is_called_here = names(text, name) or not machine.is_installed(process.called)
+        if is_called_here and script.is_understood and not may_heed:
+            yield Failure(f"{message}; {_FIX}", is_harmless=False)
+        elif is_called_here or process.status < 0:
+            yield Failure(message, is_harmless=True)
+
+
+def _script_of(shell: Process) -> str | None:
+    """Return what a shell ran, if the user wrote that and it is not the command itself."""
+    if shell.script:
+        by_a_program = shell.parent and not shell.parent.is_shell
+        if NOTES in shell.script or (by_a_program and not shell.variables):
+            return None
+        return shell.script
+    for _, action, path in shell.files:
+        if action == "read" and not machine.is_installed(path):
+            with suppress(OSError), open(path, "rb") as file:
+                if b"\0" not in (content := file.read(1 << 20)):
+                    return os.fsdecode(content)
+    return None

@@ -1,0 +1,126 @@
+"""Whether a program heeded the number of threads that it was given.
+
+One run cannot tell: a program may have threads of its own for other ends, or workers that it sizes
+by the machine. Two runs that were given different numbers can.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
+
+from reprokit.launch.proof import CONFIRMED, CONTRADICTED, UNCONFIRMED, Check
+from reprokit.launch.trace import Process, Thread
+from reprokit.launch.watch import Seen
+
+_HELPERS = re.compile(
+    r"mca_.*|lib(mpi|open-(pal|rte)|pmi|event|uc[mpst]|fabric|psm|ibverbs|cuda\.|hsa|jemalloc).*"
+)
+"""The libraries whose threads serve MPI, a GPU's driver or the allocator."""
+_SPINNING = re.compile(r"lib\w*(open)?blas.*")
+_SPIN_SECONDS = 0.2
+"""OpenBLAS starts its threads as it is loaded, and each spins for up to so long without work."""
+_AT_WORK = 0.05
+"""The share of the busiest one's CPU time from which a thread or process counts as at work."""
+
+
+@dataclass(frozen=True)
+class Census:
+    """The threads and worker processes of a run's busiest rank."""
+
+    started: int = 0
+    """The threads that it started for its own work."""
+    doubtful: int = 0
+    """Those of a BLAS that did too little to tell work from waiting."""
+    at_work: int = 0
+    """The most that were at work at once, with the main one."""
+    copies: int = 0
+    """The most processes of one program that ran at once."""
+    copies_at_work: int = 0
+
+
+def census(seen: Sequence[Seen]) -> Census:
+    counts = [astuple(_count(one.trace)) for one in seen]
+    return Census(*map(max, zip(*counts, strict=True)))
+
+
+def of_one_run(asked: int, found: Census) -> Check:
+    if found.started:
+        seen = f"it started {found.started} of its own, with {found.at_work} at work at once"
+        return Check("threads", str(asked), CONFIRMED, seen)
+    if found.copies_at_work > 1:
+        seen = f"{found.copies_at_work} processes were at work at once"
+        return Check("threads", str(asked), CONFIRMED, seen)
+    return Check("threads", str(asked), UNCONFIRMED, "no second thread was seen at work")
+
+
+def of_two_runs(fewer: int, low: Census, more: int, high: Census) -> Check:
+    """Judge the run that was given `more` threads. Both must have been traced whole."""
+
+    def check(status: str, seen: str) -> Check:
+        return Check("threads", str(more), status, seen)
+
+    crowded = low.at_work > fewer + 1 and low.at_work >= high.at_work
+    if high.started > low.started and not crowded:
+        return check(CONFIRMED, f"it started {high.started}, and {low.started} when given {fewer}")
+    if low.at_work <= fewer < high.at_work:
+        return check(CONFIRMED, f"{high.at_work} at work at once, and {low.at_work} given {fewer}")
+    if high.copies_at_work > max(low.copies_at_work, 1):
+        return check(CONFIRMED, f"{high.copies_at_work} processes were at work at once")
+    if high.started != low.started or high.copies > low.copies:
+        return check(UNCONFIRMED, f"no more were seen at work than when it was given {fewer}")
+    if high.doubtful > low.doubtful and not crowded:
+        return check(UNCONFIRMED, "only its BLAS started more, and those did next to no work")
+    alike = f"it started {low.started} threads" if low.started else "it started no thread"
+    return check(
+        CONTRADICTED,
+        f"the program ignored `threads`: {alike}, whether given {fewer} or {more}; pass it "
+        "{threads} by its own option or variable, or give it a problem that is large enough",
+    )
+
+
+def _count(processes: Sequence[Process]) -> Census:
+    threads = [thread for process in processes for thread in process.threads]
+    own = [thread for thread in threads if _is_working(thread)]
+    doubtful = [thread for thread in threads if _is_doubtful(thread)]
+    busiest = max((process.cpu_seconds for process in processes), default=0)
+    # Only a process that ended as this program has a time: one that went on to `exec` has none.
+    lasting = [process for process in processes if process.cpu_seconds and not process.is_shell]
+    return Census(
+        started=len(own) + sum(process.more_threads for process in processes),
+        doubtful=len(doubtful),
+        at_work=max(map(_threads_at_work, processes), default=0),
+        copies=_most_copies(lasting),
+        copies_at_work=_most_copies(p for p in lasting if p.cpu_seconds >= _AT_WORK * busiest),
+    )
+
+
+def _is_doubtful(thread: Thread) -> bool:
+    return bool(_SPINNING.fullmatch(thread.library)) and thread.cpu_seconds < _SPIN_SECONDS
+
+
+def _is_working(thread: Thread) -> bool:
+    return not (_HELPERS.fullmatch(thread.library) or _is_doubtful(thread))
+
+
+def _threads_at_work(process: Process) -> int:
+    main_seconds = process.cpu_seconds - sum(thread.cpu_seconds for thread in process.threads)
+    main = Thread("", process.started, process.ended or float("inf"), main_seconds)
+    threads = [main, *filter(_is_working, process.threads)]
+    least = _AT_WORK * max(thread.cpu_seconds for thread in threads)
+    return _most_at_once((t.started, t.ended) for t in threads if t.cpu_seconds >= least)
+
+
+def _most_copies(processes: Iterable[Process]) -> int:
+    spans = defaultdict(list)
+    for process in processes:
+        spans[process.program].append((process.started, process.ended or process.started))
+    return max(map(_most_at_once, spans.values()), default=0)
+
+
+def _most_at_once(spans: Iterable[tuple[float, float]]) -> int:
+    changes = sorted(change for start, end in spans for change in ((start, 1), (end, -1)))
+    return max(itertools.accumulate(step for _, step in changes), default=0)
