@@ -13,7 +13,7 @@ from functools import cache
 
 from reprokit.audit.plan import digest
 from reprokit.launch import machine, trace
-from reprokit.launch.trace import Process
+from reprokit.launch.trace import FileUse, Process
 
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
 _OF_PYTHON = (".py", ".pyc", ".so")
@@ -22,7 +22,9 @@ _PASSING = re.compile(
     r"|.*/(ompi\.|prte(run)?\.|pmix[._]|openmpi-sessions-|spmix_appdir_|(vader|sm)_segment\.).*"
 )
 """What comes and goes with every run: the system's state, and that of MPI's sessions."""
+_ON_EACH_NODE = ("/dev/", "/opt/", "/tmp/", "/var/")
 _MOST_LINKS = 40
+_IMPORT = "list for modules"
 
 
 @dataclass
@@ -67,7 +69,7 @@ def gather(processes: Sequence[Process], own: Sequence[str], env: Mapping[str, s
 
 
 def _outside(path: str, own: tuple[str, ...]) -> str | None:
-    """Return where a path leaves the own folders, by `..` or a link, or None if it stays in them."""
+    """Return where a path leaves the own folders, by `..` or a link. None if it stays in them."""
     for _ in range(_MOST_LINKS):
         if "/../" in f"{path}/":
             head, _, tail = f"{path}/".rpartition("/../")
@@ -143,9 +145,7 @@ def installed_stamp(path: str) -> str | None:
 
 def is_of_a_node(path: str) -> bool:
     """Say whether each node of a cluster may have its own file at this path."""
-    if not (
-        machine.is_of_the_system(path) or path.startswith(("/var/", "/tmp/", "/dev/", "/opt/"))
-    ):
+    if not (machine.is_of_the_system(path) or path.startswith(_ON_EACH_NODE)):
         return False
     while not os.path.exists(path):
         path = os.path.dirname(path)
