@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reprokit.audit import golden, resuming, witness
+from reprokit.audit import golden, restarts, resuming, witness
 from reprokit.audit.plan import Agreement, Comparison, Run, Side
-from reprokit.audit.rounds import FINAL, Collection, Round, of_run
+from reprokit.audit.rounds import FINAL, STREAMS, Collection, Round, of_run
 from reprokit.audit.running import FINISHED, VOID
 from reprokit.audit.summary import Rounds, emptiness, point, summarise
 from reprokit.core.comparison import Comparison as Walker
@@ -74,7 +74,7 @@ class _Comparer:
     def record(self) -> Json:
         comparison = self._comparison
         resumed_at = self._records[comparison.candidate.run.record].get("resumed_at")
-        outputs = ["stdout"] if resumed_at else comparison.outputs
+        outputs = comparison.outputs or (["stdout"] if resumed_at else [])
         reference = self._golden() if comparison.golden else self._side(0, outputs)
         candidate = self._side(1, outputs)
         if not (reference and candidate):
@@ -96,7 +96,17 @@ class _Comparer:
             name for names in (*strays, *(s.found.left_out() for s in sides)) for name in names
         }
         record = summarise(self._overall, rounds, candidate.found.spellings)
-        return record | more | {"not_compared": sorted(left_out)}
+        streams = self._unread_streams(candidate.found)
+        return record | more | {"not_compared": sorted(left_out), "streams_not_compared": streams}
+
+    def _unread_streams(self, found: Collection) -> list[str]:
+        folders = [side.run.folder for side in self._planned]
+        read = {path.name for path in found.streams.values() if FINAL in found.rounds}
+        return [
+            name
+            for name in STREAMS
+            if name not in read and any((folder / name).stat().st_size for folder in folders)
+        ]
 
     @property
     def _planned(self) -> tuple[Side, Side]:
@@ -127,8 +137,13 @@ class _Comparer:
             return None
         names = self._planned[which].names
         found = of_run(run, record, names, self._comparison.checkpoints, outputs)
+        if run.resume:  # an output that one side lacks is then a difference
+            found.forgive_absent_outputs()
         for problem in found.problems if record["state"] == FINISHED else ():
             self._error("no_match", f"{who}: {problem}")
+        if record["state"] == FINISHED and found.is_all_empty():
+            fix = "see its log or, if what it prints is its result, say `outputs: stdout`"
+            self._error("nothing_compared", f"{who} left all its files empty; {fix}")
         return _Side(SIDES[which], found, crashed=record["state"] != FINISHED)
 
     def _golden(self) -> _Side | None:
@@ -142,19 +157,16 @@ class _Comparer:
         return _Side(SIDES[0], found)
 
     def _keep_later(self, sides: Sequence[_Side], at: Round) -> bool:
-        """Of a restart, only the rounds after it count."""
-        first = min(sides[1].found.rounds, default=FINAL)
-        if first < at or first == min(sides[0].found.rounds, default=FINAL) == at:
-            cause = "it started over; check resume's `command`"
-            if first == at:
-                cause = "it may have started over; resume at a later round than the first"
-            wrote = f"the run that should resume at {at.to_json()} wrote round {first.to_json()}"
-            self._error("not_resumed", f"{wrote}, so {cause}")
+        """Of a restart, only what comes after it counts. False if it did not resume there."""
+        if problem := restarts.started_over(sides[0].found, sides[1].found, at):
+            self._error("not_resumed", problem)
             return False
-        for side in sides:
-            for round in [r for r in side.found.rounds if r <= at or r == FINAL]:
-                del side.found.rounds[round]
-        self._aside("the final outputs: a restart is judged by the rounds after it")
+        unbroken, restart = (
+            restarts.Written(planned.run, self._records[planned.run.record], side.found)
+            for planned, side in zip(self._planned, sides, strict=True)
+        )
+        named = bool(self._comparison.outputs)
+        self._overall += Result(restarts.keep_later(unbroken, restart, at, named=named), [])
         return True
 
     def _walk(self, sides: Sequence[_Side], *, in_step: bool) -> Rounds:
@@ -206,12 +218,12 @@ class _Comparer:
                 self._error(
                     "run_failed", f"the run {wording.settings(run.settings)}: {record['problem']}"
                 )
+        named = self._comparison.outputs
+        outputs, last = named or ["stdout"], max(shared - {FINAL}, default=FINAL)
         for spelling in records[0].get("replays", {}) if "replays" in records[1] else ():
             round = Round.spelt(spelling)
             pair = [
-                self._gather(
-                    i, resuming.part(run, spelling), record["replays"][spelling], ["stdout"]
-                )
+                self._gather(i, resuming.part(run, spelling), record["replays"][spelling], outputs)
                 for i, (run, record) in enumerate(zip(runs, records, strict=True))
             ]
             if (
@@ -223,13 +235,28 @@ class _Comparer:
                 message = f"a replay did not run from round {earlier.to_json()} to {spelling}"
                 self._error("not_resumed", f"{message}; check resume's `command`")
                 continue
-            again = self._compare(both, round)
-            if worst([again.verdict, rounds.get(round, again).verdict]) is again.verdict:
-                rounds[round] = again
+            again = {round: self._compare(both, round)}
+            if named and any(FINAL in side.found.rounds for side in both):
+                # Those of the last replay take the place of the free runs' final outputs.
+                place = FINAL if round == last else round
+                again[place] = again.get(place, Result([], [])) + self._compare(both, FINAL)
+                if round == last:
+                    self._list_unwritten(sides, both)
+            for place, result in again.items():
+                if worst([result.verdict, rounds.get(place, result).verdict]) is result.verdict:
+                    rounds[place] = result
         if unjudged := sorted(free.keys() - rounds.keys()):
             names = ["final" if round == FINAL else str(round.to_json()) for round in unjudged]
             self._aside(f"not replayed, and so not judged: {', '.join(names)}")
         return dict(sorted(rounds.items(), key=lambda item: item[0]))
+
+    def _list_unwritten(self, free: Sequence[_Side], replayed: Sequence[_Side]) -> None:
+        written = {place for side in replayed for place in side.found.rounds.get(FINAL, ())}
+        if lacking := sorted(free[0].found.rounds.get(FINAL, {}).keys() - written):
+            names = ", ".join("/".join(place) for place in lacking)
+            self._aside(
+                f"not written by the last replay, and so not judged after a parting: {names}"
+            )
 
 
 def _doubted(result: Result, side: _Side, *, last: bool) -> Result:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ from functools import cache
 from pathlib import Path, PurePath
 
 from reprokit import formats
-from reprokit.audit.patterns import Glob, Match
+from reprokit.audit.patterns import ROUND, Glob, Match
 from reprokit.audit.plan import Checkpoint, Run
 from reprokit.core import records
 from reprokit.core.errors import explain
@@ -25,6 +26,10 @@ Parts = tuple[str, ...]
 STREAMS = ("stdout", "stderr")
 _DEEPEST = 16
 _JOB_MARK = BUILT_IN["checkpoint"].marks[0]
+_OF_A_JOB = re.compile(
+    rf"{re.escape(_JOB_MARK)}|constants/[0-9a-f]{{64}}\.h5"
+    r"|(round\.(0|[1-9][0-9]*)|\.round\.[^/]+|\.twin2?)/.*"
+)
 
 
 @dataclass(frozen=True, order=True)
@@ -64,6 +69,10 @@ class Collection:
     """Those that are compared, by the names under which they are."""
     whole: set[Path] = field(default_factory=set)
     """The files and folders all of which is compared."""
+    outputs: dict[Parts, Path] = field(default_factory=dict)
+    """The files of the final outputs, by their places."""
+    unmatched: list[str] = field(default_factory=list)
+    """The problems that are only about a pattern that matches no file."""
     _sources: dict[Round, set[Path]] = field(default_factory=lambda: defaultdict(set))
 
     def add(self, checkpoint: Checkpoint, among: Mapping[str, Path] | None = None) -> None:
@@ -83,6 +92,8 @@ class Collection:
             self.rounds[Round.spelt(match.round)][tuple(match.shown.split("/"))] = tree
             if match.round is not None:
                 self.spellings[Round.spelt(match.round)] = match.round
+            elif not (inner or checkpoint.along):
+                self.outputs[tuple(match.shown.split("/"))] = path
         self.whole.update(path for _, path in found if not inner)
         if checkpoint.along and all(match.round is None for match, *_ in selected) and found:
             lack = f"has no dimension {checkpoint.along!r} and no steps"
@@ -92,12 +103,23 @@ class Collection:
             shown = ", ".join(written[:8]) + ", ..." * (len(written) > 8)
             place = "that file" if found else f"what it wrote: {shown or 'no file'}"
             self.problems.append(f"{checkpoint.pattern!r} matches nothing in {place}")
+            if not (found or checkpoint.along or ROUND in checkpoint.pattern):
+                self.unmatched.append(self.problems[-1])
 
     def tree(self, round: Round) -> Tree:
         return _nested(self.rounds.get(round, {}))
 
     def files_of(self, rounds: Iterable[Round]) -> set[str]:
         return self._below({path for round in rounds for path in self._sources[round]})
+
+    def forgive_absent_outputs(self) -> None:
+        """For a run that only makes some of the rounds, and so need not write every output."""
+        self.problems = [problem for problem in self.problems if problem not in self.unmatched]
+
+    def is_all_empty(self) -> bool:
+        """Say whether it has files to compare, and none of them holds a byte."""
+        paths = [self.files[name] for name in self.files_of(self.rounds)]
+        return bool(paths) and not any(path.exists() and path.stat().st_size for path in paths)
 
     def left_out(self) -> list[str]:
         """The files that were written and are not compared, or not all of which is."""
@@ -147,7 +169,7 @@ def collect(
             # A file of the job's own may have that name too.
             name = f"({output})" if output in files else output
             collection.rounds[FINAL][(name,)] = formats.at(streams[output])
-            collection.streams[name] = streams[output]
+            collection.streams[name] = collection.outputs[(name,)] = streams[output]
         if output in files or output not in streams:
             collection.add(Checkpoint(output))
     for checkpoint in checkpoints:
@@ -158,10 +180,11 @@ def collect(
 def files_of_jobs(names: Iterable[str]) -> set[str]:
     """Those that belong to the checkpoints of a `reprokit.job`."""
     folders = [name.removesuffix(_JOB_MARK) for name in names if PurePath(name).name == _JOB_MARK]
-    parts = (_JOB_MARK, "constants/", "round.", ".round.", ".twin")
-    starts = tuple(folder + part for folder in folders for part in parts)
     return {
-        name for name in names if name.startswith(starts) and ("/" in name or name == _JOB_MARK)
+        name
+        for name in names
+        for folder in folders
+        if name.startswith(folder) and _OF_A_JOB.fullmatch(name, len(folder))
     }
 
 

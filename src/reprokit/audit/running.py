@@ -28,6 +28,7 @@ FINISHED, CRASHED, VOID = "finished", "crashed", "void"
 
 _LOG_LINES, _LOG_BYTES = 30, 6000
 _BEFORE_WORD = re.compile(r"""(?<!\$)\{launcher\}(?=(?:[ \t]|\\\n)++["']?(\S+))""")
+_COPIERS = ("cp", "install", "rsync")
 _FOR_EACH_RANK = re.compile(rf"\w+_VISIBLE_DEVICES|{trace.VARIABLE}")
 
 
@@ -156,6 +157,7 @@ def make(setup: Setup, start: Start | None = None) -> Json:
         "depends": _settled(setup, rests_on, noted, steps, started),
         "files": files,
         **folders.written(run.work, given, files),
+        **_writing(run, main.sightings.processes),
     }
 
 
@@ -274,6 +276,21 @@ def _settled(
         uses = [trace.FileUse(started, "read", path) for path in loaded]
         processes.append(trace.Process("", started, files=uses))
     return rests_on.settle(noted, reads.gather(processes, own, setup.variables), unseen, started)
+
+
+def _writing(run: Run, processes: Sequence[trace.Process]) -> Json:
+    """Return when each file was first opened to be written, and which are only copies."""
+    work, earlier = f"{run.work.resolve()}/", f"{run.folder.absolute()}/from/"
+    opened: dict[str, float] = {}
+    copied: dict[str, bool] = {}
+    uses = sorted(((use, p) for p in processes for use in p.files), key=lambda pair: pair[0].time)
+    copiers = {p for use, p in uses if p.name in _COPIERS and use.path.startswith(earlier)}
+    for use, writer in uses:
+        if use.action in ("write", "append", "update") and use.path.startswith(work):
+            name = os.path.normpath(use.path.removeprefix(work))
+            opened.setdefault(name, use.time)
+            copied[name] = writer in copiers
+    return {"opened": opened, "copied": [name for name in copied if copied[name]]}
 
 
 def _missed_inputs(run: Run, sightings: Sightings) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import select
@@ -52,6 +53,10 @@ class Command:
             return word
         if not _is_below(path):
             self.outside.append(path)
+        if not first and _is_below(path) and not _is_program(path):
+            # Many programs are given a stem, as in `ccx beam` for beam.inp.
+            for sibling in sorted(filter(os.path.isfile, glob.glob(f"{glob.escape(path)}.*"))):
+                self.bring(sibling)
         if os.path.isabs(path) or not os.path.exists(path):
             return word
         if not _is_below(path) or (_is_program(path) and not self.is_line):

@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from reprokit import __version__
 from reprokit.core.result import Json
-from reprokit.report import answer, charts, listing, maps, pictures, wording
+from reprokit.report import answer, charts, listing, maps, omissions, pictures, wording
 
 MOST_BYTES = 4_500_000
 
@@ -44,7 +44,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_as_text,
     )
-    modules = (answer, charts, listing, maps, pictures, wording)
+    modules = (answer, charts, listing, maps, omissions, pictures, wording)
     script = (files(__package__) / "templates/search.js").read_text(encoding="utf-8")
     environment.globals.update(
         {module.__name__.rpartition(".")[2]: module for module in modules},

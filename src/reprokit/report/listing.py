@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from reprokit.core.diagnosis import variable
 from reprokit.core.result import Json, Verdict
 from reprokit.report import maps, wording
 from reprokit.report.charts import size_of
@@ -46,19 +45,6 @@ def _entries(result: Json) -> Iterator[_Entry]:
                 f"{title}, first {wording.when(part)}",
                 size_of(f.get("scaled")),
             )
-
-
-def set_aside(result: Json) -> list[tuple[str, list[str]]]:
-    """For each reason, the places. One that is set aside in every round is named once."""
-    places: dict[str, dict[str, None]] = {}
-    for comparison in result.get("comparisons", [result]):
-        for part in (comparison, *comparison.get("rounds", ())):
-            for f in (f for f in part["findings"] if f["verdict"] == Verdict.IGNORED):
-                name = variable(f["path"], part)[1:] if "spelling" in part else f["path"]
-                places.setdefault(f["message"], {})[name] = None
-        if written := comparison.get("not_compared"):
-            places.setdefault("written, but in no pattern", {}).update(dict.fromkeys(written))
-    return [(reason, [x for x in names if x not in (".", "")]) for reason, names in places.items()]
 
 
 def environments(runs: Sequence[Json]) -> dict[str, dict[str, list[str]]]:

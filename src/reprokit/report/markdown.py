@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from reprokit.core.result import Json
-from reprokit.report import wording
+from reprokit.report import omissions, wording
 from reprokit.report.answer import answer
 
 _ROWS_SHOWN = 10
@@ -46,6 +46,8 @@ def render(result: Json) -> str:
     if errors := [f for f in found if f["verdict"] == "error"]:
         first = _text(wording.told(errors[0]))
         lines += ["", f"{wording.counted(len(errors), 'error')}, first: {first}"]
+    if left_out := omissions.in_a_line(result):
+        lines += ["", _text(left_out[0].upper() + left_out[1:])]
     if warnings := result["warnings"]:
         lines += ["", f"{wording.counted(len(warnings), 'warning')}, first: {_text(warnings[0])}"]
     return "\n".join(lines) + "\n"

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from reprokit.core.result import Json, Verdict
 from reprokit.core.scope import UNSELECTED
-from reprokit.report import wording
+from reprokit.report import omissions, wording
 
 FINDINGS_SHOWN = 9
 """The first `_IN_FULL` of them, or of an audit's comparisons, get more than a line."""
@@ -71,7 +71,7 @@ def _laid_out(lines: Iterable[Row]) -> Iterator[Row]:
 
 
 def _diff(result: Json) -> Iterator[Row]:
-    ranked = wording.ranked(result)
+    ranked = everything = wording.ranked(result)
     # What `only` asked for is shown in full.
     if any(f["verdict"] == "identical" or f["message"] == UNSELECTED for f in ranked):
         ranked = [finding for finding in ranked if finding["verdict"] != "ignored"]
@@ -79,6 +79,8 @@ def _diff(result: Json) -> Iterator[Row]:
     else:
         most = FINDINGS_SHOWN - min(len(result.get("culprits", ())), 5)
         yield from findings(ranked, most, unlisted=result.get("unlisted", 0))
+    if len(ranked) > FINDINGS_SHOWN or ranked is not everything:  # or they were all shown
+        yield from _left_out(result)
     yield from _warnings(result["warnings"])
     if result["printed"]:
         yield "", wording.printed(result["printed"])
@@ -117,6 +119,11 @@ def _diagnosis(found: Json | None, indent: str, *, advise: bool) -> Iterator[Row
         yield from (("", f"{indent}  {line}") for line in lines)
 
 
+def _left_out(result: Json) -> Iterator[Row]:
+    if line := omissions.in_a_line(result):
+        yield "ignored", line
+
+
 def _warnings(warnings: Sequence[str]) -> Iterator[Row]:
     yield from (("warning", warning) for warning in warnings[:_WARNINGS_SHOWN])
     if len(warnings) > _WARNINGS_SHOWN:
@@ -141,6 +148,7 @@ def _audit(result: Json) -> Iterator[Row]:
         yield "", f"  ... and {more:,} more; the report has them all"
     crashed = (run["log"] for run in result["runs"] if run["state"] == "crashed" and run["log"])
     yield from (("", f"  | {line}") for line in next(crashed, "").splitlines()[-3:])
+    yield from _left_out(result)
     yield from _warnings(result["warnings"])
     for agreement in result["agreements"]:
         yield "", f"  {wording.agreement(agreement)}"
