@@ -5,8 +5,9 @@ import shutil
 import zipfile
 
 import pytest
-from helpers import ROOT, clone
+from helpers import ROOT, clone, needs
 from projects import Project, run_of
+from repositories import SOLVER, Repository
 
 
 @pytest.fixture
@@ -67,11 +68,114 @@ def test_prefix_and_pathvars_move_the_results_and_the_config_is_left_alone(tmp_p
     config = (
         "checks: {audits: {a: {command: 'cat deck; echo {v}', inputs: deck, vary: {v: [3.10]}}}}"
     )
-    project = Project(tmp_path, Snakefile=snakefile, config__yaml=config, deck="1\n")
+    project = Project(tmp_path / "{a}", Snakefile=snakefile, config__yaml=config, deck="1\n")
     project.write("left/deck", "2\n")
     assert project.run("snakemake", "--cores", "2") == 0
     assert run_of(project.result("a", "left/results"))["log"] == "2\n3.10"
     assert run_of(project.result("a", "elsewhere"))["log"] == "1\n3.10"
+
+
+TEMPORARY = """
+import reprokit
+rule all:
+    input: "results/passed"
+rule left:
+    output: temp("left.txt")
+    shell: "echo 1 > {output}; echo left >> made"
+rule right:
+    input: "seed"
+    output: temp("right.txt")
+    shell: "cat seed > {output}; echo right >> made"
+rule other:
+    input: "right.txt"
+    output: touch("other")
+settings = {
+    "diffs": {"d": {"reference": "left.txt", "candidate": "right.txt"}},
+    "audits": {"a": {"command": "cat left.txt", "inputs": "left.txt"}},
+}
+module audits:
+    snakefile: reprokit.snakefile()
+    config: settings
+use rule * from audits as audit_*
+"""
+
+
+def test_temporary_files_are_made_again_only_when_they_would_change(tmp_path):
+    project = Project(tmp_path, Snakefile=TEMPORARY, seed="1\n")
+
+    def start(*targets):
+        return project.run("snakemake", "--cores", "2", *targets)
+
+    def compares_again():
+        assert start("--dry-run") == 0
+        return "rule audit_diff:" in project.last.stdout
+
+    assert start() == 0
+    assert not (project / "left.txt").exists()
+    assert start() == 0
+    assert "Nothing to be done" in project.last.stderr
+    assert sorted(project.lines("made")) == ["left", "right"]
+
+    project.edit("Snakefile", "cat seed", "rev seed")
+    assert compares_again()
+    project.write("Snakefile", TEMPORARY.replace('temp("left.txt")', '"left.txt"'))
+    assert compares_again()
+    project.write("Snakefile", TEMPORARY)
+
+    # Another target makes the side anew and deletes it, with no diff to see it.
+    project.write("seed", "2\n")
+    assert start("other") == 0
+    assert not (project / "right.txt").exists()
+    assert start("results/d/passed") == 1
+    assert project.result("d")["verdict"] == "different"
+    assert not project.passed("d")
+
+
+def test_a_side_that_no_rule_makes_any_more_leaves_no_pass(tmp_path):
+    project = Project(tmp_path, Snakefile=TEMPORARY, seed="1\n")
+    assert project.run("snakemake", "--cores", "2", "results/d/passed") == 0
+    project.edit("Snakefile", 'temp("left.txt")', 'temp("renamed.txt")')
+    assert project.run("snakemake", "--cores", "2", "results/d/passed") == 1
+    assert not project.passed("d")
+
+
+@needs("git")
+def test_an_importer_need_not_name_the_rule_that_fetches(tmp_path):
+    snakefile = """
+    import reprokit
+    software = {"git": "solver", "build": "mkdir once; echo built >> {root}/builds"}
+    settings = {"audits": {"a": {"command": "ls {prefix}", "software": software}}}
+    module audits:
+        snakefile: reprokit.snakefile()
+        config: settings
+    use rule build, run, compare, report, overview, gate, gate_all from audits
+    """
+    project = Project(tmp_path, Snakefile=snakefile)
+    Repository(tmp_path / "solver").commit(SOLVER, "A")
+    start = ["snakemake", "results/a/passed", "--cores", "2"]
+    assert project.run(*start) == 0
+    assert run_of(project.result("a"))["log"] == "once\nsolver.c"
+    assert project.run(*start) == 0
+    assert project.lines("builds") == ["built"]
+    assert project.run(*start, "--forcerun", "build") == 0
+    assert project.lines("builds") == ["built", "built"]
+
+
+def test_braces_and_spaces_in_the_names_of_folders_and_files(tmp_path):
+    config = """
+    results: "{root}/out"
+    audits:
+      a: {command: cat in*, inputs: ["in{job}", "{root}/in {b}"]}
+    diffs:
+      d: {reference: "in{job}", candidate: "{root}/in {b}"}
+    """
+    project = Project(tmp_path / "my run{a}", config, **{"in{job}": "1\n", "in {b}": "1\n"})
+    assert project.audit() == 0
+    assert run_of(project.result("a", "out"))["log"] == "1\n1"
+    project.write("in{job}", "2\n")
+    assert project.audit() == 1
+    assert sorted(run_of(project.result("a", "out"))["log"].split()) == ["1", "2"]
+    assert project.result("d", "out")["verdict"] == "different"
 
 
 def test_in_a_clone_a_configfile_replaces_the_demos(tmp_path):

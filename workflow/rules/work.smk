@@ -3,6 +3,26 @@
 # one retry only records that.
 
 
+rule fetch:
+    """Download one environment here, since a compute node may have no network."""
+    input:
+        order=jobs.order("fetch"),
+    output:
+        jobs.path("{job}/fetch.json"),
+    log:
+        jobs.path("{job}/fetch.job.log"),
+    wildcard_constraints:
+        job=jobs.among("fetch"),
+    localrule: True
+    retries: 1
+    resources:
+        **jobs.resources("fetch"),
+    params:
+        python=jobs.python,
+    shell:
+        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} 2>{log:q}"
+
+
 rule build:
     """Build one environment, which all audits share."""
     input:

@@ -55,17 +55,17 @@ def _do(order: Order, attempt: int, threads: int, launcher: str) -> None:
         title = f"{work.folder.parents[1]}, {wording.settings(work.settings)}"
         print(wording.visible(f"{order.rule} of {title}: {record['problem'] or 'done'}"))
     elif isinstance(work, Software):
-        print(wording.visible(f"build of {work.folder}: {record['problem'] or 'done'}"))
+        print(wording.visible(f"{order.rule} of {work.folder}: {record['problem'] or 'done'}"))
 
 
 def _carry_out(order: Order, threads: int, launcher: str) -> Json:
     if isinstance(order.work, Comparison | Agreement | Diff) and order.rule != "report":
         return crews.compare(order, order.work.crew, launcher, threads)
+    if isinstance(order.work, Software):
+        return _provide(order, order.work)
     needs = order.load_needs()
     invocation = os.environ.get(orders.INVOCATION, "")
     match work := order.work:
-        case Software():
-            return building.build(work, order.own)
         case Run() if order.rule == "after":
             folders.claim(work)
             return running.convert(work, needs[work.folder / "run.json"], order.own)
@@ -73,6 +73,17 @@ def _carry_out(order: Order, threads: int, launcher: str) -> Json:
             return _run(work, needs, launcher, order) | {"invocation": invocation}
     assert isinstance(work, Audit | Diff)
     return _report(work, needs, invocation)
+
+
+def _provide(order: Order, software: Software) -> Json:
+    """Fetch or build the software. A build fetches too if the importer left out that rule."""
+    if order.rule == "fetch" or not software.built:
+        fetched = building.fetch(software, order.own)
+        return fetched if order.rule == "fetch" else building.build(software, fetched, order.own)
+    fetching = orders.load(orders.path_of(software.fetch_record))
+    if (orders.read(fetching.product) or {}).get("order") != fetching.seal:
+        _do(fetching, 1, 1, "")
+    return building.build(software, order.load_needs()[fetching.product], order.own)
 
 
 def _run(run: Run, needs: dict[Path, Json], launcher: str, order: Order) -> Json:

@@ -8,17 +8,20 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from reprokit.audit import folders, git, origins
 from reprokit.audit.dependencies import Dependencies
+from reprokit.audit.placeholders import text
 from reprokit.audit.plan import Input, Software, digest
 from reprokit.audit.running import tail
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
+from reprokit.formats.yaml import load_settings
 from reprokit.launch import environment, process
 
-_PARTS = ("conda", "pip", "git", "build.log", "packages")
+_PARTS = ("conda", "pip", "git", "source", "build.log", "packages")
 _FIND_MODULE = """\
 for start in "${MODULESHOME:-/usr/share/modules}/init/bash" /usr/share/lmod/lmod/init/bash \\
     /etc/profile.d/modules.sh /etc/profile.d/lmod.sh; do
@@ -28,33 +31,63 @@ type module >/dev/null 2>&1 || { echo "there is no Environment Modules or Lmod h
 """
 
 
-def build(software: Software, own: Sequence[str]) -> Json:
-    folder, log = software.folder.absolute(), software.folder / "build.log"
-    folders.claim_at(folder, folder, _PARTS)
+def fetch(software: Software, own: Sequence[str]) -> Json:
+    """Do all that needs a network: make the environments, and check out the repository."""
+    folder = software.folder.absolute()
+    _claim(folder)
     for name in _PARTS:
         folders.remove(folder / name)
     # Inherited packages would come before the environment's own.
-    activation = "unset PYTHONPATH PYTHONHOME\n" * bool(software.pip or software.conda)
+    activation = "unset PYTHONPATH PYTHONHOME\n" if software.pip or software.conda else ""
+    activation += _loading(software.modules)
     problem, noted = None, dependencies(software, own).note()
     try:
-        for command, enables in _steps(software):
-            script = f"cd {shlex.quote(os.getcwd())} || exit\n{command}"
-            variables = environment.for_layout(1, 1, None, activation) | dict(software.env)
-            if failure := process.execute(script, folder, variables, (log, log), None).problem:
-                raise UsageError(f"it {failure}")
-            activation += enables
-        installed, effect = dict(_installed(software, activation)), _effect(activation)
+        if software.conda:
+            activation += _fetch_conda(software, activation)
+        if software.pip:
+            activation += _fetch_pip(software, activation)
+        if software.git:
+            activation += _fetch_git(software, software.git, activation)
     except UsageError as error:
-        problem, installed, effect = f"its software could not be built: {error}", {}, ""
+        problem = f"its software could not be built: {error}"
     return {
         "problem": problem,
-        "log": tail(log),
+        "log": tail(folder / "build.log"),
         "activation": activation,
-        "effect": effect,
-        "installed": installed,
+        "installed": {},
         "depends": noted,
         "origins": origins.states(folder / "pip", own, as_installed=True),
     }
+
+
+def build(software: Software, fetched: Json, own: Sequence[str]) -> Json:
+    """Run the `build` command on what was fetched, and list what is installed."""
+    if fetched["problem"]:
+        return fetched
+    folder, activation = software.folder.absolute(), fetched["activation"]
+    _claim(folder)
+    found: Json
+    try:
+        if software.build:
+            # On a copy, so that a build that is forced to run again starts as clean as the first.
+            folders.remove(software.prefix)
+            shutil.copytree(folder / "source", software.prefix, symlinks=True)
+            prefix = str(software.prefix)
+            command = software.build.replace("{prefix}", prefix)
+            _execute(software, f"cd {shlex.quote(prefix)} || exit\nset -e\n{command}", activation)
+        found = {"installed": dict(_installed(software, activation)), "effect": _effect(activation)}
+    except UsageError as error:
+        found = {"problem": f"its software could not be built: {error}"}
+    # A package's source counts as it was when it was installed, not as it is after the queue.
+    now = origins.states(folder / "pip", own, as_installed=True)
+    sources = {place: fetched["origins"].get(place, state) for place, state in now.items()}
+    return fetched | found | {"log": tail(folder / "build.log"), "origins": sources}
+
+
+@cache
+def _claim(folder: Path) -> None:
+    """Lock the folder, only once: a process that fetches and builds would wait for itself."""
+    folders.claim_at(folder, folder, _PARTS)
 
 
 def holds(software: Software, record: Json, own: Sequence[str]) -> bool:
@@ -96,58 +129,79 @@ def _first_on_path(*paths: Path) -> str:
     return f'export PATH={shlex.quote(os.pathsep.join(map(str, paths)))}:"$PATH"\n'
 
 
-def _steps(software: Software) -> Iterator[tuple[str, str]]:
-    """Each a command, and the shell code that afterwards makes use of what it built."""
-    folder, quote = software.folder.absolute(), shlex.quote
-    if software.modules:
-        load = _FIND_MODULE + "".join(
-            f"module load {name} && module is-loaded {name} || "
-            f"{{ echo there is no module {name} >&2; exit 1; }}\n"
-            for name in map(quote, software.modules)
-        )
-        yield ":", load
-    if software.conda:
-        conda = folder / "conda"
-        scripts = f"{quote(str(conda))}/etc/conda/activate.d/*.sh"
-        yield (
-            shlex.join(_conda(software.conda, conda)),
-            f"export CONDA_PREFIX={quote(str(conda))}\n{_first_on_path(conda / 'bin')}"
-            f'for script in {scripts}; do [ ! -r "$script" ] || . "$script"; done\n',
-        )
-    if software.pip:
-        venv, uv = folder / "pip", [sys.executable, "-m", "uv", "--no-progress"]
-        python = software.python or (
-            folder / "conda/bin/python" if software.conda else sys.executable
-        )
-        requirements = [word for entry in software.pip for word in _arguments(entry)]
-        target = ["--python", str(venv / "bin/python")]
-        commands = (
-            [*uv, "venv", "--no-project", "--python", str(python), str(venv)],
-            [*uv, "pip", "install", "--refresh", *target, *requirements],
-        )
-        listing = shlex.join([*uv, "pip", "list", "--format=json", *target])
-        yield (
-            " && ".join(
-                [*map(shlex.join, commands), f"{listing} >{quote(str(folder / 'packages'))}"]
-            ),
-            f"export VIRTUAL_ENV={quote(str(venv))}\n{_first_on_path(venv / 'bin')}",
-        )
-    if software.git:
-        checkout, commit = (
-            folder / "git",
-            software.commit or git.resolve(software.git, software.ref),
-        )
-        yield (
-            shlex.join(
-                ["git", "clone", "--quiet", "--no-checkout", "--", software.git, str(checkout)]
-            )
-            + f" && cd {quote(str(checkout))} && git checkout --quiet --detach {commit}"
-            + " && git submodule update --init --recursive",
-            _first_on_path(checkout / "bin", checkout),
-        )
-    if software.build:
-        command = software.build.replace("{prefix}", str(software.prefix))
-        yield f"cd {quote(str(software.prefix))} || exit\nset -e\n{command}", ""
+def _execute(software: Software, command: str, activation: str) -> None:
+    folder = software.folder.absolute()
+    script, log = f"cd {shlex.quote(os.getcwd())} || exit\n{command}", folder / "build.log"
+    variables = environment.for_layout(1, 1, None, activation) | dict(software.env)
+    if failure := process.execute(script, folder, variables, (log, log), None).problem:
+        raise UsageError(f"it {failure}")
+
+
+def _loading(modules: Sequence[str]) -> str:
+    """Return shell code that loads the modules, and fails if one is missing."""
+    if not modules:
+        return ""
+    # Lmod's `is-loaded` knows neither partial versions, such as gcc/11, nor aliases.
+    return _FIND_MODULE + "".join(
+        f"module load {name} && {{ module is-loaded {name} || module is-avail {name}; }} || "
+        f"{{ echo there is no module {name} >&2; exit 1; }}\n"
+        for name in map(shlex.quote, modules)
+    )
+
+
+def _fetch_conda(software: Software, activation: str) -> str:
+    """Make the conda environment, and return the shell code that activates it."""
+    prefix = software.folder.absolute() / "conda"
+    _execute(software, shlex.join(_conda(software.conda, prefix)), activation)
+    variables = {"CONDA_PREFIX": str(prefix)} | _conda_variables(software.conda, prefix)
+    exports = [f"export {shlex.quote(f'{key}={value}')}\n" for key, value in variables.items()]
+    scripts = f"{shlex.quote(str(prefix))}/etc/conda/activate.d/*.sh"
+    return (
+        f"{''.join(exports)}{_first_on_path(prefix / 'bin')}"
+        f'for script in {scripts}; do [ ! -r "$script" ] || . "$script"; done\n'
+    )
+
+
+def _conda_variables(wanted: str | tuple[str, ...], prefix: Path) -> dict[str, str]:
+    """Return the variables that the packages set, and over them the environment file's."""
+    variables: dict[object, object] = {}
+    for path in sorted(prefix.glob("etc/conda/env_vars.d/*")):
+        variables |= json.loads(path.read_bytes())
+    # From the file itself: not every installer keeps them, or keeps 1.10 from becoming 1.1.
+    if isinstance(wanted, str) and wanted.endswith((".yml", ".yaml")):
+        variables |= load_settings(Path(wanted)).get("variables") or {}
+    return {text(key): "" if value is None else text(value) for key, value in variables.items()}
+
+
+def _fetch_pip(software: Software, activation: str) -> str:
+    """Make the virtual environment, and return the shell code that activates it."""
+    folder = software.folder.absolute()
+    venv, uv = folder / "pip", [sys.executable, "-m", "uv", "--no-progress"]
+    python = software.python or (folder / "conda/bin/python" if software.conda else sys.executable)
+    requirements = [word for entry in software.pip for word in _arguments(entry)]
+    target = ["--python", str(venv / "bin/python")]
+    commands = (
+        [*uv, "venv", "--no-project", "--python", str(python), str(venv)],
+        [*uv, "pip", "install", "--refresh", *target, *requirements],
+        [*uv, "pip", "list", "--format=json", *target],
+    )
+    listing = shlex.quote(str(folder / "packages"))
+    _execute(software, f"{' && '.join(map(shlex.join, commands))} >{listing}", activation)
+    return f"export VIRTUAL_ENV={shlex.quote(str(venv))}\n{_first_on_path(venv / 'bin')}"
+
+
+def _fetch_git(software: Software, repository: str, activation: str) -> str:
+    """Check out the commit with its submodules, and return shell code that puts it on PATH."""
+    checkout = software.prefix.with_name("source") if software.build else software.prefix
+    commit = software.commit or git.resolve(repository, software.ref)
+    commands = (
+        ["git", "clone", "--quiet", "--no-checkout", "--", repository, str(checkout)],
+        ["cd", str(checkout)],
+        ["git", "checkout", "--quiet", "--detach", commit],
+        ["git", "submodule", "update", "--init", "--recursive"],
+    )
+    _execute(software, " && ".join(map(shlex.join, commands)), activation)
+    return _first_on_path(software.prefix / "bin", software.prefix)
 
 
 def _conda(wanted: str | tuple[str, ...], prefix: Path) -> list[str]:

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
 
+from reprokit.audit.placeholders import used
 from reprokit.core.result import Json
 from reprokit.core.rules import Rule
 
@@ -51,6 +52,10 @@ class Software:
     def record(self) -> Path:
         return self.folder / "build.json"
 
+    @property
+    def fetch_record(self) -> Path:
+        return self.folder / "fetch.json"
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -70,7 +75,7 @@ class Recipe:
     @property
     def launched(self) -> bool:
         """Whether its ranks are a launcher's tasks, and not the threads or children of one."""
-        return any("{launcher}" in text for text in (self.command, *self.env.values()))
+        return "launcher" in used([self.command, self.env], {})
 
 
 @dataclass(frozen=True)

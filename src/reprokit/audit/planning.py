@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from reprokit.audit import axes, effects
+from reprokit.audit import axes, effects, resources
 from reprokit.audit.pairing import checked_rules, plan_case
 from reprokit.audit.placeholders import fill, text
 from reprokit.audit.plan import Audit, Crew, Diff, Plan
@@ -31,6 +31,9 @@ _OWN_FILES = (
 
 def results_folder(config: Settings, prefix: str = "") -> Path:
     path = located(fill(str(config.get("results", "results")), everywhere()), prefix)
+    # Snakemake takes braces for wildcards, and a relative path leaves out those above it.
+    if "{" in path and not prefix:
+        path = os.path.relpath(path)
     return Path(os.path.normpath(path))
 
 
@@ -79,7 +82,15 @@ def _diff(name: str, written: Settings, folder: Path) -> Diff:
         if os.path.realpath(reference) == os.path.realpath(candidate):
             raise UsageError(f"both sides are {reference}, which would always pass; correct one")
         rules = checked_rules(diff.get("rules", []))
-    return Diff(name, folder, reference, candidate, rules, diff.get("expect"), Crew.of(written))
+        crew = _crew(written)
+    return Diff(name, folder, reference, candidate, rules, diff.get("expect"), crew)
+
+
+def _crew(written: Settings) -> Crew:
+    crew = Crew.of(written)
+    with _under("comparing"):
+        resources.placement(crew.ranks, dict(crew.resources))
+    return crew
 
 
 def _saved(name: str, written: Settings, folder: Path, prefix: str) -> Diff:
@@ -95,6 +106,7 @@ def _audit(name: str, written: Settings, folder: Path) -> Audit:
         if shared := vary.keys() & decks.keys():
             raise UsageError(f"{min(shared)} is in both `vary` and `cases`; keep one")
         warnings = tuple(effects.check_axes(written, [*decks.values(), *vary.values()]))
+        _crew(written)
         points = axes.product(decks)
         names = [
             _slug("_".join(text(value.label) for value in point)) if point else ""
@@ -106,6 +118,8 @@ def _audit(name: str, written: Settings, folder: Path) -> Audit:
             plan_case(case or None, folder / case, written, point, vary)
             for case, point in zip(names, points, strict=True)
         )
+        for run in (run for case in cases for run in case.runs):
+            resources.check(run)
     return Audit(name, folder, cases, warnings)
 
 

@@ -16,17 +16,29 @@ from reprokit.audit.plan import Audit, Comparison, Diff, Plan, Run, Software, Wo
 from reprokit.audit.running import Setup
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
+from reprokit.formats import split_location
 from reprokit.launch import environment
 
 _JUDGING = ("compare", "agree", "diff", "report")
+
+WasTemporary = Callable[[str, Path], bool]
+"""Says of a missing file whether Snakemake deleted it as `temp()`, after that product read it."""
 
 
 class Orders:
     """All of a plan's, by their products. Without `judge`, none is looked into and none holds."""
 
     def __init__(
-        self, plan: Plan, own: Iterable[str], site_launcher: str, *, judge: bool, report_anew: bool
+        self,
+        plan: Plan,
+        own: Iterable[str],
+        site_launcher: str,
+        *,
+        judge: bool,
+        report_anew: bool,
+        was_temporary: WasTemporary,
     ) -> None:
+        self._was_temporary = was_temporary
         self.all: dict[Path, Order] = {}
         self.holding: dict[Path, Json] = {}
         self._own = (*own, str(plan.results))
@@ -34,9 +46,30 @@ class Orders:
         for audit in plan.audits:
             self._add_audit(audit)
         for diff in plan.diffs:
-            essence = diff.reference, diff.candidate, diff.rules
-            self._add("diff", diff.record, diff, essence, [], _read_unchanged)
-            self._add_report(diff, [diff.record])
+            self._add_diff(diff)
+
+    def _add_diff(self, diff: Diff) -> None:
+        def holds(record: Json) -> bool:
+            return _read_unchanged(self._without_temporary(record, "diff", diff, diff.record))
+
+        essence = diff.reference, diff.candidate, diff.rules
+        self._add("diff", diff.record, diff, essence, [], holds)
+        self._add_report(diff, [diff.record])
+
+    def _without_temporary(self, noted: Json, rule: str, work: Work, product: Path) -> Json:
+        """Drop the prints of deleted `temp()` files. If Snakemake makes them anew, it also runs
+        the jobs that read them."""
+        deleted = {
+            os.path.abspath(path)
+            for path in users_files(rule, work)
+            if not os.path.lexists(path) and self._was_temporary(path, product)
+        }
+        if not deleted:
+            return noted
+        prints = noted.get("prints", {}).items()
+        return noted | {
+            "prints": {p: old for p, old in prints if os.path.abspath(p) not in deleted}
+        }
 
     def _add_audit(self, audit: Audit) -> None:
         records = []
@@ -63,10 +96,21 @@ class Orders:
         if self._judge and software.git:
             with suppress(UsageError):  # the build will meet it again, and record it
                 software = replace(software, commit=git.resolve(software.git, software.ref))
-        holds = lambda record: building.holds(software, record, self._own)  # noqa: E731
-        self._add(
-            "build", software.record, software, [software, _ambient(software.build)], [], holds
-        )
+        essence, fetched = [software, _ambient(software.build)], software.fetch_record
+
+        def built(record: Json) -> bool:
+            return building.holds(software, record, self._own)
+
+        def built_on(record: Json) -> bool:
+            expected = self._digest(essence, {fetched: record["order"]["token"]})
+            return self._standing(software.record, expected, built) is not None
+
+        if not software.built:
+            self._add("build", software.record, software, essence, [], built)
+            return
+        # The build changes what was fetched, so the two hold or fall together.
+        self._add("fetch", fetched, software, essence, [], built_on)
+        self._add("build", software.record, software, essence, [fetched], lambda _: True)
 
     def _add_run(self, run: Run) -> None:
         recipe, made = run.recipe, run.folder / "run.json"
@@ -83,7 +127,13 @@ class Orders:
 
         def rests(record: Json, *keys: str) -> bool:
             setup = Setup.recorded(run, record, self._own)
-            return all(setup.dependencies(after=k != "depends").still_hold(record[k]) for k in keys)
+            product = run.record if run.replays else made
+            return all(
+                setup.dependencies(after=key != "depends").still_hold(
+                    self._without_temporary(record[key], "run", run, product)
+                )
+                for key in keys
+            )
 
         def converted(record: Json) -> bool:
             sound = not record["problem"] and rests(record, "after_depends")
@@ -136,6 +186,15 @@ class Orders:
             if record and record["order"]["digest"] == expected and holds(record):
                 return record
         return None
+
+
+def users_files(rule: str, work: Work) -> list[str]:
+    """Return the files that a job reads, and that an importer's own rules may make."""
+    if rule in ("run", "replay") and isinstance(work, Run):
+        return [source.path for source in work.recipe.inputs]
+    if rule == "diff" and isinstance(work, Diff):
+        return [split_location(side)[0] for side in work.sides]
+    return []
 
 
 def _essence(comparison: Comparison) -> object:

@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from snakemake.exceptions import WorkflowError
+from snakemake.io import IOFile, contains_wildcard, is_flagged, local
 from snakemake.resources import Resource
 
 from reprokit.audit import config as configs
 from reprokit.audit import locks, orders, resources
 from reprokit.audit.orders import Order
-from reprokit.audit.plan import Diff, Plan, Run, digest
+from reprokit.audit.plan import Plan, Software, digest
 from reprokit.audit.planning import make_plan, results_folder
-from reprokit.audit.staleness import Orders
+from reprokit.audit.staleness import Orders, WasTemporary, users_files
 from reprokit.core.errors import UsageError
-from reprokit.formats import split_location
 from reprokit.report.wording import visible
 
 
@@ -34,12 +34,18 @@ class Jobs:
         # Snakemake puts a module's `prefix:` before each path that a rule names.
         self._prefix = workflow.modifier.path_modifier.replace_prefix("x")[:-1]
         self._acting = workflow.is_main_process and not workflow.output_settings.dryrun
+        self._workflow = workflow
+        self._presumed: list[tuple[str, Path]] = []
         try:
-            self._plan, files = self._make_plan(workflow, config)
-            self._orders = self._give_orders(files, workflow.is_main_process)
+            self._plan, self._files = self._make_plan(workflow, config)
+            self._orders = self._give_orders(self._presume_temporary)
         except UsageError as error:
             raise WorkflowError(visible(error)) from None
-        self.python = sys.executable
+
+    @staticmethod
+    def python(wildcards: Any) -> str:
+        """Return reprokit's interpreter. As a plain string, its braces would be wildcards."""
+        return sys.executable
 
     def _make_plan(self, workflow: Any, config: Mapping[str, Any]) -> tuple[Plan, list[str]]:
         files = [Path(path) for path in workflow.configfiles]
@@ -58,17 +64,18 @@ class Jobs:
             raise
         return plan, list(map(str, files))
 
-    def _give_orders(self, files: list[str], main: bool) -> dict[Path, Order]:
+    def _give_orders(self, was_temporary: WasTemporary) -> dict[Path, Order]:
         plan = self._plan
-        in_charge = main and _take_charge(plan.results.resolve())
+        in_charge = self._workflow.is_main_process and _take_charge(plan.results.resolve())
         if self._acting and not in_charge:
             raise UsageError(f"another workflow is at work in {plan.results}; wait for it to end")
         found = Orders(
             plan,
-            files,
+            self._files,
             str(getattr(self._defaults.get("launcher"), "raw", "")),
             judge=in_charge,
             report_anew=orders.OUTCOME in os.environ,
+            was_temporary=was_temporary,
         )
         for product, order in found.all.items() if in_charge else ():
             orders.place(order, holds=product in found.holding)
@@ -77,6 +84,30 @@ class Jobs:
                 for folder in (product.parent, plan.results):
                     (folder / orders.PASSED).unlink(missing_ok=True)
         return found.all
+
+    def _presume_temporary(self, path: str, product: Path) -> bool:
+        """Take a missing file for a `temp()` one, until all of the importer's rules are known."""
+        if self.imported:
+            self._presumed.append((path, product))
+        return bool(self.imported)
+
+    def _check_presumed(self) -> None:
+        """Give the orders again if a missing file turns out not to be a `temp()` one."""
+        presumed, self._presumed = self._presumed, []
+        if not all(self._was_temporary(path, product) for path, product in presumed):
+            self._orders = self._give_orders(self._was_temporary)
+
+    def _was_temporary(self, path: str, product: Path) -> bool:
+        """Whether a rule makes this file as `temp()`, and last did so before the product."""
+        all_temp = self._workflow.storage_settings.all_temp
+        if not any(all_temp or is_flagged(output, "temp") for output in self._outputs_for(path)):
+            return False
+        made = self._workflow.persistence.metadata(IOFile(path))
+        return bool(made and made.endtime and made.endtime <= product.stat().st_mtime)
+
+    def _outputs_for(self, path: str) -> list[Any]:
+        """Return the outputs of all the workflow's rules that match this path."""
+        return [out for rule in self._workflow.rules for out in rule.output if out.match(path)]
 
     def _shown(self, path: Path | str) -> str:
         return str(path).removeprefix(self._prefix)
@@ -98,14 +129,28 @@ class Jobs:
 
     def order(self, rule: str) -> Callable[[Any], str]:
         jobs = self._of(rule)
-        return lambda wildcards: str(orders.path_of(jobs[wildcards.job].product))
+
+        def path(wildcards: Any) -> Any:
+            self._check_presumed()
+            absolute = str(orders.path_of(jobs[wildcards.job].product))
+            # Snakemake cannot escape braces. `local` keeps a module's prefix off a relative path.
+            return local(os.path.relpath(absolute)) if contains_wildcard(absolute) else absolute
+
+        return path
 
     def needs(self, rule: str) -> Callable[[Any], list[str]]:
         jobs = self._of(rule)
 
         def paths(wildcards: Any) -> list[str]:
             order = jobs[wildcards.job]
-            return [self._shown(path) for path in (*map(str, order.needs), *_users_files(order))]
+            products = [str(path) for path in order.needs]
+            if isinstance(order.work, Software):  # an importer may have left out the rule `fetch`
+                products = [path for path in products if self._outputs_for(path)]
+            # No rule can name a file with braces. Its changes are seen through the order.
+            files = [
+                path for path in users_files(order.rule, order.work) if not contains_wildcard(path)
+            ]
+            return [self._shown(path) for path in (*products, *files)]
 
         return paths
 
@@ -165,11 +210,3 @@ def _take_charge(results: Path) -> bool:
 @cache
 def _invocation() -> str:
     return uuid.uuid4().hex
-
-
-def _users_files(order: Order) -> list[str]:
-    if order.rule in ("run", "replay") and isinstance(order.work, Run):
-        return [source.path for source in order.work.recipe.inputs]
-    if order.rule == "diff" and isinstance(order.work, Diff):
-        return [split_location(side)[0] for side in order.work.sides]
-    return []

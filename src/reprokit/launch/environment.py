@@ -7,7 +7,10 @@ import re
 import subprocess
 import sys
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cache
+
+import psutil
 
 from reprokit.core.errors import UsageError
 
@@ -43,6 +46,10 @@ _INHERITED = re.compile(
 _OF_A_RANK = re.compile(
     r"(PMIX?|PALS|SLURM|MPI_LOCAL)_?.*|OMPI_(?!MCA_|ALLOW_).*|OMPI_MCA_(ess|initial|orte|pmix).*"
 )
+# From these an mpiexec learns which nodes a Slurm job has, and how many ranks go on each.
+_ALLOCATION = re.compile(
+    r"SLURM_((JOB_)?NODELIST|NNODES|JOB_NUM_NODES|TASKS_PER_NODE|JOB_CPUS_PER_NODE|CPUS_PER_TASK)"
+)
 _RECORDED = re.compile(
     r"\w+_NUM_THREADS|\w+_VISIBLE_DEVICES|OMP_(DYNAMIC|PLACES|PROC_BIND|SCHEDULE|THREAD_LIMIT)"
     r"|CUBLAS_WORKSPACE_CONFIG|JAX_ENABLE_X64|JAX_PLATFORMS|LD_LIBRARY_PATH|LD_PRELOAD"
@@ -57,6 +64,7 @@ def for_layout(
 ) -> dict[str, str]:
     """Snakemake's own thread counts follow `--cores`, so they are all set anew."""
     inherited = {key: value for key, value in os.environ.items() if not _INHERITED.fullmatch(key)}
+    inherited = _allocation() | inherited
     # Last, for an environment that was not activated: its mpiexec is then better than none.
     inherited["PATH"] = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
     if activation:
@@ -74,6 +82,20 @@ def asked(ranks: int, threads: int, device: str | None) -> dict[str, str]:
         "REPROKIT_RANKS": str(ranks),
         "REPROKIT_THREADS": str(threads),
     }
+
+
+@cache
+def _allocation() -> dict[str, str]:
+    """Recover the Slurm job's nodes from its batch script: Snakemake's job step drops them."""
+    job = os.environ.get("SLURM_JOB_ID")
+    if not job or "SLURM_JOB_NODELIST" in os.environ:
+        return {}
+    for parent in psutil.Process().parents():
+        with suppress(psutil.Error):
+            variables = parent.environ()
+            if variables.get("SLURM_JOB_ID") == job and "SLURM_JOB_NODELIST" in variables:
+                return {key: variables[key] for key in filter(_ALLOCATION.fullmatch, variables)}
+    return {}
 
 
 @cache
