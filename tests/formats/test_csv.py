@@ -24,7 +24,7 @@ SAVED = {
     "bars": CLEAN.replace(",", "|"),
     "padding": CLEAN.replace(",", " , "),
     "trailing delimiters": CLEAN.replace("\n", ",,\n"),
-    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,\n"),
+    "blank rows": "\n,,\n" + CLEAN.replace("\n", "\n\n") + ",,\n,,\n",
     "title": "Results, first run\n\n" + CLEAN,
     "wide title": "Results, run A, final\n" + CLEAN,
     "padded titles": "Results;;\nRun;7;\n;;\n" + GERMAN,

@@ -30,9 +30,14 @@ def typed(shape: Shape, dtype: np.dtype[Any], read: Read, leaf: Leaf = plain) ->
     if dtype.subdtype:
         base, inner = dtype.subdtype
 
+        held: list[tuple[Block, Values]] = []  # one element may span many blocks
+
         def read_inner(block: Block) -> Values:
             outer = Block.of(shape, block.slices[: len(shape)])
-            values = read(outer).reshape(outer.shape + inner)
+            if not held or held[0][0] != outer:
+                held.clear()
+                held.append((outer, read(outer).reshape(outer.shape + inner)))
+            values = held[0][1]
             return values[whole(outer.shape).slices + block.slices[len(shape) :]]
 
         return typed(shape + inner, base, read_inner, leaf)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from reprokit.core import fused
+from reprokit.core import decimals, fused
 from reprokit.core.deviation import TINY, WORST_KEPT, Deviation, Sample
 from reprokit.core.distance import Distances, bits, distances, magnitude, widened
 from reprokit.core.histogram import count_by_size
@@ -25,20 +25,25 @@ def measure(
     settings: Settings,
     *,
     numeric: bool = True,
+    printed: bool = False,
     scale: float | None = None,
     start: int = 0,
 ) -> Deviation:
     """Compare flat blocks of one length. Indices in the answer count from `start`.
 
-    `scaled` excuses nothing until the whole array's `scale` is given.
+    `scaled` excuses nothing until the whole array's `scale` is given. `printed` numbers were
+    read from decimal digits, and are judged by those.
     """
     if is_masked(reference) or is_masked(candidate):
-        found = _measure_masked(reference, candidate, settings, numeric, scale)
+        found = _measure_masked(reference, candidate, settings, numeric, printed, scale)
     else:
         r, c = _native(reference), _native(candidate)
-        if numeric and (quick := fused.measure(r, c, settings, scale, start)):
+        quick = fused.measure(r, c, settings, scale, start) if numeric else None
+        doubtful = printed and (not quick or quick.mismatches)
+        edge = decimals.on_the_edge(r, c, settings) if doubtful else []
+        if quick and not edge:
             return quick
-        found = _measure_plain(r, c, settings, numeric, scale)
+        found = _measure_plain(r, c, settings, numeric, edge, scale)
     return found.located(lambda index: ((start + index[0],), None)) if start else found
 
 
@@ -48,14 +53,17 @@ def _native(values: Values) -> Values:
 
 
 def _measure_plain(
-    r: Values, c: Values, settings: Settings, numeric: bool, scale: float | None
+    r: Values, c: Values, settings: Settings, numeric: bool, edge: list[int], scale: float | None
 ) -> Deviation:
     if not len(r):
         return Deviation()
     with np.errstate(all="ignore"):
         if r.dtype == c.dtype and r.dtype.kind != "O" and np.array_equal(bits(r), bits(c)):
             return _same(r, numeric)
-        return _summarise(r, c, distances(r, c, numeric), settings, scale)
+        found = distances(r, c, numeric)
+        for i in edge:
+            found.absolute[i], found.relative[i] = decimals.errors(r.item(i), c.item(i))
+        return _summarise(r, c, found, settings, scale)
 
 
 def _same(values: Values, numeric: bool) -> Deviation:
@@ -148,12 +156,17 @@ def _largest(errors: Values, among: Values, count: int) -> list[int]:
 
 
 def _measure_masked(
-    reference: Values, candidate: Values, settings: Settings, numeric: bool, scale: float | None
+    reference: Values,
+    candidate: Values,
+    settings: Settings,
+    numeric: bool,
+    printed: bool,
+    scale: float | None,
 ) -> Deviation:
     r_mask, c_mask = np.ma.getmaskarray(reference), np.ma.getmaskarray(candidate)
     r, c = np.ma.getdata(reference), np.ma.getdata(candidate)
     shown = np.flatnonzero(~(r_mask | c_mask))
-    total = measure(r[shown], c[shown], settings, numeric=numeric, scale=scale)
+    total = measure(r[shown], c[shown], settings, numeric=numeric, printed=printed, scale=scale)
     total = total.located(lambda index: ((int(shown[index[0]]),), None))
     shared = int(np.count_nonzero(r_mask & c_mask))
     total += Deviation(count=shared, shared_masks=shared)

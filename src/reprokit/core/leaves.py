@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from reprokit.core import clues, digests, pictures, signs, sweeps
+from reprokit.core import clues, digests, pictures, provisos, signs, sweeps
 from reprokit.core.blocks import Block, Index, unravel
 from reprokit.core.budget import Budget
 from reprokit.core.deviation import Deviation, over_scale
@@ -34,6 +34,24 @@ def compare_leaves(
     budget: Budget,
 ) -> Result:
     """`locate` translates the indices of rows that were moved."""
+    if doubt := provisos.doubtful_gap(reference, candidate):
+        return Result([Finding(spell(place), Verdict.ERROR, "unreadable", doubt)], [])
+    reference, candidate = provisos.with_strings(reference, candidate)
+    ended = None if settings.bitwise else provisos.without_junk(reference, candidate)
+    result = _compare(place, *(ended or (reference, candidate)), settings, locate, budget)
+    if ended:
+        result.findings.append(Finding(spell(place), Verdict.IGNORED, "ignored", provisos.JUNK))
+    return result
+
+
+def _compare(
+    place: Place,
+    reference: Node,
+    candidate: Node,
+    settings: Settings,
+    locate: Locate | None,
+    budget: Budget,
+) -> Result:
     is_attribute = Attribute in map(type, place)
     finding: Finding | None
     if isinstance(reference, Digest) and isinstance(candidate, Digest):
@@ -145,12 +163,15 @@ def measure_arrays(reference: Array, candidate: Array, settings: Settings) -> De
 
     def sweep(scale: float | None) -> Deviation:
         def part(block: Block, r: Values, c: Values) -> Deviation:
-            return measure(r, c, settings, numeric=numeric, scale=scale, start=block.start)
+            return measure(
+                r, c, settings, numeric=numeric, printed=printed, scale=scale, start=block.start
+            )
 
         total = sweeps.over(reference, candidate, part, operator.add) or Deviation()
         return total.located(lambda index: (unravel(index[0], reference.shape), None))
 
     numeric = reference.numeric
+    printed = reference.type == candidate.type == NUMBER
     first = sweep(None)
     if not (settings.scaled and first.mismatches):
         return first

@@ -219,7 +219,9 @@ def _measure_numbers(pairs: list[tuple[Line, Line]], settings: Settings) -> Devi
             which = f", number {position}" * (len(pair[0].values) > 1)
             return (pair[0].number, position), _label(*pair) + which
 
-        part = measure(np.array(reference, dtype), np.array(candidate, dtype), settings)
+        part = measure(
+            np.array(reference, dtype), np.array(candidate, dtype), settings, printed=True
+        )
         for sample in part.worst:
             sample.line = lines[sample.index[0]][0].text.strip()[:160]
         total += part.located(locate)

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import pkgutil
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from reprokit.core.errors import ReadError, suggest
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Tree, opened
-from reprokit.formats import compression, leftovers, raw
-from reprokit.formats.registry import REFERS_TO, Format, companion, named, recognise
+from reprokit.formats import compression, indexes, leftovers, raw
+from reprokit.formats.registry import BUILT_IN, REFERS_TO, Format, companion, named, recognise
 
 INSIDE = "::"
+
+Compared = Callable[[Path], bool]
+"""Tells whether a file is part of the comparison in its own right."""
+_MAY_BE_INDEX = (BUILT_IN["vtk"], BUILT_IN["text"])
 
 
 def split_location(location: str) -> tuple[str, str]:
@@ -37,7 +42,7 @@ def locate(location: str) -> Tree:
     def find(settings: Settings, resources: ExitStack) -> Tree:
         if not os.path.exists(path):
             raise ReadError(f"{path or repr(path)} does not exist")
-        tree = at(Path(path))
+        tree = at(Path(path), partial(_lies_in, Path(path, place.lstrip("/"))))
         for step in filter(None, place.split("/")):
             tree = _child(tree, step, location, settings, resources)
         node = opened(tree, settings, resources)
@@ -49,8 +54,18 @@ def locate(location: str) -> Tree:
     return Deferred(find)
 
 
-def at(path: Path) -> Tree:
-    return Deferred(partial(_open, path))
+def at(path: Path, compared: Compared | None = None) -> Tree:
+    """Return a file or folder as a tree.
+
+    An index brings along the files that it names, unless they are `compared` anyway. By default,
+    those are the files in the folder itself.
+    """
+    return Deferred(partial(_open, path, compared or partial(_lies_in, path)))
+
+
+def _lies_in(top: Path, path: Path) -> bool:
+    spelt = Path(os.path.abspath(path))  # without `..`, which a link may turn elsewhere
+    return spelt.is_relative_to(os.path.abspath(top)) and spelt.resolve() == path.resolve()
 
 
 def _child(tree: Tree, step: str, location: str, settings: Settings, resources: ExitStack) -> Tree:
@@ -72,7 +87,7 @@ def _passed_through(tree: Tree, settings: Settings, resources: ExitStack) -> Nod
     return node
 
 
-def _open(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+def _open(path: Path, compared: Compared, settings: Settings, resources: ExitStack) -> Tree:
     if path.is_symlink() and not path.exists():
         reason = f"a link to {os.readlink(path)}, which does not exist"
         return Aside(reason, warning=reason)
@@ -80,26 +95,66 @@ def _open(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
         raise ReadError(f"{path} is a pipe, socket or device; write its content to a file")
     asked = named(settings.reader) if settings.reader else None
+    given = path
     if stat.S_ISDIR(mode):
         known = recognise(path) if asked is None else asked if asked.marks else None
         if known is None:
-            return folder(path)
+            return folder(path, partial(at, compared=compared))
     else:
         if settings.reader != "bytes":
-            path = compression.unpacked(path, resources)
+            path = compression.unpacked(path, resources, settings)
         known = asked or recognise(path)
         assert known
     if part := companion(path):
         sys.audit(REFERS_TO, str(part))
+    tree = _read(path, known, settings, resources)
+    if not asked and known in _MAY_BE_INDEX:
+        files = indexes.data_files(path, given.parent)
+        return _with_data(tree, given, files, compared, settings, resources)
+    return tree
+
+
+def _read(path: Path, known: Format, settings: Settings, resources: ExitStack) -> Tree:
+    """Return all that a file holds: its reader's tree, and what that reader leaves over."""
     if not known.installed:
         return _undecoded(path, known, resources)
-    if asked and not asked.companion and part:
+    if not known.companion and companion(path):
         return _as_bytes(path, resources)
     tree = known.load()(path, settings, resources)
     if known.extent and path.is_file():
         used = pkgutil.resolve_name(known.extent)(path)
-        return leftovers.attach(tree, path, used, settings, resources)
+        return leftovers.with_bytes(tree, path, used, settings, resources)
+    if known.strays and (top := companion(path) or path).is_dir():
+        strays = pkgutil.resolve_name(known.strays)(top)
+        files = {str(stray.relative_to(top)): at(stray) for stray in strays}
+        return leftovers.with_files(tree, leftovers.OTHER_FILES, files, settings, resources)
     return tree
+
+
+def _with_data(
+    tree: Tree,
+    index: Path,
+    files: Mapping[str, Path],
+    compared: Compared,
+    settings: Settings,
+    resources: ExitStack,
+) -> Tree:
+    """Return an index with those of its files that would not be compared otherwise."""
+    if not files:
+        return tree
+    # `only` may pick the index out of a folder, and leave its files aside.
+    picked = any(fnmatch.fnmatchcase(index.name, PurePath(glob).name) for glob in settings.only)
+    data = {
+        name: at(path, None if picked else compared)
+        for name, path in files.items()
+        if picked or not compared(path)
+    }
+    node = opened(
+        leftovers.with_files(tree, indexes.DATA, data, settings, resources), settings, resources
+    )
+    status = index.stat()  # indexes may name each other in a circle
+    identity = status.st_dev, status.st_ino
+    return replace(node, identity=identity) if isinstance(node, Group) else node
 
 
 def folder(path: Path, child: Callable[[Path], Tree] = at) -> Group:

@@ -27,7 +27,7 @@ _Attributes = Mapping[str, Values]
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     layout = adios_files.survey(path)
-    file = File(Source(str(path.absolute()), layout.engine, next(_openings)), layout)
+    file = File(Source(str(path.absolute()), layout.engine, next(_openings)), layout, settings)
     resources.callback(file.ask, "close")
     names = {name for step in file.steps for name in step.variables} | layout.structs
     owners, lasting = _with_groups(names), _lasting(file.steps)

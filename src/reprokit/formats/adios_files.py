@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import mmap
 import os
 import re
 import struct
@@ -19,6 +20,8 @@ from reprokit.core.errors import ReadError
 _TAG = b"ADIOS-BP"
 _INDEX_HEADER = _INDEX_RECORD = 64
 _FOOTER = 28
+_OWN_FILE = re.compile(r"md\.idx|md\.0|mmd\.0|data\.[0-9]+|profiling\.json|\.bpversion")
+_OWN_BP3_FILE = re.compile(r".*\.[0-9]+|profiling\.json")
 _STRING = 9
 _DTYPES = {0: "i1", 1: "i2", 2: "i4", 4: "i8", 5: "f4", 6: "f8", 7: "g", 10: "c8", 11: "c16"}
 _DTYPES |= {50: "u1", 51: "u2", 52: "u4", 54: "u8", 55: "i1"}
@@ -45,6 +48,12 @@ class Layout:
 def claims(path: Path, head: bytes) -> bool:
     """BP3 is known by its end."""
     return _tail(path, 2 * _FOOTER).startswith(_TAG)
+
+
+def strays(folder: Path) -> list[Path]:
+    """Return what lies in a BP file's folder besides its data, its metadata and its timers."""
+    own = _OWN_FILE if (folder / "md.idx").exists() else _OWN_BP3_FILE
+    return [entry for entry in folder.iterdir() if not own.fullmatch(entry.name)]
 
 
 def survey(path: Path) -> Layout:
@@ -92,6 +101,10 @@ def _footer(path: Path) -> tuple[str, int]:
     order = ">" if footer[-4] else "<"
     groups, variables, attributes = struct.unpack_from(f"{order}3Q", footer)
     _require(footer[-1] == 3 and groups < variables < attributes < path.stat().st_size, path)
+    # Of two files end to end, the last footer's offsets lead into the first file, up to its footer.
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content.find(footer, attributes) < len(content) - _FOOTER:
+            raise ReadError(f"{path.name} holds several files end to end; store each by itself")
     return order, variables
 
 

@@ -13,10 +13,13 @@ import numpy as np
 from reprokit.core.blocks import Block, Shape, whole
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Name
+from reprokit.core.rules import Settings
 from reprokit.core.tree import LIST, TEXT, Array, Group, Node, Tree, Values, later
-from reprokit.formats import adios_files, isolated, slabs
+from reprokit.formats import adios_files, effort, isolated, slabs
 
 _SLAB = 1 << 20
+_UNWRITTEN = 20
+"""The work of finding that nobody wrote a cell."""
 
 
 class Source(NamedTuple):
@@ -47,6 +50,7 @@ class Description(NamedTuple):
 class File:
     source: Source
     layout: adios_files.Layout
+    settings: Settings
 
     def ask(self, function: str, *arguments: object) -> Any:
         return isolated.call(f"{__package__}.adios_library:{function}", self.source, *arguments)
@@ -93,6 +97,9 @@ class Variable:
     def array(self, shape: Shape, number: int | None) -> Array:
         """The global array, or the local one of that number."""
         spare = 0 if number is not None else self._written() - math.prod(shape)
+        if spare < 0:
+            stored = self._written() * self.described.dtype.itemsize
+            effort.require_stored(math.prod(shape), _UNWRITTEN * -spare, stored, self.file.settings)
 
         def read_block(block: Block) -> Values:
             values: Values = self.file.ask("read", self.step, self.name, number, block)

@@ -14,6 +14,9 @@ import numpy as np
 
 from reprokit.core.arrays import Read, as_text
 from reprokit.core.blocks import Block, Index, Shape, whole
+from reprokit.core.place import Item
+from reprokit.core.provisos import CStrings
+from reprokit.core.rules import Settings
 from reprokit.core.tree import TEXT, Array, Node, Values, is_masked
 from reprokit.core.workers import concurrent
 
@@ -22,6 +25,8 @@ _MARKS = (FILL, "missing_value")
 _PACKING = ("scale_factor", "add_offset")
 _UNSIGNED = "_Unsigned"
 DECODING = (*_MARKS, *_PACKING, _UNSIGNED)
+_LONGEST_C_STRING = 4096
+"""More characters in a row are sooner a block of bytes than a name or a path."""
 
 # What NetCDF puts where nothing was written. Bytes have no value to spare for that.
 _DEFAULT_FILLS = {
@@ -36,14 +41,25 @@ _DEFAULT_FILLS = {
 }
 
 
-def netcdf_values(
-    shape: Shape, dtype: np.dtype[Any], read: Read, attributes: Mapping[str, Any]
+def numbers(
+    shape: Shape,
+    dtype: np.dtype[Any],
+    read: Read,
+    attributes: Mapping[str, Any],
+    settings: Settings,
 ) -> tuple[Array, set[str]]:
-    """Like `decoded`, for a NetCDF variable of numbers or characters."""
-    if dtype.kind == "S":
-        return Array(shape[:-1], TEXT, partial(_strings, shape, read)), set()
+    """Like `decoded`, for a NetCDF variable of numbers."""
     default = {FILL: _DEFAULT_FILLS[dtype.name]} if dtype.name in _DEFAULT_FILLS else {}
-    return decoded(Array(shape, dtype.name, read), {**default, **attributes})
+    return decoded(Array(shape, dtype.name, read), {**default, **attributes}, settings)
+
+
+def strings(shape: Shape, read: Read, terminated: bool) -> Array:
+    """Join a variable's characters along its last axis.
+
+    `terminated` says that this axis is only the room for a string, which a zero byte may end.
+    """
+    kind = CStrings if terminated and shape[-1] <= _LONGEST_C_STRING else Array
+    return kind(shape[:-1], TEXT, partial(_strings, shape, read))
 
 
 def _strings(shape: Shape, read: Read, block: Block) -> Values:
@@ -54,19 +70,19 @@ def _strings(shape: Shape, read: Read, block: Block) -> Values:
     return as_text(np.frombuffer(characters.tobytes(), f"S{math.prod(shape[-1:])}"))
 
 
-def decoded(array: Array, attributes: Mapping[str, Any]) -> tuple[Array, set[str]]:
+def decoded(
+    array: Array, attributes: Mapping[str, Any], settings: Settings
+) -> tuple[Array, set[str]]:
     """What the stored numbers stand for, and the attributes that are used up in saying so.
 
     `valid_range` and its like mask nothing: they would hide how two wild values differ.
     """
     if not array.numeric:
         return array, set()
-    numbers = {name: np.ravel(attributes[name]) for name in _MARKS + _PACKING if name in attributes}
-    numbers = {name: values for name, values in numbers.items() if values.dtype.kind in "iuf"}
-    marks = {name: numbers[name] for name in _MARKS if name in numbers}
-    packing = {
-        name: float(numbers[name][0]) for name in _PACKING if len(numbers.get(name, ())) == 1
-    }
+    given = {name: np.ravel(attributes[name]) for name in _MARKS + _PACKING if name in attributes}
+    given = {name: values for name, values in given.items() if values.dtype.kind in "iuf"}
+    marks = {name: given[name] for name in _MARKS if name in given}
+    packing = {name: float(given[name][0]) for name in _PACKING if len(given.get(name, ())) == 1}
     if not _loses_nothing(array.type, packing):
         packing = {}  # the stored numbers are compared then, and so are these attributes
     flag = as_text(np.ravel(attributes.get(_UNSIGNED, "")))
@@ -91,11 +107,29 @@ def decoded(array: Array, attributes: Mapping[str, Any]) -> tuple[Array, set[str
     if packing:
         kind = "complex128" if kind.startswith("complex") else "float64"
     used_up = {*marks, *packing, *[_UNSIGNED] * unsigned}
-    return replace(array, type=kind, read=concurrent(read, array.read)), used_up
+    unpacked = replace(array, type=kind, read=concurrent(read, array.read))
+    exactly = settings.bitwise or not any(settings.allowed.values())
+    if exactly and _may_round_alike(array.type, packing):
+        # Named after the packing, since numbers that are packed otherwise are not to meet these.
+        name = Item(f"(as stored with {', '.join(f'{k} {v!r}' for k, v in packing.items())})")
+        stored, _ = decoded(array, marks, settings)
+        children = {**array.children, name: replace(stored, incidental=True, optional=True)}
+        unpacked = replace(unpacked, children=children)
+    return unpacked, used_up
+
+
+def _may_round_alike(type: str, packing: Mapping[str, float]) -> bool:
+    """Tell whether two stored floats may be so close that unpacking makes them one."""
+    if "int" in type:
+        return False
+    spare_digits = type in ("float16", "float32", "complex64")
+    scale = abs(packing.get("scale_factor", 1.0))
+    exact = scale == 1 or (spare_digits and 1e-200 < scale < 1e200)
+    return bool(packing.get("add_offset")) or not exact
 
 
 def _loses_nothing(type: str, packing: Mapping[str, float]) -> bool:
-    """Whether stored numbers that differ still do once they are unpacked."""
+    """Whether stored numbers that differ by 1 still do once they are unpacked."""
     scale, offset = abs(packing.get("scale_factor", 1.0)), abs(packing.get("add_offset", 0.0))
     largest = offset + scale * (float(np.iinfo(type).max) if "int" in type else 1.0)
     return 4 * math.ulp(largest) < scale < math.inf

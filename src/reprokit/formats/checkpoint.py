@@ -17,12 +17,13 @@ from typing import Any
 import h5py
 import numpy as np
 
+from reprokit import formats
 from reprokit.core.blocks import Block
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Name
 from reprokit.core.result import Json
 from reprokit.core.rules import Settings
-from reprokit.core.tree import TEXT, Array, Deferred, Group, Tree, Values, constant
+from reprokit.core.tree import TEXT, Array, Deferred, Group, Tree, Values, constant, later
 from reprokit.formats import frozen
 from reprokit.formats.registry import REFERS_TO
 
@@ -31,6 +32,7 @@ JOB_MARK, MANIFEST = "reprokit-job.json", "reprokit-round.json"
 SHARED, CONSTANTS = "shared.h5", "constants"
 
 _ROUND = re.compile(r"round\.(0|[1-9][0-9]*)")
+_OF_JOB = re.compile(rf"{_ROUND.pattern}|{re.escape(JOB_MARK)}|{CONSTANTS}|\.round\..*|\.twin.*")
 
 
 def rounds_in(folder: Path) -> dict[int, Path]:
@@ -134,11 +136,24 @@ def constant_file(digest: str) -> str:
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     if (path / JOB_MARK).exists():
         rounds = rounds_in(path).values()
-        return Group(children={folder.name: Deferred(partial(read, folder)) for folder in rounds})
+        return Group(children={folder.name: later(_round, folder) for folder in rounds})
     sys.audit(REFERS_TO, str(path.resolve().with_name(CONSTANTS)))
     round = Round(path)
     round.check_sizes()
     return _stored(round, SHARED)
+
+
+def _round(folder: Path) -> Tree:
+    Round(folder)  # raises without the manifest, where it would be taken for a plain folder
+    return formats.at(folder)
+
+
+def strays(folder: Path) -> list[Path]:
+    """Return what lies in a job's or a round's folder that the job did not put there."""
+    if (folder / JOB_MARK).exists():
+        return [entry for entry in folder.iterdir() if not _OF_JOB.fullmatch(entry.name)]
+    own = {MANIFEST, "checked", *Round(folder).manifest["files"]}
+    return [entry for entry in folder.iterdir() if entry.name not in own]
 
 
 def _stored(round: Round, name: str) -> Tree:

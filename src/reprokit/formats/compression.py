@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from reprokit.core.errors import ReadError
+from reprokit.core.rules import Settings
+from reprokit.formats import effort
 
 _MAGIC = {
     ".gz": re.compile(rb"\x1f\x8b\x08"),
@@ -21,13 +23,14 @@ _MOST_LAYERS = 4
 _PIECE = 1 << 20
 
 
-def unpacked(path: Path, resources: ExitStack) -> Path:
+def unpacked(path: Path, resources: ExitStack, settings: Settings | None = None) -> Path:
     """The file itself, or its content in a scratch file: most readers need to seek."""
+    most = effort.allowed(path.stat().st_size, settings)
     for _ in range(_MOST_LAYERS + 1):
         with path.open("rb") as file:
             head = file.read(10)
         if suffix := next((suffix for suffix in _MAGIC if _MAGIC[suffix].match(head)), None):
-            path = _unpack(path, suffix, resources)
+            path = _unpack(path, suffix, most, resources)
         elif path.suffix.lower() in _MAGIC:
             raise ReadError(
                 f"{path.name} is damaged or not a {path.suffix} file; if not, rename it"
@@ -37,13 +40,19 @@ def unpacked(path: Path, resources: ExitStack) -> Path:
     raise ReadError(f"it is compressed more than {_MOST_LAYERS} times over")
 
 
-def _unpack(path: Path, suffix: str, resources: ExitStack) -> Path:
+def _unpack(path: Path, suffix: str, most: float, resources: ExitStack) -> Path:
     import tempfile
 
     name = path.stem if path.suffix.lower() in _MAGIC else path.name
     target = Path(resources.enter_context(tempfile.TemporaryDirectory())) / name
     with path.open("rb") as source, target.open("wb") as copy:
-        copy.writelines(_pieces(source, suffix, path.name))
+        for piece in _pieces(source, suffix, path.name):
+            copy.write(piece)
+            if copy.tell() > most:
+                raise ReadError(
+                    f"it unpacks to over {most:,} bytes, out of all proportion to its size; unpack "
+                    "it yourself, or name its `reader` in a rule to have it read all the same"
+                )
     return target
 
 

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Item, Name
+from reprokit.core.provisos import Gap, Gapped
 from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
 from reprokit.core.tree import Deferred, Group, Tree
@@ -45,7 +46,9 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         )
 
     body = _Body(layout, Spool(resources))
-    body.read(sheet.records(chain(sample, lines), delimiter), wanted, delimiter)
+    body.read(
+        sheet.records(chain(sample, lines), delimiter, blank=layout.width == 1), wanted, delimiter
+    )
     children = body.children(delimiter)
     empty = body.empty_rows
     notes = wanted.note, empty and f"{empty:,} row{'s' * (empty > 1)} with nothing in any cell"
@@ -84,6 +87,7 @@ class _Body:
     def __init__(self, layout: Layout, spool: Spool) -> None:
         self.empty_rows = 0
         self._layout = layout
+        self._gaps: list[Gap] = []
         self._table, self._title, self._notes = Table(spool), prose.Prose(spool), prose.Prose(spool)
         for lines, above in ((self._title, layout.titles), (self._notes, layout.notes)):
             for row in above:
@@ -91,8 +95,10 @@ class _Body:
 
     def read(self, records: Iterable[Record], source: WantedLines, delimiter: str) -> None:
         width = self._layout.width
-        for row in islice(self._filled(records), self._layout.first, None):
-            if len(row.cells) == width:
+        for row in self._below_header(records):
+            if not (any(row.cells) or self._is_quoted_cell(row)):
+                self._set_aside(row)
+            elif len(row.cells) == width:
                 self._table.append(row.number, row.line, row.cells)
                 if row.number == source.number and delimiter in ",;|\t":  # past the sample
                     self._table.append_plain(source, width, delimiter)
@@ -110,25 +116,42 @@ class _Body:
     def children(self, delimiter: str) -> dict[Name, Tree]:
         width = self._layout.width
         columns = Columns(self._table, width, delimiter)
+        gaps = tuple(gap for gap in self._gaps if gap.rows_above < self._table.length)
         children: dict[Name, Tree] = {}
         for column, given in enumerate([*(self._layout.names or ()), *[""] * width][:width]):
             if given or not columns.is_empty(column):
                 name: Name = " ".join(given.split()) or unnamed(column)
                 if name in children:
                     name = Item(f"{name} ({unnamed(column)})")
-                children[name] = Deferred(partial(_column, columns, column, name))
+                children[name] = Deferred(partial(_column, columns, column, name, gaps))
         if self._title.written:
             children[TITLE] = replace(self._title.lines(), optional=True)
         if self._notes.written:
             children[Item(f"({prose.NAME})")] = self._notes.lines()
         return children
 
-    def _filled(self, records: Iterable[Record]) -> Iterator[Record]:
+    def _below_header(self, records: Iterable[Record]) -> Iterator[Record]:
+        above = self._layout.first
         for row in records:
-            if any(row.cells):
+            if not above:
                 yield row
+            elif any(row.cells):
+                above -= 1
             else:
-                self.empty_rows += 1
+                self._count(row)
+
+    def _is_quoted_cell(self, row: Record) -> bool:
+        """Writers put `""` for a missing value that is alone in its row."""
+        return self._layout.width == 1 and row.line.strip() == '""'
+
+    def _set_aside(self, row: Record) -> None:
+        self._count(row)
+        if self._table.length or self._layout.names:
+            self._gaps.append(Gap(self._table.length, row.number))
+
+    def _count(self, row: Record) -> None:
+        if len(row.cells) > 1 or not row.line.isspace():
+            self.empty_rows += 1
 
     def _is_note(self, row: Record) -> bool:
         """At the very end, a lone word may be all that is left of a row."""
@@ -137,6 +160,12 @@ class _Body:
 
 
 def _column(
-    columns: Columns, column: int, name: Name, settings: Settings, resources: ExitStack
+    columns: Columns,
+    column: int,
+    name: Name,
+    gaps: tuple[Gap, ...],
+    settings: Settings,
+    resources: ExitStack,
 ) -> Tree:
-    return columns.array(column, name in settings.key, resources)
+    array = columns.array(column, name in settings.key, resources)
+    return Gapped(**vars(array), gaps=gaps) if gaps else array

@@ -36,7 +36,7 @@ from reprokit.formats.hdf5_small import SmallMembers
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
-    return _object(resources.enter_context(storage.open_file(path)))
+    return _object(resources.enter_context(storage.open_file(path)), settings)
 
 
 def member(group: Any, name: str | bytes) -> Tree:
@@ -49,8 +49,8 @@ def attribute(item: Any, name: str | bytes) -> Tree:
     return later(_attribute, item, name)
 
 
-def _object(item: Any) -> Node:
-    node = content(item)
+def _object(item: Any, settings: Settings) -> Node:
+    node = content(item, settings)
     if isinstance(node, Array) and "DIMENSION_LABELS" in item.attrs:
         labels = tuple(map(_text, np.ravel(item.attrs["DIMENSION_LABELS"]).tolist()))
         node = replace(node, dimensions=labels if len(labels) == len(node.shape) else ())
@@ -60,13 +60,13 @@ def _object(item: Any) -> Node:
     return replace(node, children={**node.children, **attributes})
 
 
-def content(item: Any) -> Node:
+def content(item: Any, settings: Settings) -> Node:
     """A group, dataset or named datatype, without its attributes."""
     if isinstance(item, h5py.Group):
         return _group(item)
     if isinstance(item, h5py.Datatype):
         return constant("datatype", _spell_type(item.dtype), incidental=True)
-    return _dataset(item)
+    return _dataset(item, settings)
 
 
 def _group(group: Any) -> Node:
@@ -88,7 +88,7 @@ def _link(group: Any, name: str | bytes, settings: Settings, resources: ExitStac
     raw = name.encode() if isinstance(name, str) else name
     kind = group.id.links.get_info(raw).type
     if kind == h5py.h5l.TYPE_HARD:
-        return _object(group[name])
+        return _object(group[name], settings)
     if kind not in (h5py.h5l.TYPE_SOFT, h5py.h5l.TYPE_EXTERNAL):
         raise ReadError("a user-defined link, which only its own program can follow")
     value = group.id.links.get_val(raw)
@@ -101,17 +101,17 @@ def _link(group: Any, name: str | bytes, settings: Settings, resources: ExitStac
         reason = f"a link to {target}, which does not exist"
         return Aside(reason, warning=reason)
     if settings.follow_links:
-        return _object(item)
+        return _object(item, settings)
     warning = f"only the name {target} was compared; follow_links compares what it holds"
     external = kind == h5py.h5l.TYPE_EXTERNAL
     return constant("link", target, incidental=True, warning=warning if external else None)
 
 
-def _dataset(dataset: Any) -> Node:
+def _dataset(dataset: Any, settings: Settings) -> Node:
     shape, dtype = dataset.shape, dataset.dtype
     if shape is None:
         return _empty(dtype)
-    storage.check(dataset)
+    storage.check(dataset, settings)
 
     def values(dtype: np.dtype[Any], field: str | None = None) -> Node:
         return arrays.typed(shape, dtype, storage.reader(dataset, field), partial(_leaf, dataset))
@@ -177,15 +177,15 @@ def _referenced(owner: Any, reference: Any) -> Node:
     if not reference:
         return constant("null reference", None)
     target = owner.file[reference]
-    return Group("reference", children={"target": later(_target, target, reference)})
+    return Group("reference", children={"target": Deferred(partial(_target, target, reference))})
 
 
-def _target(item: Any, reference: Any) -> Node:
+def _target(item: Any, reference: Any, settings: Settings, resources: ExitStack) -> Node:
     """What a reference leads to. Its attributes are compared where it lies."""
     if isinstance(reference, h5py.RegionReference):
-        storage.check(item)
+        storage.check(item, settings)
         return arrays.in_memory(np.asarray(item[reference]), partial(_leaf, item))
-    node = content(item)
+    node = content(item, settings)
     # References can run in a circle. The mark is not the item's own, which covers attributes too.
     return replace(node, identity=("content", item.id)) if isinstance(node, Group) else node
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from contextlib import suppress
 from importlib import import_module
@@ -10,18 +11,21 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5s, h5t, h5z
+from h5py import h5d, h5s, h5t, h5z
 
 from reprokit.core.arrays import Read
 from reprokit.core.blocks import Block, Shape
 from reprokit.core.errors import ReadError
+from reprokit.core.rules import Settings
 from reprokit.core.tree import Values
+from reprokit.formats import effort, slabs
 from reprokit.formats import hdf5_direct as direct
-from reprokit.formats import slabs
 from reprokit.formats.registry import REFERS_TO
 
 _DEEPEST_SOURCE = 32
 _OBJECTS_HELD = 256
+_VISIT = 3000
+"""The work of having the library look up one chunk, or one source of a virtual dataset."""
 
 
 def open_file(path: Path) -> Any:
@@ -67,14 +71,16 @@ def reader(dataset: Any, field: str | None = None) -> Read:
         stored = h5t.create(h5t.COMPOUND, member.get_size())
         stored.insert(field.encode(), 0, member)
     dtype, wanted = stored.dtype, _in_memory(stored)
+    blank = not dtype.hasobject and _is_blank(dataset)
 
     def read(block: Block) -> Values:
         values = np.zeros(block.shape, dtype)
-        if values.size and block.shape:
+        wanting = values.size and not blank  # untouched zeros take no memory, however many
+        if wanting and block.shape:
             space = dataset.id.get_space()
             space.select_hyperslab(tuple(part.start for part in block.slices), block.shape)
             dataset.id.read(h5s.create_simple(block.shape), space, values, wanted)
-        elif values.size:
+        elif wanting:
             dataset.id.read(h5s.ALL, h5s.ALL, values, wanted)
         return values if field is None else values[field]
 
@@ -88,6 +94,17 @@ def reader(dataset: Any, field: str | None = None) -> Read:
     if file is not None and (offset := direct.offset_of(dataset.id, dataset.nbytes)):
         return direct.contiguous(file, offset, dataset.shape, dtype, read)
     return read
+
+
+def _is_blank(dataset: Any) -> bool:
+    """Tell whether nothing was written to a dataset whose fill value is HDF5's own, zero."""
+    if dataset.id.get_offset() is not None and dataset.id.get_storage_size():
+        return False
+    return bool(
+        not dataset.is_virtual
+        and dataset.id.get_space_status() == h5d.SPACE_STATUS_NOT_ALLOCATED
+        and dataset.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_DEFAULT
+    )
 
 
 def _in_memory(stored: Any) -> Any:
@@ -135,24 +152,60 @@ def _bytes(dataset: Any, name: str, offset: int, count: int) -> bytes:
     return data
 
 
-def check(dataset: Any, depth: int = 0) -> None:
-    """Raise unless all that the dataset's values are made from is there."""
-    _load_filters(dataset.id.get_create_plist())
-    if depth > _DEEPEST_SOURCE:
-        raise ReadError("its virtual sources lead in a circle")
-    for _, file_name, name, taken in dataset.virtual_sources() if dataset.is_virtual else ():
-        source = f"its source {file_name}::{name}"
-        path = Path(dataset.file.filename) if file_name == "." else beside(dataset, file_name)
-        if path is None:
-            raise ReadError(f"{source} is missing; put that file beside this one")
-        with open_file(path) as file:
-            if not isinstance(found := file.get(name), h5py.Dataset):
-                raise ReadError(f"{source} is missing from that file")
-            if _overhangs(taken, found.shape):
-                raise ReadError(f"{source} has the shape {found.shape}, less than is taken from it")
-            if found.external:
-                raise ReadError(f"{source} has external storage; h5repack moves it inside")
-            check(found, depth + 1)
+def check(dataset: Any, settings: Settings | None = None, shape: Shape | None = None) -> None:
+    """Raise unless all that the dataset's values are made from is there, and is enough for them.
+
+    `shape` is the one in which it will be read, if that is larger than its own.
+    """
+    sources = _Sources()
+    work = _VISIT * sources.check(dataset)
+    shape, dtype = shape or dataset.shape, dataset.dtype
+    work += effort.of_cells(shape, dtype)
+    if dtype.hasobject and not h5py.check_string_dtype(dtype):
+        work += effort.LEAF * math.prod(shape)
+    if 0 in shape[1:] and dtype.kind == "S":  # NetCDF's strings of no length
+        work += effort.STRING * math.prod(shape[:-1])
+    if dataset.chunks:
+        work += _VISIT * effort.chunks_read(shape, dataset.chunks)
+    if work > effort.FREE:
+        external = (beside(dataset, name) for name, _, _ in dataset.external or ())
+        files = {Path(dataset.file.filename), *sources.files, *filter(None, external)}
+        stored = sum(path.stat().st_size for path in files)
+        effort.require_stored(math.prod(shape + dtype.shape), work, stored, settings)
+
+
+class _Sources:
+    """The datasets that a virtual one is made from."""
+
+    def __init__(self) -> None:
+        self.files: set[Path] = set()
+        self._counts: dict[tuple[Path, str], int] = {}
+
+    def check(self, dataset: Any, depth: int = 0) -> int:
+        """Raise unless all of them can be read. Return along how many ways they are reached."""
+        _load_filters(dataset.id.get_create_plist())
+        if depth > _DEEPEST_SOURCE:
+            raise ReadError("its virtual sources lead in a circle")
+        count = 0
+        for _, file_name, name, taken in dataset.virtual_sources() if dataset.is_virtual else ():
+            source = f"its source {file_name}::{name}"
+            path = Path(dataset.file.filename) if file_name == "." else beside(dataset, file_name)
+            if path is None:
+                raise ReadError(f"{source} is missing; put that file beside this one")
+            self.files.add(path)
+            with open_file(path) as file:
+                if not isinstance(found := file.get(name), h5py.Dataset):
+                    raise ReadError(f"{source} is missing from that file")
+                if _overhangs(taken, found.shape):
+                    raise ReadError(
+                        f"{source} has the shape {found.shape}, less than is taken from it"
+                    )
+                if found.external:
+                    raise ReadError(f"{source} has external storage; h5repack moves it inside")
+                if (path, name) not in self._counts:
+                    self._counts[path, name] = self.check(found, depth + 1)
+            count += 1 + self._counts[path, name]
+        return count
 
 
 def _overhangs(selection: Any, shape: Shape) -> bool:

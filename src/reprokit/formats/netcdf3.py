@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from reprokit.core.blocks import Block
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
-from reprokit.core.tree import Array, Group, Tree, Values, later
+from reprokit.core.tree import Array, Deferred, Group, Tree, Values
 from reprokit.formats import cf
 from reprokit.formats.netcdf3_header import check_length
 
@@ -31,20 +32,39 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         raise ReadError(f"it is damaged ({error.strerror}); write or copy it again") from None
     file.set_auto_maskandscale(False)
     file.set_auto_chartostring(False)
-    variables: dict[Name, Tree] = {name: later(_variable, file, name) for name in file.variables}
+    variables: dict[Name, Tree] = {
+        name: Deferred(partial(_variable, file, name)) for name in file.variables
+    }
     return Group(children=variables | _nodes(_attributes(file)))
 
 
-def _variable(file: Any, name: str) -> Array:
+def _variable(file: Any, name: str, settings: Settings, resources: ExitStack) -> Array:
     variable = file.variables[name]
 
     def read_block(block: Block) -> Values:
         return np.asarray(variable[block.slices or ...], variable.dtype)
 
     attributes = _attributes(variable)
-    array, used_up = cf.netcdf_values(variable.shape, variable.dtype, read_block, attributes)
-    array = cf.located(array, variable.dimensions, lambda axis: _variable(file, axis))
-    return replace(array, children=_nodes({n: attributes[n] for n in attributes.keys() - used_up}))
+    used_up: set[str] = set()
+    if variable.dtype.kind == "S":
+        terminated = bool(variable.dimensions) and _is_for_strings(file, variable.dimensions[-1])
+        array = cf.strings(variable.shape, read_block, terminated)
+    else:
+        array, used_up = cf.numbers(
+            variable.shape, variable.dtype, read_block, attributes, settings
+        )
+    array = cf.located(
+        array, variable.dimensions, lambda axis: _variable(file, axis, settings, resources)
+    )
+    kept = _nodes({n: attributes[n] for n in attributes.keys() - used_up})
+    return replace(array, children={**array.children, **kept})
+
+
+def _is_for_strings(file: Any, dimension: str) -> bool:
+    """Tell whether it is of fixed length, and no variable but of characters runs along it."""
+    users = (variable for variable in file.variables.values() if dimension in variable.dimensions)
+    fixed = not file.dimensions[dimension].isunlimited()
+    return fixed and all(user.dtype.kind == "S" for user in users)
 
 
 def _attributes(item: Any) -> dict[str, Any]:

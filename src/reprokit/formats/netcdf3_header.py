@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from reprokit.core.errors import ReadError
+from reprokit.formats.leftovers import Span
 
 _WIDTHS = dict(enumerate([1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8], 1))
 
@@ -18,6 +19,13 @@ def check_length(path: Path) -> None:
         needed = max(_Header(file, size).ends(), default=0)
     if size < needed:
         raise ReadError(f"it is cut short: {size:,} bytes of {needed:,}; write or copy it again")
+
+
+def extent(path: Path) -> list[Span]:
+    """Return the bytes up to the last value, or up to the header's end if there is no value."""
+    with path.open("rb") as file:
+        ends = list(_Header(file, path.stat().st_size).ends())
+        return [Span(0, _padded(max([*ends, file.tell()])))]
 
 
 class _Header:

@@ -11,7 +11,7 @@ import os
 from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from reprokit.core import arrays
 from reprokit.core.blocks import Block, Shape
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
-from reprokit.core.tree import TEXT, Array, Group, Node, Tree, Values, constant, later
+from reprokit.core.tree import TEXT, Array, Deferred, Group, Node, Tree, Values, constant, later
 from reprokit.formats import cf, hdf5
 from reprokit.formats import hdf5_storage as storage
 from reprokit.formats.registry import BUILT_IN
@@ -45,6 +45,13 @@ class _Dimension:
         users = self.scale.attrs.get("REFERENCE_LIST", ()) if self.scale.maxshape[0] is None else ()
         lengths = [self.scale.file[user].shape[axis] for user, axis in users]
         return int(max([len(self.scale), *lengths]))
+
+    @cached_property
+    def is_for_strings(self) -> bool:
+        """Whether it is of fixed length, and no variable but of characters runs along it."""
+        users = (self.scale.file[user] for user, _ in self.scale.attrs.get("REFERENCE_LIST", ()))
+        fixed = _is_bare(self.scale) and self.scale.maxshape[0] is not None
+        return fixed and all(user.dtype == "S1" for user in users)
 
 
 _Dimensions = Mapping[Hashable, _Dimension]
@@ -84,7 +91,9 @@ def _group(group: Any, outer: _Dimensions) -> Node:
         elif not _is_bare(item):
             shown = name.removeprefix(_RENAMED)
             free = shown != name and (shown not in group or _is_bare(group[shown]))
-            children[shown if free else name] = later(_variable, group, stored_name, dimensions)
+            children[shown if free else name] = Deferred(
+                partial(_variable, group, stored_name, dimensions)
+            )
     children |= _attributes(group, set())
     return Group(identity=group.id, children=children, forkable=True)
 
@@ -97,29 +106,36 @@ def _is_bare(item: Any) -> bool:
     return _is_scale(item) and _BARE_DIMENSION in str(item.attrs.get("NAME"))
 
 
-def _variable(group: Any, name: str, dimensions: _Dimensions) -> Node:
+def _variable(
+    group: Any, name: str, dimensions: _Dimensions, settings: Settings, resources: ExitStack
+) -> Node:
     dataset = group[name]  # opened only now: an open dataset keeps its cache of chunks
     axes = _axes(dataset, dimensions)
-    node, used_up = _values(dataset, axes)
+    node, used_up = _values(dataset, axes, settings)
 
     def coordinate(name: str) -> Node:
         scale = next(axis.scale for axis in axes if axis.name == name)
-        return Group() if _is_bare(scale) else _values(scale, _axes(scale, dimensions))[0]
+        return Group() if _is_bare(scale) else _values(scale, _axes(scale, dimensions), settings)[0]
 
     if isinstance(node, Array):
         node = cf.located(node, tuple(axis.name for axis in axes), coordinate)
     return replace(node, children={**node.children, **_attributes(dataset, used_up)})
 
 
-def _values(dataset: Any, axes: list[_Dimension]) -> tuple[Node, set[str]]:
-    node = hdf5.content(dataset)
+def _values(dataset: Any, axes: list[_Dimension], settings: Settings) -> tuple[Node, set[str]]:
+    node = hdf5.content(dataset, settings)
     if not (isinstance(node, Array) and node.shape == dataset.shape):
         return node, set()
     if not (node.numeric or dataset.dtype == "S1"):
         return node, set()
     shape = tuple(map(max, node.shape, (axis.length for axis in axes))) or node.shape
+    if shape != node.shape:
+        storage.check(dataset, settings, shape)
     attributes = {name: dataset.attrs[name] for name in cf.DECODING if name in dataset.attrs}
-    return cf.netcdf_values(shape, dataset.dtype, _padded(dataset, shape), attributes)
+    read_block = _padded(dataset, shape)
+    if not node.numeric:
+        return cf.strings(shape, read_block, bool(axes) and axes[-1].is_for_strings), set()
+    return cf.numbers(shape, dataset.dtype, read_block, attributes, settings)
 
 
 def _axes(dataset: Any, dimensions: _Dimensions) -> list[_Dimension]:

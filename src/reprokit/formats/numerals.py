@@ -58,7 +58,10 @@ def parse(token: str) -> Number:
     if not digits or (normal and digits <= _DOUBLE_DIGITS):
         return value
     printout = f"{value:.{digits - 1}e}"
-    return value if printout == token or Decimal(printout) == Decimal(token) else Decimal(token)
+    if printout == token or Decimal(printout) == Decimal(token):
+        return value
+    padded = not normal and Decimal(repr(value)) == Decimal(token)  # as 5.0e-324 is
+    return value if padded else Decimal(token)
 
 
 def most_digits(tokens: Sequence[str]) -> int:

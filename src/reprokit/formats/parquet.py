@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -35,6 +35,9 @@ from reprokit.core.tree import (
     constant,
     later,
 )
+from reprokit.formats import effort
+from reprokit.formats.leftovers import Span
+from reprokit.formats.region import Region
 
 Rows = Callable[[int, int], Any]
 """The Arrow array of the rows from a start to a stop."""
@@ -42,6 +45,10 @@ Rows = Callable[[int, int], Any]
 _BATCH = 1 << 15
 _LISTS_HELD = 1024
 _WRITERS_NOTES = (b"ARROW:schema", b"PARQUET:field_id", b"pandas")
+_CELL = 20
+"""The work of decoding and comparing one value."""
+_MAGIC = b"PAR1"
+_SEARCHED = 1 << 20
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
@@ -52,10 +59,43 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         )
     except (pa.ArrowException, OSError) as error:
         raise ReadError(f"it is damaged, cut short or not Parquet: {error}") from None
+    # A run of equal values or of nulls takes a few bytes, however long it is.
+    cells = file.metadata.num_rows * max(file.metadata.num_columns, 1)
+    effort.require_stored(cells, _CELL * cells, path.stat().st_size, settings)
     schema = file.schema_arrow
     columns = _by_name(schema, lambda _, field: Deferred(partial(_column, file, field)))
     attributes = _attributes(file.metadata.metadata) | _row_labels(schema, file.metadata.num_rows)
     return Group(children=columns | attributes, own_rows=True)
+
+
+def extent(path: Path) -> list[Span]:
+    """Return the whole file, unless the footer of another lies inside it.
+
+    Of two files end to end, the library reads the first one's pages by the last one's footer. So
+    no part is then known to be used. Asking it where the pages lie can abort the process.
+    """
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        content = Region(file, 0, size)
+        inner = (start for start in _magic_words(content) if start + len(_MAGIC) < size)
+        return [] if any(_ends_footer(content, start) for start in inner) else [Span(0, size)]
+
+
+def _magic_words(content: Region) -> Iterator[int]:
+    for offset in range(0, content.size, _SEARCHED):
+        piece = content.take(offset, min(_SEARCHED + len(_MAGIC) - 1, content.size - offset))
+        position = -1
+        while (position := piece.find(_MAGIC, position + 1)) >= 0:
+            yield offset + position
+
+
+def _ends_footer(content: Region, magic: int) -> bool:
+    """A footer starts with its version and ends with a zero. Its length and the magic follow."""
+    end = magic - 4
+    length = int.from_bytes(content.take(end, 4), "little") if end > 0 else 0
+    return (
+        0 < length < end and content.take(end - length, 1) + content.take(end - 1, 1) == b"\x15\0"
+    )
 
 
 def _by_name(fields: Any, child: Callable[[int, Any], Tree]) -> dict[Name, Tree]:

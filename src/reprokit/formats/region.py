@@ -17,6 +17,7 @@ from reprokit.core.blocks import Block, Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.tree import Values
 from reprokit.core.workers import concurrent
+from reprokit.formats import effort
 
 CUT_SHORT = "the file is cut short; write or copy it again"
 MOST_AXES = 32
@@ -50,6 +51,8 @@ class Region:
         if 0 not in shape and (last + 1) * dtype.itemsize > self.size:
             raise ReadError(f"an array of shape {shape} needs more than its {self.size:,} bytes")
         width = dtype.itemsize
+        if not width:
+            effort.require_stored(math.prod(shape), effort.of_cells(shape, dtype), self.size)
         on_disk = type(getattr(self.file, "raw", None)) is io.FileIO and not self.file.writable()
 
         def in_order(block: Block) -> Values:

@@ -45,9 +45,14 @@ class Format:
     """An optional module, which the `extra` installs."""
     extra: str | None = None
     extent: str | None = None
-    """A `module:function` of the path that gives the `range` of bytes which the reader uses.
+    """A `module:function` of the path that gives each `leftovers.Span` which the reader uses.
 
     The others are compared as bytes. None for a reader that reads to the end of a file or raises.
+    """
+    strays: str | None = None
+    """A `module:function` of a folder that gives the files in it which the reader passes over.
+
+    They are compared as files of their own.
     """
 
     @property
@@ -63,20 +68,30 @@ def _own(function: str) -> str:
     return f"{__package__}.{function}"
 
 
+_HDF5_EXTENT = _own("hdf5_extent:extent")
+_ZIP_EXTENT = _own("archive:extent")
+
 BUILT_IN = {
     "checkpoint": Format(
-        _own("checkpoint:read"), marks=("reprokit-job.json", "reprokit-round.json")
+        _own("checkpoint:read"),
+        marks=("reprokit-job.json", "reprokit-round.json"),
+        strays=_own("checkpoint:strays"),
     ),
     "fingerprint": Format(_own("fingerprint:read"), magic=(b'{"reprokit-fingerprint"',)),
-    "value": Format(_own("value:read"), magic=(b"reprokit-value\n",)),
+    "value": Format(_own("value:read"), magic=(b"reprokit-value\n",), extent=_own("value:extent")),
     "netcdf3": Format(
         _own("netcdf3:read"),
         magic=(b"CDF\x01", b"CDF\x02", b"CDF\x05"),
         needs="netCDF4",
         extra="netcdf",
+        extent=_own("netcdf3_header:extent"),
     ),
     "netcdf4": Format(
-        _own("netcdf4:read"), (".nc", ".nc4"), (HDF5_MAGIC,), claims=_own("netcdf4:claims")
+        _own("netcdf4:read"),
+        (".nc", ".nc4"),
+        (HDF5_MAGIC,),
+        claims=_own("netcdf4:claims"),
+        extent=_HDF5_EXTENT,
     ),
     "zarr": Format(
         _own("zarr:read"),
@@ -84,9 +99,15 @@ BUILT_IN = {
         marks=("zarr.json", ".zarray", ".zgroup"),
         needs="zarr",
         extra="zarr",
+        strays=_own("zarr:strays"),
     ),
     "parquet": Format(
-        _own("parquet:read"), (".parquet", ".pq"), (b"PAR1\x15",), needs="pyarrow", extra="parquet"
+        _own("parquet:read"),
+        (".parquet", ".pq"),
+        (b"PAR1\x15",),
+        needs="pyarrow",
+        extra="parquet",
+        extent=_own("parquet:extent"),
     ),
     "adios": Format(
         _own("adios:read"),
@@ -96,6 +117,7 @@ BUILT_IN = {
         companion=".dir",
         needs="adios2",
         extra="adios",
+        strays=_own("adios_files:strays"),
     ),
     "vtk": Format(
         _own("vtk:read"),
@@ -105,10 +127,14 @@ BUILT_IN = {
         needs="meshio",
         extra="vtk",
     ),
-    "hdf5": Format(_own("hdf5:read"), (".h5", ".hdf5", ".he5", ".h5md"), (HDF5_MAGIC,)),
+    "hdf5": Format(
+        _own("hdf5:read"), (".h5", ".hdf5", ".he5", ".h5md"), (HDF5_MAGIC,), extent=_HDF5_EXTENT
+    ),
     "npy": Format(_own("npy:read"), (".npy",), (b"\x93NUMPY",)),
-    "npz": Format(_own("npz:read"), (".npz",), claims=_own("npz:claims")),
-    "torch": Format(_own("torch:read"), (".pt", ".pth"), claims=_own("torch:claims")),
+    "npz": Format(_own("npz:read"), (".npz",), claims=_own("npz:claims"), extent=_ZIP_EXTENT),
+    "torch": Format(
+        _own("torch:read"), (".pt", ".pth"), claims=_own("torch:claims"), extent=_ZIP_EXTENT
+    ),
     "safetensors": Format(
         _own("safetensors:read"), (".safetensors",), claims=_own("safetensors:claims")
     ),
@@ -171,7 +197,7 @@ def recognise(path: Path) -> Format | None:
     for known in _every():
         if path.suffix.lower() in known.suffixes:
             return known
-    if _has_user_block(path):
+    if hdf5_start(path) is not None:
         return BUILT_IN["hdf5"]
     return BUILT_IN["text" if text else "bytes"]
 
@@ -184,6 +210,16 @@ def companion(path: Path) -> Path | None:
     return None
 
 
+def hdf5_start(path: Path) -> int | None:
+    """Find where HDF5 starts in a file: at 0 or, after a user block, a power of two from 512 on."""
+    with path.open("rb", buffering=0) as file:
+        for start in (0, *(1 << power for power in range(9, path.stat().st_size.bit_length()))):
+            file.seek(start)
+            if file.read(len(HDF5_MAGIC)) == HDF5_MAGIC:
+                return start
+    return None
+
+
 def _takes_folder(known: Format, path: Path) -> bool:
     named_so = bool(known.marks) and path.suffix.lower() in known.suffixes
     return named_so or any((path / mark).is_file() for mark in known.marks)
@@ -191,16 +227,6 @@ def _takes_folder(known: Format, path: Path) -> bool:
 
 def _claims(known: Format, path: Path, head: bytes) -> bool:
     return bool(known.claims and pkgutil.resolve_name(known.claims)(path, head))
-
-
-def _has_user_block(path: Path) -> bool:
-    """HDF5 may start at any power of two from 512 on, as it does in MATLAB's files."""
-    with path.open("rb", buffering=0) as file:
-        for power in range(9, path.stat().st_size.bit_length()):
-            file.seek(1 << power)
-            if file.read(len(HDF5_MAGIC)) == HDF5_MAGIC:
-                return True
-    return False
 
 
 def _every() -> Iterator[Format]:

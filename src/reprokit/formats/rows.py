@@ -10,6 +10,8 @@ from reprokit.formats.table import MOST_COLUMNS
 
 OVERFLOW = ""
 """The cell for the stars that Fortran prints where a number does not fit."""
+EMPTY = "<empty>"
+"""Stands in a line for a cell between tabs that holds nothing. It is masked, as stars are."""
 
 _PLAIN_ROW = re.compile(rf"(?:[ \t]*+{numerals.NUMERAL}(?![^ \t\n]))++\s*", re.ASCII)
 _STARS = re.compile(r"\*{3,}")
@@ -71,7 +73,9 @@ def _mixed(line: str) -> tuple[list[str], list[bool]]:
         pieces = numerals.IN_TEXT.split(token)
         if len(pieces) > 1 and any(pieces[::2]):
             return [], []
-        found = [OVERFLOW] if token == "***" else pieces[1::2]  # several, if they run together
+        found = (
+            [OVERFLOW] if token in ("***", EMPTY) else pieces[1::2]
+        )  # several, if they run together
         cells += found or [token]
         numeric += [True] * len(found) or [False]
     return cells, numeric

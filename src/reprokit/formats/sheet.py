@@ -66,8 +66,10 @@ class Layout:
     """What stands above the table and might be data."""
 
 
-def records(lines: NumberedLines, delimiter: str, whole: bool = True) -> Iterator[Record]:
-    """Without the blanks around cells. Blank lines give nothing."""
+def records(
+    lines: NumberedLines, delimiter: str, whole: bool = True, blank: bool = False
+) -> Iterator[Record]:
+    """Without the blanks around cells. Blank lines give nothing, unless `blank` is set."""
     pending: list[tuple[int, str]] = []
     ended = False
 
@@ -88,7 +90,7 @@ def records(lines: NumberedLines, delimiter: str, whole: bool = True) -> Iterato
                     f"a quote in line {pending[0][0]} is never closed; the file is cut short, "
                     'or a " in a cell must be doubled'
                 )
-            if len(cells) > 1 or not pending[0][1].isspace():
+            if blank or len(cells) > 1 or not pending[0][1].isspace():
                 yield Record(pending[0][0], pending[-1][1], list(map(str.strip, cells)))
             pending.clear()
     except csv.Error:

@@ -14,10 +14,11 @@ from pathlib import Path
 
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Name
+from reprokit.core.provisos import JsonLines
 from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
 from reprokit.core.tree import Deferred, Group, Tree, later
-from reprokit.formats import numerals, prose, raw, rows
+from reprokit.formats import numerals, prose, raw, rows, tabs
 from reprokit.formats.encoding import WantedLines, weight_of_binary
 from reprokit.formats.rows import OVERFLOW, Row
 from reprokit.formats.table import Table, unnamed
@@ -27,6 +28,7 @@ MOST_TABLES = 200_000
 MOST_STRAY_LINES = 10
 """How many lines may stand in one place inside a table."""
 
+_JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
 _PART_OF_A_ROW = re.compile(r"\s*[-+.0-9][-+.0-9eEdD\s]*")
 _OVERFLOWED = re.compile(r"[=:]\s*\*{3}")
 _STARS = "has stars where a number did not fit, so its value is not known"
@@ -52,6 +54,8 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         return raw.read(path, settings, resources)
     if not children and not lines.note:
         children = {prose.NAME: document.prose.lines()}
+    if path.suffix.lower() in _JSON_LINES and prose.NAME in children:
+        children[prose.NAME] = JsonLines(**vars(children[prose.NAME]))
     return Group(children=children, skipped=lines.note, warning=document.warning, own_rows=True)
 
 
@@ -80,6 +84,7 @@ class _Document:
         self._source, self._lines, self._spool = source, lines, spool
         self._ahead: deque[Row] = deque()
         self._blocks: list[_Block] = []
+        self._tabs = tabs.Columns()
 
     def read(self) -> dict[Name, Tree]:
         while self._peek(0):
@@ -102,7 +107,9 @@ class _Document:
         while len(self._ahead) <= position:
             if (row := next(self._source, None)) is None:
                 return None
-            self._ahead.append(row)
+            if self._ahead and self._ahead[-1].cells:
+                self._ahead[-1] = tabs.in_view_of(self._ahead[-1], row)
+            self._ahead.append(self._tabs.shown(row))
         return self._ahead[position]
 
     def _write(self, count: int, after_row: int | None = None) -> None:
@@ -141,7 +148,7 @@ class _Document:
             if row.numeric == block.numeric:
                 block.table.append(row.number, row.line, row.cells)
                 last.append(self._ahead.popleft())
-                if not self.warning and OVERFLOW in row.cells:
+                if not self.warning and OVERFLOW in row.cells and "***" in row.line:
                     self.warning = f"line {row.number} {_STARS}"
                 if row.only_numbers and not self._ahead:
                     tail = block.table.append_plain(self._lines, len(row.cells))

@@ -21,15 +21,12 @@ from reprokit.core.objects import to_tree
 from reprokit.core.place import Attribute
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Group, Tree, Values, later
-from reprokit.formats import archive, ndarrays, npy, raw, recipes, records, tensors
+from reprokit.formats import archive, effort, ndarrays, npy, raw, recipes, records, tensors
 from reprokit.formats.records import PERSISTENT, Global, Record
 from reprokit.formats.region import CUT_SHORT, Region, counts
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
-
-MOST_EXPANDED = 1 << 32
-"""How many elements a tensor may have beyond those in its storage."""
 
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
 _OLD_START = re.compile(
@@ -87,7 +84,12 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     order = ">" if "byteorder" in members and member("byteorder").load() == b"big" else "<"
     storages = _Storages(lambda key: member(f"data/{key}"), order)
     pickled = member("data.pkl")
-    return to_tree(records.load(io.BytesIO(pickled.load()), pickled.size, storages.rebuild))
+    stream = io.BytesIO(pickled.load())
+    value = records.load(stream, pickled.size, storages.rebuild)
+    stored = {name.removeprefix("data/") for name in members if name.startswith("data/")}
+    if stream.tell() < pickled.size or stored - storages.seen.keys():
+        raise ReadError(f"it holds data that its pickle does not use: {_DAMAGED}")
+    return to_tree(value)
 
 
 def rebuild(record: Record) -> object:
@@ -151,8 +153,8 @@ def _tensor(
     shape, strides, region = counts(shape), counts(strides), storage.region()
     if region.size != storage.size or len(shape) != len(strides):
         raise ReadError(_DAMAGED)
-    if math.prod(shape) > region.size + MOST_EXPANDED:
-        raise ReadError(f"it repeats its values over {MOST_EXPANDED:,} times; save it unexpanded")
+    if math.prod(shape) > effort.allowed(region.size):
+        raise ReadError(f"it repeats a few values to {math.prod(shape):,}; save it unexpanded")
     dtype = tensors.storage_dtype(name, storage.order)
     stored = tensors.tensor(name, shape, region.elements(dtype, shape, strides, *counts([first])))
     pending = {flag for flag, is_set in dict(flags or {}).items() if is_set}

@@ -15,7 +15,8 @@ from reprokit.core.objects import to_tree
 from reprokit.core.result import Json
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Tree, later
-from reprokit.formats import frozen, hdf5_storage
+from reprokit.formats import frozen, hdf5_extent, hdf5_storage
+from reprokit.formats.leftovers import Span
 
 FORMAT = 1
 MARK = b"reprokit-value\n"
@@ -37,6 +38,11 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     if stored["format"] != FORMAT:
         raise ReadError(f"{path} has format {stored['format']}, not {FORMAT}; upgrade reprokit")
     return frozen.thaw(stored["tree"], file, _no_links)
+
+
+def extent(path: Path) -> list[Span]:
+    """Return the HDF5 together with the user block, which holds only the mark."""
+    return [Span(0, span.stop) for span in hdf5_extent.extent(path)]
 
 
 def _no_links(link: Json) -> Tree:

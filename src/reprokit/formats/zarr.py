@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import base64
 import json
+import math
+import operator
+import os
 import re
 import struct
 import warnings
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,23 +27,48 @@ from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Node, Tree, Values, later
 from reprokit.core.workers import concurrent
-from reprokit.formats import cf, slabs
+from reprokit.formats import cf, effort, slabs
 from reprokit.formats.document import from_document
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 _DIMENSIONS = "_ARRAY_DIMENSIONS"
 _CHUNK = re.compile(r"[c0-9][.0-9]*")
 _BLOSC_HEADER = 16
+_ABSENT_CHUNK = 50_000
+"""The work of having the library find that a chunk is not there."""
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     stored = _open(path)
     if isinstance(stored, zarr.Array):
-        return _array(stored, path)
+        return _array(stored, path, settings)
     # The folder is listed, as the library passes over members that it cannot read.
     folder = formats.folder(path)
     members = {name: child for name, child in folder.children.items() if name not in _METADATA}
     return replace(folder, children=members | _attributes(stored, set()), own_rows=False)
+
+
+def strays(path: Path) -> Iterator[Path]:
+    """Give the files in an array's folder that are neither its metadata nor one of its chunks."""
+    if not _holds_array(path):
+        return  # a group is read as the folder that it is
+    stored = _open(path)
+    sizes = zip(stored.shape, stored.shards or stored.chunks, strict=True)
+    counts = [math.ceil(length / max(chunk, 1)) for length, chunk in sizes]
+    for name in _files(path):
+        numbers = re.findall("[0-9]+", name)
+        position = tuple(map(int, numbers)) if counts else ()
+        inside = len(position) == len(counts) and all(map(operator.lt, position, counts))
+        if not (
+            name in _METADATA or (inside and stored.metadata.encode_chunk_key(position) == name)
+        ):
+            yield path / name
+
+
+def _files(path: Path) -> Iterator[str]:
+    for folder, _, names in os.walk(path):
+        above = Path(folder).relative_to(path).parts
+        yield from ("/".join([*above, name]) for name in names)
 
 
 def _open(path: Path) -> Any:
@@ -59,11 +88,11 @@ def _holds_array(path: Path) -> bool:
     return (path / ".zarray").exists()
 
 
-def _array(stored: Any, path: Path) -> Node:
-    node, used_up = _values(stored, path)
+def _array(stored: Any, path: Path, settings: Settings) -> Node:
+    node, used_up = _values(stored, path, settings)
 
     def coordinate(name: str) -> Node:
-        return _values(_open(path.parent / name), path.parent / name)[0]
+        return _values(_open(path.parent / name), path.parent / name, settings)[0]
 
     names = getattr(stored.metadata, "dimension_names", None) or stored.attrs.get(_DIMENSIONS, ())
     if isinstance(node, Array) and len(names) == len(node.shape) and None not in names:
@@ -72,8 +101,9 @@ def _array(stored: Any, path: Path) -> Node:
     return replace(node, children={**node.children, **_attributes(stored, used_up)})
 
 
-def _values(stored: Any, path: Path) -> tuple[Node, set[str]]:
+def _values(stored: Any, path: Path, settings: Settings) -> tuple[Node, set[str]]:
     _check_chunks(stored, path)
+    _check_size(stored, path, settings)
 
     def read_block(block: Block) -> Values:
         return np.asarray(stored[block.slices], stored.dtype)
@@ -82,7 +112,21 @@ def _values(stored: Any, path: Path) -> tuple[Node, set[str]]:
         stored.shape, stored.chunks, stored.dtype.itemsize, concurrent(read_block)
     )
     node = arrays.typed(stored.shape, stored.dtype, read, _leaf)
-    return cf.decoded(node, _conventions(stored)) if isinstance(node, Array) else (node, set())
+    if isinstance(node, Array):
+        return cf.decoded(node, _conventions(stored), settings)
+    return node, set()
+
+
+def _check_size(stored: Any, path: Path, settings: Settings) -> None:
+    """Chunks that are absent take no room, but as long to go through as the others."""
+    chunks = math.prod(
+        math.ceil(n / max(m, 1)) for n, m in zip(stored.shape, stored.chunks, strict=True)
+    )
+    work = effort.of_cells(stored.shape, stored.dtype)
+    if work + _ABSENT_CHUNK * chunks > effort.FREE:
+        sizes = [(path / name).stat().st_size for name in _files(path)]
+        work += _ABSENT_CHUNK * max(chunks - len(sizes), 0)
+        effort.require_stored(math.prod(stored.shape), work, sum(sizes), settings)
 
 
 def _leaf(shape: Shape, dtype: np.dtype[Any], read: arrays.Read) -> Node:
@@ -110,9 +154,12 @@ def _check_chunks(stored: Any, path: Path) -> None:
     for chunk in path.rglob("*") if blosc or stored.shards else ():
         if not (_CHUNK.fullmatch(chunk.name) and chunk.is_file()):
             continue
-        if chunk.stat().st_size < (_blosc_size(chunk) if blosc else 1):
+        size = chunk.stat().st_size
+        expected = _blosc_size(chunk) if blosc else max(size, 1)
+        if size != expected:
+            fault = "is cut short" if size < expected else "is longer than its header says"
             name = chunk.relative_to(path)
-            raise ReadError(f"its chunk {name} is cut short; write or copy it again")
+            raise ReadError(f"its chunk {name} {fault}; write or copy it again")
 
 
 def _blosc_size(chunk: Path) -> int:

@@ -1,0 +1,107 @@
+"""Leaves that have more to them than their values, which shows only beside the other side."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from reprokit.core.blocks import Block, grid
+from reprokit.core.place import SIDES
+from reprokit.core.tree import Array, Line, Lines, Node, Values
+
+JUNK = "what follows the zero byte that ends a string (`bitwise` compares it)"
+
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+
+
+class Gap(NamedTuple):
+    """A row with nothing in any cell, inside a table."""
+
+    rows_above: int
+    line: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gapped(Array):
+    """A column from which such rows were left out. They may be blank, or missing values."""
+
+    gaps: tuple[Gap, ...]
+
+
+class JsonLines(Lines):
+    """Lines of JSON. Their strings must match as they are written, also the numbers in them."""
+
+
+class CStrings(Array):
+    """Strings in buffers of one size. After a string's end, its buffer may hold anything."""
+
+
+def doubtful_gap(reference: Node, candidate: Node) -> str | None:
+    """Say why two columns cannot be judged, if they do not have their gaps in the same places."""
+    if not (isinstance(reference, Gapped) or isinstance(candidate, Gapped)):
+        return None
+    gaps = (node.gaps if isinstance(node, Gapped) else () for node in (reference, candidate))
+    for r, c in zip_longest(*gaps):
+        if r is None or c is None or r.rows_above != c.rows_above:
+            first = min(gap for gap in (r, c) if gap)
+            side = SIDES[first is not r]
+            return (
+                f"line {first.line} of the {side} has nothing in any cell, and the other side has "
+                "no such row there. It may be a row of missing values, or a spreadsheet's blank "
+                "row; write NaN in its cells if it is the first, and delete it or set it aside "
+                "with ignore_lines if it is the second"
+            )
+    return None
+
+
+def with_strings(reference: Node, candidate: Node) -> tuple[Node, Node]:
+    """Return both sides with each line's strings among its words, if one of them is JSON Lines."""
+    if not (isinstance(reference, JsonLines) or isinstance(candidate, JsonLines)):
+        return reference, candidate
+    return _with_strings(reference), _with_strings(candidate)
+
+
+def _with_strings(node: Node) -> Node:
+    if not isinstance(node, Lines):
+        return node
+
+    def read() -> Iterator[Line]:
+        for line in node.read():
+            yield line._replace(words=(*line.words, "".join(_JSON_STRING.findall(line.text))))
+
+    return replace(node, read=read)
+
+
+def without_junk(reference: Node, candidate: Node) -> tuple[Node, Node] | None:
+    """Return both sides with their C strings cut at their ends. None if there is nothing to cut."""
+    junk = [isinstance(node, CStrings) and _has_junk(node) for node in (reference, candidate)]
+    if not any(junk):
+        return None
+    return _cut(reference) if junk[0] else reference, _cut(candidate) if junk[1] else candidate
+
+
+def _has_junk(strings: Array) -> bool:
+    """False also for bytes that are not text: in them, a zero is a value like any other."""
+    junk = words = False
+    for block in grid(strings.shape):
+        for buffer in strings.flat(block).tolist():
+            string, _, rest = buffer.partition("\0")
+            if not string.isprintable():
+                return False
+            junk, words = junk or bool(rest), words or bool(string)
+    return junk and words
+
+
+def _cut(strings: Node) -> Array:
+    assert isinstance(strings, Array)
+
+    def read(block: Block) -> Values:
+        buffers = strings.flat(block).tolist()
+        return np.array([buffer.partition("\0")[0] for buffer in buffers], dtype=object)
+
+    return replace(strings, read=read)

@@ -1,0 +1,100 @@
+"""Files that hold little but the names of others: VTK's series and parallel files, and XDMF."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from reprokit.core.errors import ReadError
+from reprokit.core.place import Item
+from reprokit.formats.encoding import read_text
+from reprokit.formats.registry import REFERS_TO
+
+DATA = Item("(data)")
+"""The group below an index that holds the files which it names."""
+
+_HEAD = 8192
+_XML_INDEX = re.compile(
+    rb"<Xdmf[\s>]|<VTKFile\s(?:[^>]*\s)?type\s*=\s*[\"'](?:Collection|P[A-Z]|vtk)"
+)
+_FILE_ATTRIBUTES = {"DataSet": "file", "Piece": "Source", "include": "href"}
+_ALONE = "`reader: text` compares the index alone"
+
+
+def data_files(index: Path, folder: Path) -> dict[str, Path]:
+    """Return the files that an index names, by those names. Any other file names none.
+
+    `folder` is where the names count from. Raises if one of the files is missing.
+    """
+    files = {}
+    for name in dict.fromkeys(map(os.path.normpath, _names(index))):
+        path = folder / name
+        # Both copies of an index that spells out the whole path would lead to the same data.
+        if os.path.isabs(name) and (folder / path.name).exists():
+            path = folder / path.name
+        sys.audit(REFERS_TO, str(path))
+        if not path.exists():
+            raise ReadError(
+                f"it is an index, and its data file {name} is missing from {folder}; "
+                f"put that file there, or {_ALONE}"
+            )
+        files[name] = path
+    return files
+
+
+def _names(index: Path) -> list[str]:
+    suffix = index.suffix.lower()
+    if suffix == ".visit":
+        lines = map(str.strip, read_text(index).splitlines())
+        return [line for line in lines if line and not line.startswith(("!", "#"))]
+    with index.open("rb") as file:
+        head = file.read(_HEAD).removeprefix(b"\xef\xbb\xbf").lstrip()
+    if suffix == ".series" and b'"file' in head:
+        return _in_series(index)
+    if head.startswith(b"<") and _XML_INDEX.search(head):
+        return list(_in_xml(index))
+    return []
+
+
+def _in_series(index: Path) -> list[str]:
+    import json
+
+    try:
+        return [str(entry["name"]) for entry in json.loads(read_text(index))["files"]]
+    except (ValueError, KeyError, TypeError):
+        raise ReadError(f"its list of files is damaged; write it again, or {_ALONE}") from None
+
+
+def _in_xml(index: Path) -> Iterator[str]:
+    from xml.etree.ElementTree import TreeBuilder
+    from xml.parsers import expat
+
+    # Without namespaces, since writers of XDMF often use `xi:include` and declare no `xi`.
+    builder, parser = TreeBuilder(), expat.ParserCreate()
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.CharacterDataHandler = builder.data
+    try:
+        parser.Parse(read_text(index).lstrip(), True)
+    except expat.ExpatError as error:
+        raise ReadError(
+            f"the index is damaged or cut short ({error}); write it again, or {_ALONE}"
+        ) from None
+    for element in builder.close().iter():
+        attribute = _FILE_ATTRIBUTES.get(element.tag.rpartition(":")[2])
+        storage, text = element.get("Format", "").upper(), (element.text or "").strip()
+        if attribute and element.get(attribute):
+            yield element.attrib[attribute]
+        elif storage in ("", "XML") or not text or "Reference" in element.attrib:
+            continue
+        elif storage == "BINARY":
+            yield text
+        else:
+            yield _heavy_file(text)
+
+
+def _heavy_file(address: str) -> str:
+    """Return the file of XDMF's `file.h5:/dataset`, before which may stand `FILE:` or the like."""
+    return re.sub(r"^(?:FILE|CORE|SERIAL):", "", address).partition(":")[0].strip()
