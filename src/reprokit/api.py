@@ -78,6 +78,8 @@ def save(result: Result, *paths: str | os.PathLike[str]) -> None:
     for path in map(Path, paths):
         if path.suffix not in kinds:
             raise UsageError(f"{path} must end in one of {', '.join(kinds)}")
+        report.check_replaceable(path)
+    for path in map(Path, paths):
         report.write(path, report.render(kinds[path.suffix], data))
 
 

@@ -15,7 +15,6 @@ import jsonschema
 import yaml
 
 from reprokit import snakefile
-from reprokit.audit.orders import PASSED
 from reprokit.audit.placeholders import text
 from reprokit.audit.plan import Plan
 from reprokit.core.errors import UsageError, suggest
@@ -109,17 +108,12 @@ def _complaint(error: jsonschema.ValidationError) -> str:
 
 def guess_results(path: Path) -> Json:
     """Where the results of a config lie, even if it is not valid YAML."""
-    with suppress(UsageError):
+    with suppress(UsageError, OSError):
         return read([path])
+    if not path.is_file():
+        return {}
     found = re.search(rb"""(?m)^results: *["']?([^"'#\r\n]*[^"'#\s])""", path.read_bytes())
     return {"results": os.fsdecode(found[1])} if found else {}
-
-
-def revoke(results: Path) -> None:
-    """Nothing has passed under a config that cannot be followed."""
-    for mark in (results / PASSED, *results.glob(f"*/{PASSED}")):
-        if mark.is_file() and not mark.stat().st_size:
-            mark.unlink()
 
 
 def check_files(plan: Plan, *, must_exist: bool) -> None:

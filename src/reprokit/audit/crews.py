@@ -6,7 +6,6 @@ import json
 import os
 import shlex
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from reprokit.core import comparison, workers
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
 from reprokit.launch import environment, process
+from reprokit.report import ownership
 
 
 def compare(order: Order, crew: Crew, site_launcher: str, threads: int) -> Json:
@@ -43,9 +43,12 @@ def compare(order: Order, crew: Crew, site_launcher: str, threads: int) -> Json:
     command = f"{launcher} {shlex.join(map(str, words))}"
     variables = environment.for_layout(crew.ranks, crew.threads, None)
     # In a folder of its own, since all that still runs in the name of that folder is ended.
-    with tempfile.TemporaryDirectory(dir=order.product.parent.absolute()) as folder:
+    (folder := ownership.draft_of(answer.absolute())).mkdir()
+    try:
         command = f"cd {shlex.quote(os.getcwd())} && {command}"
-        problem = process.execute(command, Path(folder), variables, (log, log), None).problem
+        problem = process.execute(command, folder, variables, (log, log), None).problem
+    finally:
+        ownership.discard(folder)
     if problem or not answer.exists():
         said = running.tail(log)[-500:]
         raise UsageError(f"`{launcher}` {problem or 'did not start it'}; check `comparing`: {said}")

@@ -13,6 +13,7 @@ from reprokit.audit import locks
 from reprokit.audit.plan import Input, Run
 from reprokit.core.errors import UsageError
 from reprokit.launch import process
+from reprokit.report import ownership
 
 Survey = dict[str, list[int] | None]
 """The size and time of each file by its name, and None for each folder."""
@@ -22,7 +23,8 @@ SPARE = ".after.json"
 _MARK = ".made-by-reprokit"
 _CONTENTS = ("work", "from", "ranks", "stdout", "stderr", "before.log", "after.log", SPARE)
 _FULL = 1 << 16
-_ROOM = 1 << 24
+_ROOM = 1 << 23
+_RESERVE = "ranks/reserve"
 
 
 def claim(run: Run) -> None:
@@ -36,6 +38,7 @@ def claim_at(folder: Path, work: Path, contents: Iterable[str]) -> None:
     elif any(os.path.lexists(folder / name) for name in contents):
         raise UsageError(f"{folder} holds files that reprokit did not make; move them away")
     locks.hold(mark, wait=True)
+    ownership.sweep_drafts(folder, alone=True)
 
 
 def is_busy(run: Run) -> bool:
@@ -130,17 +133,17 @@ def untouched(run: Run, record: Mapping[str, Survey]) -> bool:
     return same and (run.folder / "stdout").exists()
 
 
-def relieve_full_disk(work: Path) -> str | None:
-    """If the disk is full, what to say. The largest files go, so that other runs have room."""
-    usage = shutil.disk_usage(work.parent)
+def keep_room(run: Run) -> None:
+    """Hold a little of the disk back, for the reports of a command that fills the rest."""
+    size = min(_ROOM, shutil.disk_usage(run.folder).free // 2)
+    with suppress(OSError, AttributeError), (run.folder / _RESERVE).open("wb") as file:
+        os.posix_fallocate(file.fileno(), 0, size)  # which macOS lacks
+
+
+def release_room(run: Run) -> str | None:
+    """Give that back. If the disk was full, return what to say."""
+    usage = shutil.disk_usage(run.folder)
+    (run.folder / _RESERVE).unlink(missing_ok=True)
     if usage.free >= _FULL or not usage.total:  # ramfs and some FUSE systems give no sizes
         return None
-    files = sorted(((stamp[0], name) for name, stamp in survey(work).items() if stamp))
-    removed: list[str] = []
-    wanted = min(_ROOM, sum(size for size, _ in files) // 2)
-    while files and shutil.disk_usage(work.parent).free < wanted:
-        with suppress(OSError):
-            (work / (name := files.pop()[1])).unlink()
-            removed.append(name)
-    note = f" ({', '.join(removed[:5])} removed to make room)" if removed else ""
-    return f"the disk is full, so its files may be cut short{note}; free some space"
+    return "the disk is full, so its files may be cut short; free some space"

@@ -6,7 +6,6 @@ import ctypes
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from reprokit.core.comparison import Comparison as Walker
 from reprokit.core.errors import ReadError, UsageError
 from reprokit.core.result import Json
 from reprokit.formats import fingerprint
+from reprokit.report import ownership
 
 FORMAT = 1
 MANIFEST, FINGERPRINT = "reprokit-golden.json", "fingerprint.json"
@@ -69,14 +69,18 @@ def drafted(folder: Path) -> Iterator[Path]:
     if taken and (added := set(_files(folder)) - set((provenance(folder) or {})["files"])):
         raise UsageError(f"{folder / min(added)} is no part of the stored copy; move it away")
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
-        (draft := Path(scratch, "new")).mkdir()
+    ownership.sweep_drafts(folder.parent)
+    scratch = ownership.draft_of(folder)
+    try:
+        (draft := scratch / "new").mkdir(parents=True)
         yield draft
         if folder.exists() and _exchange(draft, folder):
             return
         with suppress(FileNotFoundError):
-            folder.rename(Path(scratch, "old"))
+            folder.rename(scratch / "old")
         draft.rename(folder)
+    finally:
+        ownership.discard(scratch)
 
 
 def _exchange(one: Path, other: Path) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import fcntl
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -15,6 +16,14 @@ def hold(path: Path, *, wait: bool) -> bool:
     if not (taken := _take(descriptor, wait=wait)):
         os.close(descriptor)
     return taken
+
+
+@contextmanager
+def holding(path: Path) -> Iterator[bool]:
+    """Take the lock for a while. Gives False if another has it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        yield _take(file.fileno(), wait=False)
 
 
 def is_held(path: Path) -> bool:

@@ -19,6 +19,7 @@ from pathlib import Path
 from reprokit.audit.plan import Work, digest
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
+from reprokit.report import ownership
 
 FOLDER = Path(".snakemake", "reprokit")
 CONFIG = "REPROKIT_CONFIG"
@@ -62,7 +63,7 @@ def load(path: Path) -> Order:
 
 def place(order: Order, *, holds: bool) -> None:
     path = path_of(order.product)
-    draft = path.with_suffix(".draft")
+    draft = ownership.draft_of(path)
     draft.write_bytes(pickle.dumps(order))
     # Later than the product even if that was written by a clock that runs ahead.
     made = order.product.stat().st_mtime if order.product.exists() else 0

@@ -29,7 +29,7 @@ _OWN_FILES = (
 )
 
 
-def results_folder(config: Settings, prefix: str = "") -> Path:
+def results_of(config: Settings, prefix: str = "") -> Path:
     path = located(fill(str(config.get("results", "results")), everywhere()), prefix)
     # Snakemake takes braces for wildcards, and a relative path leaves out those above it.
     if "{" in path and not prefix:
@@ -38,7 +38,7 @@ def results_folder(config: Settings, prefix: str = "") -> Path:
 
 
 def make_plan(config: Settings, prefix: str = "") -> Plan:
-    results = results_folder(config, prefix)
+    results = results_of(config, prefix)
     if "{" in str(results) or "}" in str(results):
         raise UsageError(f"results is {results}, but Snakemake allows no braces there; rename it")
     site = {"launcher": config.get("launcher"), "module_prefix": prefix, "results": results}

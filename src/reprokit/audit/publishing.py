@@ -28,6 +28,8 @@ def write_overview(page: Path, results: Sequence[Path]) -> None:
 
 def withdraw(path: Path, problem: str) -> None:
     """Turns the only result of a workflow from a pass into an error, in every report."""
+    for mark in (path.with_name(PASSED), path.parent.with_name(PASSED)):
+        mark.unlink(missing_ok=True)
     result = withdrawn(json.loads(path.read_bytes()), problem)
     report.write(path, report.as_json(result))
     write_pages(path.parent, result)

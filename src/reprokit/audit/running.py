@@ -239,6 +239,7 @@ def _command(setup: Setup, command: str, env: dict[str, str], logs: tuple[Path, 
     env = env | {process.RANK_SCRIPT: str(script), handshake.REPORT: str(script.with_name("job"))}
     command = _BEFORE_WORD.sub(partial(_with_recorder, env), command)
     traced = trace.variables(env, folder / "command", mpi=trace_mpi)
+    folders.keep_room(run)
     ending = process.execute(setup.filled(command), run.work, traced, logs, run.timeout)
     launcher = setup.launcher if recipe.launched else None
     processes, recorded = trace.take(folder / "command"), rank.records(folder)
@@ -250,6 +251,7 @@ def _helper(setup: Setup, name: str, command: str) -> Step:
     """Run `before` or `after`."""
     run, log = setup.run, setup.run.folder / f"{name}.log"
     traced = trace.variables(setup.variables, run.folder / "ranks" / name)
+    folders.keep_room(run)
     ending = process.execute(setup.filled(command), run.work, traced, (log, log), run.timeout)
     sightings = Sightings.of(ending.seen, trace.take(run.folder / "ranks" / name))
     return _step(f"`{name}`", run, ending, sightings)
@@ -258,7 +260,7 @@ def _helper(setup: Setup, name: str, command: str) -> Step:
 def _step(subject: str, run: Run, ending: process.Ending, sightings: Sightings) -> Step:
     nested = list(dict.fromkeys(failures.in_scripts(sightings.processes)))
     failed = ending.problem or next((one.message for one in nested if not one.is_harmless), None)
-    problem = folders.relieve_full_disk(run.work) or (failed and f"{subject} {failed}")
+    problem = folders.release_room(run) or (failed and f"{subject} {failed}")
     slips = [] if problem else ending.slips + [one.message for one in nested]
     return Step(problem, [f"{subject} {slip}" for slip in slips], ending.seconds, sightings)
 

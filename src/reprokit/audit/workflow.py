@@ -16,10 +16,10 @@ from snakemake.io import IOFile, contains_wildcard, is_flagged, local
 from snakemake.resources import Resource
 
 from reprokit.audit import config as configs
-from reprokit.audit import locks, orders, resources
+from reprokit.audit import locks, orders, resources, results_folder
 from reprokit.audit.orders import Order
 from reprokit.audit.plan import Plan, Software, digest
-from reprokit.audit.planning import make_plan, results_folder
+from reprokit.audit.planning import make_plan, results_of
 from reprokit.audit.staleness import Orders, WasTemporary, users_files
 from reprokit.core.errors import UsageError
 from reprokit.report.wording import visible
@@ -58,17 +58,21 @@ class Jobs:
                 config = configs.read(dict.fromkeys(files), workflow.config_settings.config)
             plan = make_plan(default | configs.validated(config), self._prefix)
             configs.check_files(plan, must_exist=workflow.is_main_process and not self.imported)
+            if workflow.is_main_process:
+                results_folder.check(plan)
         except UsageError:
             if self._acting:
-                configs.revoke(results_folder(default | dict(config), self._prefix))
+                results = results_of(default | dict(config), self._prefix)
+                results_folder.withdraw_refused(results, config, files)
             raise
         return plan, list(map(str, files))
 
     def _give_orders(self, was_temporary: WasTemporary) -> dict[Path, Order]:
         plan = self._plan
-        in_charge = self._workflow.is_main_process and _take_charge(plan.results.resolve())
+        results = plan.results.resolve()
+        in_charge = self._workflow.is_main_process and _take_charge(results, self._acting)
         if self._acting and not in_charge:
-            raise UsageError(f"another workflow is at work in {plan.results}; wait for it to end")
+            raise results_folder.busy(plan.results)
         found = Orders(
             plan,
             self._files,
@@ -79,11 +83,23 @@ class Jobs:
         )
         for product, order in found.all.items() if in_charge else ():
             orders.place(order, holds=product in found.holding)
-            gate = found.holding.get(product, {}).get("gate") or {}
-            if self._acting and order.rule == "report" and not gate.get("passed"):
-                for folder in (product.parent, plan.results):
-                    (folder / orders.PASSED).unlink(missing_ok=True)
+        if self._acting:
+            results_folder.claim(plan, self._files)
+            self._withdraw_stale(found.all)
         return found.all
+
+    def _withdraw_stale(self, all_orders: Mapping[Path, Order]) -> None:
+        """Leave no pass standing that the jobs which are about to run may overturn."""
+        results, stale = self._plan.results, []
+        for name in self._plan.names:
+            result = orders.read(product := results / name / "result.json")
+            is_current = result and result["order"]["digest"] == all_orders[product].digest
+            if not (result and is_current) or self._workflow.dag_settings.forceall:
+                stale.append(name)
+            elif not result["gate"]["passed"]:
+                (results / orders.PASSED).unlink(missing_ok=True)
+        if stale:
+            results_folder.withdraw(results, stale)
 
     def _presume_temporary(self, path: str, product: Path) -> bool:
         """Take a missing file for a `temp()` one, until all of the importer's rules are known."""
@@ -202,9 +218,12 @@ _SIZED = re.compile(r"(mem|disk)(_mb|_mib)?")
 
 
 @cache
-def _take_charge(results: Path) -> bool:
+def _take_charge(results: Path, acting: bool) -> bool:
+    """Lock the orders of these results and, unless it is a dry run, the results themselves."""
     os.environ[orders.INVOCATION] = _invocation()
-    return locks.hold(orders.FOLDER / f"{digest(str(results))[:24]}.lock", wait=False)
+    if not locks.hold(orders.FOLDER / f"{digest(str(results))[:24]}.lock", wait=False):
+        return False
+    return not acting or results_folder.lock_for_workflow(results)
 
 
 @cache

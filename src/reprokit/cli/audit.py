@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
-import tempfile
+import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
-from reprokit.audit import orders
+from reprokit.audit import orders, results_folder
+from reprokit.audit.plan import Plan
 from reprokit.audit.results import exit_status
 from reprokit.cli import subparser, workflow
 from reprokit.core.errors import UsageError
-from reprokit.report import terminal
+from reprokit.report import ownership, terminal
 
 _CHANGING_THE_CONFIG = ("--config", "-C", "--configfile", "--configfiles", "--directory", "-d")
 
@@ -32,12 +34,35 @@ def main(arguments: Sequence[str]) -> int:
 
 def run(config: Path, options: Sequence[str], vet: Callable[[int], None] | None = None) -> int:
     """`vet` gets the exit status before the verdict is shown, and may raise in its place."""
-    plan = None if workflow.given(options, *_CHANGING_THE_CONFIG) else workflow.load(config)[1]
-    if workflow.only_tells(options):
+    only_tells = workflow.only_tells(options)
+    plan = None
+    if not workflow.given(options, *_CHANGING_THE_CONFIG):
+        plan = workflow.load(config, withdraw=not only_tells)[1]
+    if only_tells:
         return 2 * workflow.run(config, options)
-    with tempfile.NamedTemporaryFile() as outcome:
-        failed = workflow.run(config, options, plan, {orders.OUTCOME: outcome.name})
-        reached = [json.loads(line) for line in Path(outcome.name).read_text().split("\n")[:-1]]
+    with results_folder.in_charge(plan.results) if plan else nullcontext():
+        if plan:  # now, since Snakemake may refuse an option before it reads the workflow
+            targets = [Path(os.path.abspath(option)) for option in options]
+            named = [n for n in plan.names if any(_is_in(t, plan.results / n) for t in targets)]
+            results_folder.withdraw(plan.results, named or plan.names)
+        return _to_the_verdict(config, options, plan, vet)
+
+
+def _is_in(target: Path, folder: Path) -> bool:
+    return target.is_relative_to(os.path.abspath(folder))
+
+
+def _to_the_verdict(
+    config: Path, options: Sequence[str], plan: Plan | None, vet: Callable[[int], None] | None
+) -> int:
+    outcome = ownership.draft_of(orders.FOLDER.absolute() / "outcome")
+    outcome.parent.mkdir(parents=True, exist_ok=True)
+    outcome.write_text("")
+    try:
+        failed = workflow.run(config, options, plan, {orders.OUTCOME: str(outcome)})
+        reached = [json.loads(line) for line in outcome.read_text().split("\n")[:-1]]
+    finally:
+        outcome.unlink(missing_ok=True)
     # To Snakemake a gate that fails is an error; the summary says it better.
     if failed and not any(gate["status"] for gate in reached):
         workflow.explain_failure(plan, options)

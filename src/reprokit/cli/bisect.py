@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import argparse
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from reprokit.audit import bisection, orders
+from reprokit import report
+from reprokit.audit import bisection, orders, results_folder
+from reprokit.audit.plan import Plan
 from reprokit.cli import subparser, workflow
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json, Verdict, worst
-from reprokit.report import wording
+from reprokit.report import ownership, wording
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -23,6 +25,12 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("bad", help="likewise; its results must differ from the good one's")
     asked, options = parser.parse_args(arguments[:4]), arguments[4:]
     config, plan = workflow.load(asked.config)
+    with results_folder.in_charge(plan.results):
+        _search(config, plan, asked, options)
+    return 0
+
+
+def _search(config: Json, plan: Plan, asked: argparse.Namespace, options: Sequence[str]) -> None:
     planned = workflow.audit_named(plan, asked.name)
     line = bisection.line_between(config["audits"][asked.name], planned, asked.good, asked.bad)
     site = {key: value for key, value in config.items() if key not in ("audits", "diffs")}
@@ -60,20 +68,18 @@ def main(arguments: Sequence[str]) -> int:
     ]
     lines += [f"{title(first)} is the first that differs, {stories[first]}", versions[first]]
     print("\n".join(map(wording.visible, lines)))
-    return 0
 
 
 def _compare(config: str, options: Sequence[str]) -> list[Json]:
-    orders.FOLDER.mkdir(parents=True, exist_ok=True)
     # In the working directory, which a cluster's nodes share.
-    with tempfile.NamedTemporaryFile(
-        "w", encoding="utf-8", suffix=".yaml", dir=orders.FOLDER
-    ) as file:
-        file.write(config)
-        file.flush()
-        (audit,) = workflow.load(Path(file.name))[1].audits
+    path = ownership.draft_of(orders.FOLDER / "bisect.yaml")
+    report.write(path, config)
+    try:
+        (audit,) = workflow.load(path, withdraw=False)[1].audits
         products = [part.record for case in audit.cases for part in case.comparisons]
-        return list(workflow.make(Path(file.name), products, options).values())
+        return list(workflow.make(path, products, options).values())
+    finally:
+        path.unlink()
 
 
 def _story(comparison: Json) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,8 +10,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from reprokit import __version__
-from reprokit.audit import comparing, golden, rounds
-from reprokit.audit.plan import Comparison
+from reprokit.audit import comparing, golden, results_folder, rounds
+from reprokit.audit.plan import Audit, Comparison
 from reprokit.cli import subparser, workflow
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json, Verdict
@@ -25,7 +26,13 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--fingerprint", action="store_true", help="store hashes, not the files")
     parser.add_argument("--files", action="store_true", help="store files in a fingerprint's place")
     asked, options = parser.parse_known_args(arguments)
-    audit = workflow.audit_named(workflow.load(asked.config)[1], asked.name)
+    plan = workflow.load(asked.config)[1]
+    with results_folder.in_charge(plan.results):
+        terminal.show(_bless(workflow.audit_named(plan, asked.name), asked, options))
+    return 0
+
+
+def _bless(audit: Audit, asked: argparse.Namespace, options: Sequence[str]) -> list[terminal.Row]:
     planned = [part for case in audit.cases for part in case.comparisons if part.golden]
     if not planned:
         raise UsageError(f"{asked.name} has no `golden`; add that key, with a folder for the copy")
@@ -43,8 +50,7 @@ def main(arguments: Sequence[str]) -> int:
             _store(draft, part, records, hashed=hashed)
             rows += _changes(part, records) if old else ()
             rows.append(("blessed", f"{folder}{' (a fingerprint)' * hashed}"))
-    terminal.show(rows)
-    return 0
+    return rows
 
 
 def _store(draft: Path, part: Comparison, records: dict[Path, Json], *, hashed: bool) -> None:

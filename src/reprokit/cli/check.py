@@ -14,36 +14,70 @@ from pathlib import Path
 import yaml
 
 from reprokit import api, report
-from reprokit.audit import config as configs
-from reprokit.audit import publishing
+from reprokit.audit import publishing, results_folder
 from reprokit.audit.results import ONLY_STDOUT
 from reprokit.cli import audit, count, reporting, subparser, surroundings
 from reprokit.cli.surroundings import Command
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
-from reprokit.report import terminal
+from reprokit.report import ownership, terminal
 
 NAME = "check"
+_RESULTS = Path("results")
 _LAUNCHERS = ("mpiexec", "mpirun", "srun", "aprun", "jsrun", "ibrun")
 _MARK = "# Written anew by each `reprokit check`."
+_DECK = f"{NAME}.stdin"
 _UNVETTED = f"{NAME}.unvetted"
 """Marks runs that wrote outside their folders, or may have. Reusing them would hide that."""
 
 
 def main(arguments: Sequence[str]) -> int:
+    try:
+        options, words = _parse(arguments)
+    except SystemExit as refusal:
+        if refusal.code:
+            _withdraw(_results_named(arguments))
+        raise
+    with results_folder.in_charge(options.results):
+        return _check(options, words)
+
+
+def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, Sequence[str]]:
+    """Return the options, and the words of the command."""
     parser = _parser()
     split = arguments.index("--") if "--" in arguments else len(arguments)
     options, stray = parser.parse_known_args(arguments[:split])
-    words, results = arguments[split + 1 :], options.results
+    words = arguments[split + 1 :]
     if words and stray and stray[0].startswith("-"):
         parser.error(f"unknown option {stray[0]}")
     if stray or not words:
         parser.error("put the command after --, as in: reprokit check --ranks 1,2 -- ./solver")
+    return options, words
+
+
+def _results_named(arguments: Sequence[str]) -> Path:
+    """Return the results of a line that is not understood otherwise."""
+    lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    lenient.add_argument("--results", type=Path, nargs="?", default=_RESULTS, const=_RESULTS)
+    results: Path = lenient.parse_known_args(arguments)[0].results
+    return results
+
+
+def _withdraw(results: Path) -> None:
+    results_folder.withdraw_refused(results, {"audits": {NAME: {}}}, [results / f"{NAME}.yaml"])
+
+
+def _check(options: argparse.Namespace, words: Sequence[str]) -> int:
+    results = options.results
     try:
+        _check_own_files(results)
         command = Command(words, results)
-        path = _write(results, _audit(options, command))
-    except UsageError:
-        configs.revoke(results)
+        deck = surroundings.standard_input()
+        path = _write(results, _audit(options, command, has_deck=bool(deck)))
+        if deck:
+            report.write(results / _DECK, deck)
+    except (UsageError, OSError):
+        _withdraw(results)
         raise
     # A command can depend on much that is not tracked, and here nobody has read of that.
     passed_on = [] if options.reuse and not (results / _UNVETTED).exists() else ["--forceall"]
@@ -65,7 +99,6 @@ def _look_outside(watched: list[str], before: dict[str, str], results: Path, sta
     result = results / NAME / "result.json"
     if not status and ONLY_STDOUT in json.loads(result.read_bytes())["warnings"]:
         problem += "; have the program write to its working directory"
-        configs.revoke(results)
         publishing.withdraw(result, problem)
         raise UsageError(problem)
     terminal.show([("warning", problem)])
@@ -85,7 +118,7 @@ def _parser() -> argparse.ArgumentParser:
         add(flag, action="append", default=[], metavar=metavar, help=text)
     add("--launcher", help="by default 'mpiexec -n {ranks}'")
     add("--reuse", action="store_true", help="keep the last check's runs, to try other rules")
-    add("--results", type=Path, default="results", metavar="FOLDER", help="by default results")
+    add("--results", type=Path, default=_RESULTS, metavar="FOLDER", help="by default results")
     add("--cores", type=count, metavar="N", help="how much may run at once")
     add("--profile", metavar="NAME", help="Snakemake's, such as slurm")
     reporting.add_rules(parser)
@@ -96,10 +129,10 @@ def _counts(text: str) -> list[int]:
     return list(dict.fromkeys(count(word.strip()) for word in text.split(",")))
 
 
-def _audit(options: argparse.Namespace, command: Command) -> Json:
+def _audit(options: argparse.Namespace, command: Command, *, has_deck: bool) -> Json:
     text = _launched(command) if options.ranks else command.text
-    if surroundings.keep_standard_input(deck := options.results.absolute() / f"{NAME}.stdin"):
-        text = f"exec <{shlex.quote(str(deck))}; {text}"
+    if has_deck:
+        text = f"exec <{shlex.quote(str(options.results.absolute() / _DECK))}; {text}"
     for path in options.input:
         command.bring(path)
     inputs = [
@@ -142,10 +175,17 @@ def _rules(options: argparse.Namespace) -> list[object]:
     return [*[general] * bool(general), *given, *[ignoring] * bool(globs)]
 
 
+def _check_own_files(results: Path) -> None:
+    config, deck = results / f"{NAME}.yaml", results / _DECK
+    foreign = [path for path in (config, results / _UNVETTED) if ownership.is_foreign(path)]
+    if deck.exists() and not config.exists():  # a deck is only ever kept beside the config
+        foreign.append(deck)
+    if foreign:
+        raise ownership.refusal(foreign[0], "move it away, or choose other --results")
+
+
 def _write(results: Path, audit: Json) -> Path:
     path = results / f"{NAME}.yaml"
-    if path.exists() and not path.read_bytes().startswith(_MARK.encode()):
-        raise UsageError(f"{path} is not reprokit's own; move it, or choose other --results")
     config = {"results": str(results), "audits": {NAME: audit}}
     text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1000)
     report.write(path, f"{_MARK} Copy it, and go on with `reprokit audit`.\n{text}")

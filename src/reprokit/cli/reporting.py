@@ -14,7 +14,7 @@ from reprokit import api, formats, report
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json, Result
 from reprokit.core.rules import KEYS
-from reprokit.report import terminal
+from reprokit.report import ownership, terminal
 
 _REPEATABLE = {
     "ignore": "GLOB",
@@ -65,10 +65,12 @@ def parse(
         lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
         add_reports(lenient)
         add_rules(lenient)
+        lenient.add_argument("--jobs")  # whose value is no input, even if a file has that name
         with suppress(argparse.ArgumentError, UsageError, OSError):
             options, rest = lenient.parse_known_args(arguments)
             named = [formats.split_location(word)[0] for word in rest]
             found = [path for path in named if os.path.exists(path) and str(path).endswith(ending)]
+            named += [word.partition("=")[2] for word in rest if "=" in word]
             if refusal.code and len(found) >= inputs:
                 refuse_to_overwrite(options, named)
                 withdraw(options, Result.error("usage", "the command was not understood"))
@@ -88,15 +90,37 @@ def rules(options: argparse.Namespace) -> tuple[api.Rules, dict[str, Any]]:
 
 
 def refuse_to_overwrite(options: argparse.Namespace, inputs: Iterable[str | Path]) -> None:
+    """Raise unless every report has a file of its own, which is no input and not the user's."""
     taken = {Path(path).resolve() for path in (*inputs, *getattr(options, "rules", ()))}
     outputs = set()
     for output in _paths(options).values():
         place = output.resolve()
-        if place in taken or (output.is_file() and not taken.isdisjoint(place.parents)):
+        is_inside = output.is_file() and any(_reaches(side, place) for side in taken)
+        if place in taken or is_inside:
             raise UsageError(f"{output} is an input, and would be overwritten; name another file")
         if place in outputs and not place.is_char_device():
             raise UsageError(f"{output} is named for two reports; give each its own file")
         outputs.add(place)
+    try:
+        for output in _paths(options).values():
+            report.check_replaceable(output)
+    except UsageError as error:
+        withdraw(options, Result.error("usage", str(error)))
+        raise
+
+
+def _reaches(folder: Path, file: Path) -> bool:
+    """Say whether a file lies in a folder, or in what a link there leads to."""
+    pending, entered = [folder], set()
+    while pending:
+        if file.is_relative_to(here := pending.pop()):
+            return True
+        if here.is_dir() and here not in entered:
+            entered.add(here)
+            with suppress(OSError), os.scandir(here) as entries:
+                onward = (entry for entry in entries if entry.is_symlink() or entry.is_dir())
+                pending += [Path(os.path.realpath(entry)) for entry in onward]
+    return False
 
 
 def conclude(options: argparse.Namespace, work: Callable[[], Result]) -> int:
@@ -126,9 +150,13 @@ def write(options: argparse.Namespace, result: Json) -> None:
 
 def withdraw(options: argparse.Namespace, error: Result) -> None:
     """An earlier run's reports must not be taken for this one's, even if it is killed."""
-    files = {kind: path for kind, path in _paths(options).items() if path.is_file()}
+    files = {kind: path for kind, path in _paths(options).items() if _is_own_file(path)}
     if earlier := {kind: path for kind, path in files.items() if not report.standard_stream(path)}:
         _write(earlier, error.to_json())
+
+
+def _is_own_file(path: Path) -> bool:
+    return path.is_file() and not ownership.is_foreign(path)
 
 
 def _write(paths: dict[str, Path], result: Json) -> None:

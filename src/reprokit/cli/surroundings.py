@@ -15,7 +15,6 @@ from pathlib import Path
 
 import psutil
 
-from reprokit import report
 from reprokit.audit import fingerprints
 from reprokit.core.errors import UsageError
 
@@ -86,18 +85,16 @@ def _is_below(path: str) -> bool:
     return not os.path.isabs(path) and os.path.normpath(path).split("/")[0] not in (".", "..")
 
 
-def keep_standard_input(path: Path) -> bool:
-    """In `reprokit check -- solver <deck`, the shell gives the deck to reprokit."""
+def standard_input() -> bytes:
+    """Read the deck that the shell gives reprokit in `reprokit check -- solver <deck`, if any."""
     try:
         mode = os.fstat(0).st_mode
     except OSError:
-        return False
+        return b""
     if not (stat.S_ISREG(mode) or (stat.S_ISFIFO(mode) and select.select([0], [], [], 0.2)[0])):
-        return False
+        return b""
     with open(0, "rb", closefd=False) as file:
-        if content := file.read():
-            report.write(path, content)
-    return bool(content)
+        return file.read()
 
 
 def survey(paths: Iterable[str], results: Path) -> dict[str, str]:

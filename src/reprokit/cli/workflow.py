@@ -15,9 +15,9 @@ import psutil
 
 from reprokit import snakefile
 from reprokit.audit import config as configs
-from reprokit.audit import orders
+from reprokit.audit import orders, results_folder
 from reprokit.audit.plan import Audit, Plan
-from reprokit.audit.planning import make_plan, results_folder
+from reprokit.audit.planning import make_plan, results_of
 from reprokit.cli.progress import Runs
 from reprokit.core.errors import UsageError, suggest
 from reprokit.core.result import Json
@@ -28,18 +28,23 @@ _TELLING = re.compile(
     r"--(dry-?run|\w*dag|\w+graph|lint|report|list.*|(detailed-)?summary|unlock|help)(=.*)?"
     r"|-[Ffkpqr]*[nlSDh][Ffkpqr]*"
 )
-LOG = "snakemake.log"
 _LINES_SHOWN = 20
 
 
-def load(path: Path) -> tuple[Json, Plan]:
-    """Snakemake would find the same faults, but later, and bury the message."""
+def load(path: Path, *, withdraw: bool = True) -> tuple[Json, Plan]:
+    """Read and check a config. If it is refused, `withdraw` what passed under it before.
+
+    Snakemake would find the same faults, but later, and bury the message.
+    """
     try:
         config = configs.validated(configs.read([path]))
         configs.check_files(plan := make_plan(config), must_exist=True)
-    except UsageError:
-        if path.is_file():
-            configs.revoke(results_folder(configs.guess_results(path)))
+        results_folder.check(plan)
+        results_folder.check_log(plan.results / results_folder.LOG)
+    except (UsageError, OSError):
+        if withdraw and path.is_file():
+            legible = configs.guess_results(path)
+            results_folder.withdraw_refused(results_of(legible), legible, [path])
         raise
     return config, plan
 
@@ -60,7 +65,7 @@ def only_tells(options: Sequence[str]) -> bool:
 
 
 def make(config: Path, products: Sequence[Path], options: Sequence[str]) -> dict[Path, Json]:
-    """Bring these records up to date, and read them."""
+    """Bring these records up to date, and read them. The caller is in charge of the results."""
     plan = load(config)[1]
     if only_tells(options) or run(config, [*map(str, products), *options], plan):
         explain_failure(plan, options)
@@ -72,12 +77,12 @@ def _log(plan: Plan | None, options: Sequence[str]) -> Path | None:
     """None where Snakemake speaks for itself, as when it is told how much to say."""
     if plan is None or only_tells(options) or given(options, "--verbose", "--quiet", "-q"):
         return None
-    return plan.results / LOG
+    return plan.results / results_folder.LOG
 
 
 def explain_failure(plan: Plan | None, options: Sequence[str]) -> None:
     if log := _log(plan, options):
-        lines = log.read_text(errors="replace").rstrip().splitlines()
+        lines = log.read_text(errors="replace").rstrip().splitlines()[1:]
         first = next(
             (i for i, line in enumerate(lines) if re.search(r"(?i)error|exception", line)), 0
         )
@@ -108,9 +113,8 @@ def run(
         signal.signal(number, signal.default_int_handler)
     runs, said = Runs(plan) if plan else None, sys.stdout if only_tells(options) else sys.stderr
     if log := _log(plan, options):
-        log.parent.mkdir(parents=True, exist_ok=True)
-        log.unlink(missing_ok=True)  # another workflow may still be writing to it
-    with log.open("w") if log else nullcontext() as file:
+        log.write_text(results_folder.LOG_START)
+    with log.open("a") if log else nullcontext() as file:
         child = psutil.Popen(
             [*command, *options],
             env={**os.environ, orders.CONFIG: str(config.absolute()), **(variables or {})},

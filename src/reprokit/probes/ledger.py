@@ -26,6 +26,9 @@ FORMAT = 1
 MANIFEST = "reprokit-culprit.json"
 
 CLEAN, CULPRIT, INHERITS, UNTRIED = "clean", "culprit", "inherits", "not compared"
+_DUMPED = re.compile(
+    rf"{MANIFEST}|model\.onnx|modules\.pt|(inputs|reference|candidate)\.(npz|pkl|pt)|\..*\.draft"
+)
 
 
 class Layers(Result):
@@ -83,6 +86,8 @@ class Ledger:
         self._culprits: list[tuple[list[Layer], Json, Result]] = []
         # An earlier run's culprit must not be taken for this one's.
         for manifest in self.dump.glob(f"*/{MANIFEST}") if self.dump else ():
+            if added := [p for p in manifest.parent.iterdir() if not _DUMPED.fullmatch(p.name)]:
+                raise UsageError(f"{min(added)} is no part of a dumped culprit; move it away")
             shutil.rmtree(manifest.parent)
 
     def compare(

@@ -237,6 +237,7 @@ class Shadow:
             "{rank}", str(Seen.placed_by(os.environ).rank or 0)
         )
         try:
+            report.check_replaceable(Path(path))
             report.write(Path(path), pickle.dumps({"format": FORMAT, "call": given}))
         except Exception as error:
             problem = f"the failing input could not be saved in {path}: {explain(error)}"

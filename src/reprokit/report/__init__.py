@@ -9,6 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from reprokit.report import ownership
+
 KINDS = {"json": ".json", "html": ".html", "junit": ".xml", "markdown": ".md"}
 
 
@@ -24,12 +26,19 @@ def write(path: Path, content: str | bytes) -> None:
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    draft = ownership.draft_of(path)
     try:
         draft.write_bytes(data)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse a report's path if the user has a file there, and delete what killed writers left."""
+    if not standard_stream(path) and ownership.is_foreign(path):
+        raise ownership.refusal(path, "delete it, or name another file")
+    ownership.sweep_drafts(path.parent)
 
 
 def standard_stream(path: Path) -> int | None:
