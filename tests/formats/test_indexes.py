@@ -104,6 +104,15 @@ def test_a_compressed_index_finds_its_data(sides):
     assert reasons(diff(r / "o.pvd.gz", c / "o.pvd.gz")) == {"(data)/steps/s.h5/u": "values"}
 
 
+def test_a_caller_says_where_the_data_lies_and_whether_it_is_compared_anyway(sides, tmp_path):
+    r, c = sides({"o.pvd": series("steps/s.h5")})
+    (copy := tmp_path / "o.pvd").write_text(series("steps/s.h5"))
+    trees = [at(copy, original=side / "o.pvd") for side in (r, c)]
+    assert reasons(diff(*trees)) == {"(data)/steps/s.h5/u": "values"}
+    trees = [at(side / "o.pvd", lambda path: path.name == "s.h5") for side in (r, c)]
+    assert diff(*trees).compared == 1
+
+
 def test_a_copy_of_an_index_with_whole_paths_reads_the_data_beside_it(sides, tmp_path):
     r, c = sides({"steps/o.pvd": series(tmp_path / "r/steps/s.h5")})
     assert diff(r / "steps/o.pvd", c / "steps/o.pvd").verdict == "different"

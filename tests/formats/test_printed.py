@@ -27,7 +27,6 @@ def test_a_quoted_empty_cell_is_a_missing_value(tmp_path):
         ("a,b\n", "1.5,2.5\n", "3.5,4.5\n", ",\n"),
         ("a,b\n", "1.5,2.5\n", "3.5,4.5\n", '"",""\n'),
         ("a\tb\n", "1.5\t2.5\n", "3.5\t4.5\n", "\t\n"),
-        ("a\n", "1.5\n", "3.5\n", "\n"),
     ],
 )
 def test_a_row_of_empty_cells_on_one_side_is_an_error(tmp_path, header, first, last, empty):
@@ -43,6 +42,13 @@ def test_a_row_of_empty_cells_on_one_side_is_an_error(tmp_path, header, first, l
     assert diff(plain, empty + plain + empty * 2).verdict == "identical"
     assert diff(plain, inside, ignore_lines=r'^[,"\s]*$').verdict == "identical"
     assert reasons(diff(inside, inside.replace("3.5", "3.6"))) == {"a": "values"}
+
+
+def test_blank_lines_in_one_column_may_be_added_but_not_moved(tmp_path):
+    diff = differ(tmp_path, ".csv")
+    result = diff("a\n1.5\n2.5\n3.5\n", "a\n1.5\n\n2.5\n3.5\n\n")
+    assert (result.verdict, sole(result).message) == ("identical", "1 row with nothing in any cell")
+    assert "missing values" in refusal(diff("a\n1.5\n\n2.5\n3.5\n", "a\n1.5\n2.5\n\n3.5\n"))
 
 
 def test_a_row_of_empty_cells_far_down_a_table(tmp_path):

@@ -24,6 +24,8 @@ class Gap(NamedTuple):
 
     rows_above: int
     line: int
+    is_blank_line: bool
+    """It has not even a delimiter, which only a table of one column leaves in doubt."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,7 +47,9 @@ def doubtful_gap(reference: Node, candidate: Node) -> str | None:
     """Say why two columns cannot be judged, if they do not have their gaps in the same places."""
     if not (isinstance(reference, Gapped) or isinstance(candidate, Gapped)):
         return None
-    gaps = (node.gaps if isinstance(node, Gapped) else () for node in (reference, candidate))
+    gaps = [node.gaps if isinstance(node, Gapped) else () for node in (reference, candidate)]
+    if not all(gaps) and all(gap.is_blank_line for side in gaps for gap in side):
+        return None  # one side was only spaced out
     for r, c in zip_longest(*gaps):
         if r is None or c is None or r.rows_above != c.rows_above:
             first = min(gap for gap in (r, c) if gap)

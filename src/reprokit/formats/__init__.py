@@ -54,13 +54,14 @@ def locate(location: str) -> Tree:
     return Deferred(find)
 
 
-def at(path: Path, compared: Compared | None = None) -> Tree:
+def at(path: Path, compared: Compared | None = None, original: Path | None = None) -> Tree:
     """Return a file or folder as a tree.
 
     An index brings along the files that it names, unless they are `compared` anyway. By default,
-    those are the files in the folder itself.
+    those are the files in the folder itself. If the path is a scratch copy, they are sought beside
+    its `original`.
     """
-    return Deferred(partial(_open, path, compared or partial(_lies_in, path)))
+    return Deferred(partial(_open, path, original or path, compared or partial(_lies_in, path)))
 
 
 def _lies_in(top: Path, path: Path) -> bool:
@@ -87,7 +88,9 @@ def _passed_through(tree: Tree, settings: Settings, resources: ExitStack) -> Nod
     return node
 
 
-def _open(path: Path, compared: Compared, settings: Settings, resources: ExitStack) -> Tree:
+def _open(
+    path: Path, original: Path, compared: Compared, settings: Settings, resources: ExitStack
+) -> Tree:
     if path.is_symlink() and not path.exists():
         reason = f"a link to {os.readlink(path)}, which does not exist"
         return Aside(reason, warning=reason)
@@ -95,7 +98,6 @@ def _open(path: Path, compared: Compared, settings: Settings, resources: ExitSta
     if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
         raise ReadError(f"{path} is a pipe, socket or device; write its content to a file")
     asked = named(settings.reader) if settings.reader else None
-    given = path
     if stat.S_ISDIR(mode):
         known = recognise(path) if asked is None else asked if asked.marks else None
         if known is None:
@@ -109,8 +111,8 @@ def _open(path: Path, compared: Compared, settings: Settings, resources: ExitSta
         sys.audit(REFERS_TO, str(part))
     tree = _read(path, known, settings, resources)
     if not asked and known in _MAY_BE_INDEX:
-        files = indexes.data_files(path, given.parent)
-        return _with_data(tree, given, files, compared, settings, resources)
+        files = indexes.data_files(path, original.parent)
+        return _with_data(tree, original, files, compared, settings, resources)
     return tree
 
 

@@ -85,7 +85,7 @@ def _one_or_two(data: Sequence[Record]) -> str | None:
 
 class _Body:
     def __init__(self, layout: Layout, spool: Spool) -> None:
-        self.empty_rows = 0
+        self._empty_rows = 0
         self._layout = layout
         self._gaps: list[Gap] = []
         self._table, self._title, self._notes = Table(spool), prose.Prose(spool), prose.Prose(spool)
@@ -97,7 +97,7 @@ class _Body:
         width = self._layout.width
         for row in self._below_header(records):
             if not (any(row.cells) or self._is_quoted_cell(row)):
-                self._set_aside(row)
+                self._set_aside(row, in_table=bool(self._table.length or self._layout.names))
             elif len(row.cells) == width:
                 self._table.append(row.number, row.line, row.cells)
                 if row.number == source.number and delimiter in ",;|\t":  # past the sample
@@ -116,7 +116,7 @@ class _Body:
     def children(self, delimiter: str) -> dict[Name, Tree]:
         width = self._layout.width
         columns = Columns(self._table, width, delimiter)
-        gaps = tuple(gap for gap in self._gaps if gap.rows_above < self._table.length)
+        gaps = self._inner_gaps()
         children: dict[Name, Tree] = {}
         for column, given in enumerate([*(self._layout.names or ()), *[""] * width][:width]):
             if given or not columns.is_empty(column):
@@ -138,20 +138,26 @@ class _Body:
             elif any(row.cells):
                 above -= 1
             else:
-                self._count(row)
+                self._set_aside(row, in_table=False)
 
     def _is_quoted_cell(self, row: Record) -> bool:
         """Writers put `""` for a missing value that is alone in its row."""
         return self._layout.width == 1 and row.line.strip() == '""'
 
-    def _set_aside(self, row: Record) -> None:
-        self._count(row)
-        if self._table.length or self._layout.names:
-            self._gaps.append(Gap(self._table.length, row.number))
+    def _set_aside(self, row: Record, in_table: bool) -> None:
+        is_blank_line = len(row.cells) < 2 and row.line.isspace()
+        if not is_blank_line:
+            self._empty_rows += 1
+        if in_table:
+            self._gaps.append(Gap(self._table.length, row.number, is_blank_line))
 
-    def _count(self, row: Record) -> None:
-        if len(row.cells) > 1 or not row.line.isspace():
-            self.empty_rows += 1
+    @property
+    def empty_rows(self) -> int:
+        """How many were set aside. Blank lines count only where they might be rows."""
+        return self._empty_rows + sum(gap.is_blank_line for gap in self._inner_gaps())
+
+    def _inner_gaps(self) -> tuple[Gap, ...]:
+        return tuple(gap for gap in self._gaps if gap.rows_above < self._table.length)
 
     def _is_note(self, row: Record) -> bool:
         """At the very end, a lone word may be all that is left of a row."""
