@@ -127,3 +127,72 @@ def test_bad_rules_are_refused_with_the_fix(rules, message):
 def test_a_mistyped_option_is_refused_even_if_none():
     with pytest.raises(reprokit.UsageError, match="rtoll"):
         reprokit.diff(1, 1, rtoll=None)
+
+
+def test_only_is_unmet_where_nothing_was_compared_under_it():
+    sides = [{"a": {"p": n}, "b": {"T": 1}, "empty": {}} for n in (1, 2)]
+    for rules in (
+        [{"only": ["T", "p"]}, {"match": "p", "ignore": "noise"}],
+        [{"only": ["T", "empty"]}],
+        [{"only": "p"}, {"only": "T"}],
+        [{"match": "a", "only": "T"}],
+        [{"match": "a", "only": "T"}, {"match": "b", "only": "T"}],
+    ):
+        result = reprokit.diff(*sides, rules=rules)
+        assert reasons(result) == {".": "unmet_rule"}
+        assert "nothing that was compared" in result.findings[-1].message
+
+
+NAMES = ["time", "dE/time", "time/step", "/net/layer.0/bias", "me@time"]
+
+
+def named(x):
+    return dict.fromkeys(NAMES, x) | {"other": 1}
+
+
+def failing(result):
+    return {name for name in NAMES if name in reasons(result)}
+
+
+@pytest.mark.parametrize(
+    ("glob", "hidden"),
+    [
+        ("time", {"time"}),
+        ("**/time", {"time"}),
+        ("dE", set()),
+        ("layer.0", set()),
+        ("@time", set()),
+        ("dE/time", {"dE/time"}),
+        ("dE/*", {"dE/time"}),
+        ("/net/layer.0/bias", {"/net/layer.0/bias"}),
+        ("net/**", {"/net/layer.0/bias"}),
+        ("*layer.0*", {"/net/layer.0/bias"}),
+        ("me@time", {"me@time"}),
+        ("*time", {"time", "dE/time", "me@time"}),
+    ],
+)
+def test_part_of_a_name_sets_nothing_aside(glob, hidden):
+    result = reprokit.diff(named(1.0), named(2.0), ignore=glob)
+    assert failing(result) == set(NAMES) - hidden
+    assert ["only part of a name" in text for text in result.warnings] == ([] if hidden else [True])
+
+
+def test_part_of_a_name_selects_it():
+    assert failing(reprokit.diff(named(1.0), named(2.0), only="layer.0")) == {"/net/layer.0/bias"}
+    rules = [{"match": "net*", "ignore": "noise"}, {"match": "bias", "ignore": False}]
+    assert failing(reprokit.diff(named(1.0), named(2.0), rules=rules)) == set(NAMES)
+
+
+@pytest.mark.parametrize("strict", [{"rtol": 0.1}, {"rtol": None}, {"bitwise": True}, {"l2": 0.1}])
+def test_part_of_a_name_makes_the_rules_stricter(strict):
+    rules = [{"rtol": 1}, {"match": "layer.0", **strict}]
+    assert failing(reprokit.diff(named(1.0), named(2.0), rules=rules)) == {"/net/layer.0/bias"}
+
+
+def test_a_tolerance_follows_the_start_of_a_path_but_no_part_of_a_column_name(tmp_path):
+    rules = [{"match": ["time", "net"], "rtol": 1}]
+    assert failing(reprokit.diff(named(1.0), named(2.0), rules=rules)) == {"dE/time", "me@time"}
+    for x in (1.5, 2.5):
+        (tmp_path / f"{x}.csv").write_text(f"time,dE/time,time/step\n{x},{x},{x}\n")
+    result = reprokit.diff(tmp_path / "1.5.csv", tmp_path / "2.5.csv", rules=rules)
+    assert failing(result) == {"dE/time", "time/step"}

@@ -1,12 +1,17 @@
+from dataclasses import replace
+
 import h5py
 import numpy as np
 import pytest
-from helpers import reasons
+from helpers import ROOT, reasons, sole
 
 import reprokit
+from reprokit import formats
 from reprokit.core.comparison import Comparison
+from reprokit.core.errors import ReadError
 from reprokit.core.objects import to_tree
 from reprokit.core.rules import parse_rules
+from reprokit.core.tree import Group
 from reprokit.formats import fingerprint
 
 X = np.sqrt(np.arange(12.0)).reshape(3, 4)
@@ -76,3 +81,50 @@ def test_a_damaged_or_newer_one_is_an_error(stored, old, new):
     path = stored({"x": X})
     path.write_text(path.read_text().replace(old, new))
     assert reprokit.diff(path, {"x": X}).verdict == "error"
+
+
+def test_a_title_above_a_table_counts(stored, tmp_path):
+    table = tmp_path / "out.csv"
+    table.write_text("total energy 1.5\n\na,b\n1.5,2.5\n2.5,1.5\n")
+    path = stored(formats.at(table))
+    assert reprokit.diff(path, table).findings == []
+    table.write_text(table.read_text().replace("energy 1.5", "energy 9.5"))
+    assert reasons(reprokit.diff(path, table)) == {"@title": "fingerprint"}
+    table.write_text(table.read_text().partition("\n\n")[2])
+    assert sole(reprokit.diff(path, table)).verdict == "ignored"
+
+
+def test_a_released_fingerprint_says_that_it_lacks_the_title():
+    audit = ROOT / "tests/stored/audit"
+    result = reprokit.diff(audit / "hashes/fingerprint.json", audit / "files", only="atoms.csv")
+    (title,) = [finding for finding in result.findings if finding.path == "atoms.csv@title"]
+    assert (result.verdict, title.verdict) == ("identical", "ignored")
+    assert "not compared" in title.message
+
+
+@pytest.mark.parametrize("only", ["*", "u.npy"])
+def test_the_whole_meets_the_pieces(stored, only):
+    rules = {"stitch": "u.{rank}.npy", "only": only}
+    whole, pieces = {"u.npy": X}, {"u.0.npy": X[:1], "u.1.npy": X[1:]}
+    for kept, found in ((whole, pieces), (pieces, whole)):
+        path = stored(kept, rules)
+        assert reprokit.diff(path, found, **rules).verdict == "identical"
+        faulty = {name: -values for name, values in found.items()}
+        assert reasons(reprokit.diff(path, faulty, **rules)) == {"u.{rank}.npy": "fingerprint"}
+
+
+def test_the_names_of_dimensions_count(stored):
+    def square(*names):
+        return Group(children={"x": replace(to_tree(X[:, :3]), dimensions=names)})
+
+    path = stored(square("y", "x"))
+    assert reprokit.diff(path, square("y", "x")).passed
+    assert reasons(reprokit.diff(path, square("x", "y"))) == {"x": "shape"}
+
+
+def test_too_many_paths_to_one_group_are_refused(stored):
+    tangle = {"x": 1}
+    for _ in range(40):
+        tangle = {"left": tangle, "right": tangle}
+    with pytest.raises(ReadError, match="too many paths"):
+        stored(tangle)

@@ -14,6 +14,11 @@ from reprokit.core.tree import Deferred, Tree, opened
 from reprokit.core.walk import Walk
 
 PICTURES = 8
+_PARTLY = (
+    "only part of a name, or some of the stitched pieces, so it excused nothing; "
+    "write the whole name, with * for what varies"
+)
+_UNCOMPARED = "nothing that was compared; what it names is empty, or another rule sets it aside"
 
 
 class Comparison:
@@ -28,7 +33,11 @@ class Comparison:
         return Walk(self._rulebook, self._found, Budget(pictures)).of(reference, candidate)
 
     def scope(self, place: Place = ()) -> Scope:
-        return reduce(self._rulebook.below, place, self._rulebook.top())
+        """The rules at a place that the caller judges itself, unless they set it aside."""
+        scope = reduce(self._rulebook.below, place, self._rulebook.top())
+        if not scope.aside:
+            self._rulebook.judged(scope)
+        return scope
 
     def digested(self, tree: Tree) -> tuple[Tree, Scope, Rulebook]:
         """The tree with digests for leaves, and the rules as they stand at its top."""
@@ -38,11 +47,15 @@ class Comparison:
 
     def loose_ends(self) -> Result:
         book = self._rulebook
-        result = Result([], [f"{glob!r} in a rule met nothing" for glob in book.unmet_matches()])
+        result = Result([], [])
+        for glob in book.unmet_matches():
+            met = _PARTLY if glob in book.met.touched else "nothing"
+            result += Result([], [f"{glob!r} in a rule met {met}"])
         unmet = (rule.pattern for rule in book.stitches if rule not in self._found)
         result += Result([], [f"stitch: {pattern!r} met no piece" for pattern in unmet])
         for glob in book.unmet_selections():
-            result += Result.error("unmet_rule", f"only: {glob!r} met nothing; check its spelling")
+            met = _UNCOMPARED if glob in book.met.touched else "nothing; check its spelling"
+            result += Result.error("unmet_rule", f"only: {glob!r} met {met}")
         for key in dict.fromkeys(rule.get("key") for rule in book.rules):
             if key and key not in self._found:
                 message = f"key: no column or array {', '.join(key)!r} lies where the rule applies"

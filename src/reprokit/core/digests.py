@@ -29,6 +29,7 @@ class Digest(Node):
     """Whether it holds numbers to which tolerances apply without `integers`."""
     figures: dict[str, float]
     incidental: bool = False
+    dimensions: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -45,7 +46,8 @@ def of(node: Array | Lines) -> Digest:
         return hashes.digest(node, "lines", (count,))
     for block in grid(node.shape):
         hashes.add(node.flat(block), numeric=node.numeric)
-    return replace(hashes.digest(node, node.type, node.shape), incidental=node.incidental)
+    digest = hashes.digest(node, node.type, node.shape)
+    return replace(digest, incidental=node.incidental, dimensions=node.dimensions)
 
 
 class _Hashes:
@@ -134,6 +136,10 @@ def _beyond_float64(values: Values, near: Values) -> Iterator[tuple[int, Fractio
 def judge(path: str, reference: Digest, candidate: Digest, settings: Settings) -> Finding:
     if reference.shape != candidate.shape:
         message = f"shape {reference.shape} against {candidate.shape}"
+        return Finding(path, Verdict.DIFFERENT, "shape", message)
+    names = zip(reference.dimensions, candidate.dimensions, strict=False)
+    if any(one and other and one != other for one, other in names):
+        message = f"dimensions {reference.dimensions} against {candidate.dimensions}"
         return Finding(path, Verdict.DIFFERENT, "shape", message)
     types = {reference.type, candidate.type}
     retyped = len(types) > 1 and not (NUMBER in types and reference.figures and candidate.figures)

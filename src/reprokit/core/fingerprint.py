@@ -38,26 +38,30 @@ class Digester(NamedTuple):
         if (rows := orders.get(scope.settings.key)) and (axis := rows.axis(node, node)) is not None:
             node = rows.aligned(node, node, axis, resources, renumber=True)[1]
         node = self.stitched(scope, node)
-        scopes = {name: self.rulebook.below(scope, name) for name in node.children}
-        orders = {} if getattr(node, "own_rows", False) else dict(orders)
+        table = getattr(node, "own_rows", False)
+        scopes = {n: self.rulebook.below(scope, n, is_path=not table) for n in node.children}
+        orders = {} if table else dict(orders)
         for key in filter(None, dict.fromkeys(below.settings.key for below in scopes.values())):
-            if all(name in node.children for name in key):
-                columns = {n: opened(node.children[n], scopes[n].settings, resources) for n in key}
+            names = join.column_names(key, scopes)
+            if all(name in node.children for name in names):
+                columns = {
+                    name: opened(node.children[name], scopes[name].settings, resources)
+                    for name in names
+                }
                 if all(map(join.is_column, columns.values())):
                     orders[key] = join.in_order(columns)  # type: ignore[arg-type]
                     self.found_key(key)
 
         def child(name: Name, tree: Tree) -> Tree:
             inherited = {} if isinstance(name, Attribute) else orders
+            if isinstance(tree, Node) and tree.optional:  # which the walk must see unopened
+                return replace(self.view(tree, scopes[name], resources, inherited), optional=True)
             return Deferred(
                 lambda settings, held: self.view(
                     opened(tree, settings, held), scopes[name], held, inherited, (*above, identity)
                 )
             )
 
-        children = {
-            name: tree if getattr(tree, "optional", False) else child(name, tree)
-            for name, tree in node.children.items()
-        }
+        children = {name: child(name, tree) for name, tree in node.children.items()}
         node = replace(node, children=children)
         return digests.of(node) if isinstance(node, Array | Lines) else node

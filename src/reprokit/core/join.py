@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
@@ -15,6 +15,7 @@ import numpy as np
 from reprokit.core import workers
 from reprokit.core.blocks import Index, grid, whole
 from reprokit.core.errors import ReadError
+from reprokit.core.families import whole_name
 from reprokit.core.place import Attribute, Name
 from reprokit.core.spool import Column, Spool, concatenate
 from reprokit.core.tree import LIST, Array, Group, Node, Tree, Values, is_masked
@@ -59,6 +60,11 @@ class Join(NamedTuple):
         rows = (self.reference.length, self.candidate.length)
         return lengths.index(rows) if rows in lengths else None
 
+    def pairs_like(self, other: Join) -> bool:
+        """Whether both pair the same rows."""
+        sides = (self.reference, other.reference), (self.candidate, other.candidate)
+        return all(a.length == b.length and np.array_equal(a.rows, b.rows) for a, b in sides)
+
     def locate(self, axis: int, index: Index) -> tuple[Index, str]:
         """From an index among the matched rows to the reference's own."""
         row = int(self.reference.rows[index[axis]])
@@ -84,6 +90,14 @@ class Join(NamedTuple):
             _pick(reference, self.reference.rows, names),
             _pick(candidate, self.candidate.rows, names),
         )
+
+
+def column_names(key: Key, members: Collection[Name]) -> Key:
+    """The members that a key names. It may name stitched pieces as `id.npy`, by their whole."""
+    if all(name in members for name in key):
+        return key
+    joined = {whole_name(name): name for name in members if isinstance(name, str) and "{" in name}
+    return tuple(name if name in members else joined.get(name, name) for name in key)
 
 
 def is_column(node: Node) -> bool:

@@ -23,6 +23,8 @@ from reprokit.core.tree import Tree
 QUIET = 1e-13
 """A relative error of which the diagnosis has nothing to say but that it is rounding."""
 _DEEPEST = 16
+_MOST_PATHS = 100
+"""To each container, on average. The walk does not follow every path, so it takes what has more."""
 _EXACT = {str, int, bool, type(None)}
 
 Leaf = tuple[Place, object, object]
@@ -52,6 +54,9 @@ class Sieve:
         self._floats: tuple[list[float], list[float]] = [], []
         self._ends: list[int] = []
         self._equal = self._equal_values = 0
+        self._distinct: set[int] = set()
+        self.repeats = 0
+        """How often it has entered a container again, along another path."""
 
     def takes(self, place: Place, reference: Any, candidate: Any) -> bool:
         """Whether both are plain throughout, and have the same names everywhere."""
@@ -85,7 +90,10 @@ class Sieve:
         tally.findings += postponed
 
     def _enter(self, place: Place, reference: Any, candidate: Any, depth: int) -> None:
-        if not depth or len(reference) != len(candidate):
+        self.repeats += id(reference) in self._distinct
+        self._distinct.add(id(reference))
+        tangled = self.repeats > _MOST_PATHS * len(self._distinct)
+        if not depth or tangled or len(reference) != len(candidate):
             raise _NotPlain
         if type(reference) is dict and reference.keys() == candidate.keys():
             members = [(n, reference[n], candidate[n]) for n in _in_order(tuple(reference))]

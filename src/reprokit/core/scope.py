@@ -1,13 +1,12 @@
-"""Follows the rules' globs down a tree, name by name, and notes which of them met something."""
+"""Says which rules hold at each place of a tree, and notes which of them met something."""
 
 from __future__ import annotations
 
-import fnmatch
-import re
-from dataclasses import replace
-from functools import cache
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
+from reprokit.core.families import Family
+from reprokit.core.globs import Progress
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Rule, Settings
 
@@ -31,42 +30,10 @@ VOLATILE_ATTRIBUTES = frozenset(
 
 UNSELECTED = "not among 'only'"
 
-_ANY_DEPTH = "**"
-_SEPARATOR = re.compile(r"/|(?=@)")
+_SETTING_ASIDE = ("ignore", "only", "ignore_lines")
 
-
-@cache
-def _steps(glob: str) -> tuple[str, ...]:
-    steps = tuple(step for step in _SEPARATOR.split(glob) if step)
-    return steps if glob.startswith("/") else (_ANY_DEPTH, *steps)
-
-
-class Progress(NamedTuple):
-    """How far each glob has been matched by the names so far."""
-
-    positions: frozenset[tuple[str, int]]
-    matched: frozenset[str]
-
-    @classmethod
-    def reaching(cls, positions: set[tuple[str, int]], matched: frozenset[str]) -> Progress:
-        for glob, position in list(positions):
-            steps = _steps(glob)
-            # `**` may match no name at all, except at the end: `a/**` is what lies inside `a`.
-            while position < len(steps) - 1 and steps[position] == _ANY_DEPTH:
-                position += 1
-                positions.add((glob, position))
-        matched |= {glob for glob, position in positions if position == len(_steps(glob))}
-        return cls(frozenset(pair for pair in positions if pair[0] not in matched), matched)
-
-    def after(self, name: str) -> Progress:
-        positions = set()
-        for glob, position in self.positions:
-            step = _steps(glob)[position]
-            if step == _ANY_DEPTH:
-                positions.add((glob, position))
-            if step == name or fnmatch.fnmatchcase(name, step):
-                positions.add((glob, position + 1))
-        return Progress.reaching(positions, self.matched)
+Selection = tuple[int, str]
+"""A rule's position, and one of its `only` globs."""
 
 
 class Scope(NamedTuple):
@@ -78,29 +45,63 @@ class Scope(NamedTuple):
     """Why this place is not compared."""
     may_resume: bool
     """Whether something below may be compared all the same."""
+    applied: frozenset[str]
+    """The `match` globs whose rules hold here in full."""
+    selections: frozenset[Selection]
+    """Those that ask for this place."""
+
+    @property
+    def skipped(self) -> bool:
+        """Whether it need not even be opened."""
+        return bool(self.aside) and not self.may_resume
+
+
+@dataclass
+class Met:
+    """What the globs have met so far."""
+
+    touched: set[str] = field(default_factory=set)
+    applied: set[str] = field(default_factory=set)
+    selections: set[Selection] = field(default_factory=set)
+    """Those under which something was judged."""
+
+    def add(self, other: Met) -> None:
+        self.touched |= other.touched
+        self.applied |= other.applied
+        self.selections |= other.selections
 
 
 class Rulebook:
     def __init__(self, rules: tuple[Rule, ...]) -> None:
         self.rules = rules
         self.stitches = dict.fromkeys(piece for rule in rules for piece in rule.get("stitch", ()))
+        self.met = Met()
         self._matches = dict.fromkeys(glob for rule in rules for glob in rule.match)
-        self._selections = dict.fromkeys(glob for rule in rules for glob in rule.get("only", ()))
+        self._selections = [
+            (position, glob) for position, rule in enumerate(rules) for glob in rule.get("only", ())
+        ]
         self._reprieves = {
             glob for rule in rules if rule.get("ignore", "") is None for glob in rule.match
         }
-        self.met: set[str] = set()
         self._scopes: dict[Progress, Scope] = {}
 
     def top(self) -> Scope:
-        starts = {(glob, 0) for glob in self._matches | self._selections}
-        return self._scope(Progress.reaching(starts, frozenset()))
+        globs = [*self._matches, *(glob for _, glob in self._selections)]
+        return self._noted(self._scope(Progress.start(globs)))
 
-    def below(self, scope: Scope, name: Name) -> Scope:
+    def below(self, scope: Scope, name: Name, *, is_path: bool = True) -> Scope:
+        """`is_path` is False for a column's or a file's name, whose slashes stand for no groups."""
+        return self._noted(self.peek(scope, name, is_path=is_path))
+
+    def peek(self, scope: Scope, name: Name, *, is_path: bool = True) -> Scope:
+        """As `below`, but no glob counts as met."""
         progress = scope.progress
-        if progress.positions:
-            for part in filter(None, _SEPARATOR.split(str(name))):
-                progress = progress.after(part)
+        if progress.finished:
+            pass
+        elif isinstance(name, Family):
+            progress = progress.after_joined([name, *name.wholes], name.pieces, name.unused)
+        else:
+            progress = progress.after(str(name), is_path=is_path)
         scope = self._scope(progress)
         volatile = isinstance(name, Attribute) and name.name in VOLATILE_ATTRIBUTES
         if volatile and not scope.aside and not scope.settings.all_attributes:
@@ -108,30 +109,87 @@ class Rulebook:
             return scope._replace(aside=reason, may_resume=False)
         return scope
 
+    def judged(self, scope: Scope) -> None:
+        """Note that what lies at this place has a say in the verdict."""
+        self.met.selections |= scope.selections
+
     def unmet_matches(self) -> list[str]:
-        return [glob for glob in self._matches if glob not in self.met]
+        return [glob for glob in self._matches if glob not in self.met.applied]
 
     def unmet_selections(self) -> list[str]:
-        return [glob for glob in self._selections if glob not in self.met]
+        """The `only` globs under which nothing was compared."""
+        unmet = []
+        for position, glob in self._selections:
+            match = self.rules[position].match
+            idle = match and self.met.applied.isdisjoint(match) and glob in self.met.touched
+            if (position, glob) not in self.met.selections and not idle:
+                unmet.append(glob)
+        return list(dict.fromkeys(unmet))
+
+    def _noted(self, scope: Scope) -> Scope:
+        if scope.progress.touching:
+            self.met.touched |= scope.progress.touching
+            self.met.applied |= scope.applied
+        return scope
 
     def _scope(self, progress: Progress) -> Scope:
         if progress not in self._scopes:
-            self.met |= progress.matched
             self._scopes[progress] = self._resolve(progress)
         return self._scopes[progress]
 
     def _resolve(self, progress: Progress) -> Scope:
-        settings = Settings()
-        for rule in self.rules:
-            if not rule.match or progress.matched.intersection(rule.match):
-                settings = replace(settings, **dict(rule.settings))
-        pending = {glob for glob, _ in progress.positions}
+        settings, applied, selections = Settings(), set[str](), set[Selection]()
+        for position, rule in enumerate(self.rules):
+            if rule.match and progress.touching.isdisjoint(rule.match):
+                continue
+            holding = _holding(rule, progress, settings)
+            settings = replace(settings, **holding)
+            if len(holding) == len(rule.settings):
+                applied |= progress.touching.intersection(rule.match)
+            asking = progress.touching.intersection(rule.get("only", ()))
+            selections |= {(position, glob) for glob in asking}
+        aside, may_resume = None, True
         if settings.ignore:
-            return Scope(progress, settings, settings.ignore, bool(pending & self._reprieves))
-        if settings.only and not progress.matched.intersection(settings.only):
+            aside, may_resume = settings.ignore, bool(progress.pending & self._reprieves)
+        elif settings.only and progress.touching.isdisjoint(settings.only):
             overrides = {
                 glob for rule in self.rules if "only" in dict(rule.settings) for glob in rule.match
             }
-            may_resume = bool(pending & {*settings.only, *overrides})
-            return Scope(progress, settings, UNSELECTED, may_resume)
-        return Scope(progress, settings, None, True)
+            aside, may_resume = UNSELECTED, bool(progress.pending & {*settings.only, *overrides})
+        return Scope(
+            progress, settings, aside, may_resume, frozenset(applied), frozenset(selections)
+        )
+
+
+def _holding(rule: Rule, progress: Progress, before: Settings) -> dict[str, Any]:
+    """The settings of a rule that hold at a place which it at least touches.
+
+    One that does not cover the place can only make the comparison stricter, except that a
+    tolerance for `encoder` also holds for `encoder/bias`.
+    """
+    if not rule.match or progress.covering.intersection(rule.match):
+        return dict(rule.settings)
+    leads = bool(progress.leading.intersection(rule.match))
+    return {
+        key: value
+        for key, value in rule.settings
+        if (leads and key not in _SETTING_ASIDE) or _is_stricter(key, value, before)
+    }
+
+
+def _is_stricter(key: str, value: Any, before: Settings) -> bool:
+    """Whether nothing passes with this setting that fails without it."""
+    old, after = getattr(before, key), replace(before, **{key: value})
+    if key in ("atol", "rtol", "ulp", "scaled"):
+        if value is None:
+            return after.judges_elements
+        return not before.judges_elements or value <= (old or 0)
+    if key in ("l2", "log_energy_ratio"):
+        if value is None:
+            return old is None
+        if old is not None:
+            return bool(value <= old)
+        return after.judges_elements == before.judges_elements
+    if key in ("bitwise", "follow_links", "all_attributes"):
+        return bool(value)
+    return key in (*_SETTING_ASIDE, "integers", "any_dtype") and not value

@@ -4,103 +4,129 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import re
-from collections import defaultdict
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from reprokit.core import families, shelf
 from reprokit.core.blocks import Block
 from reprokit.core.errors import ReadError
+from reprokit.core.families import Family, Numbers
 from reprokit.core.place import Attribute, Name
-from reprokit.core.rules import PIECE, Settings, Stitch
+from reprokit.core.rules import Settings, Stitch
+from reprokit.core.scope import Rulebook, Scope
 from reprokit.core.tree import Array, Deferred, Group, Node, Tree, Values, describe, opened
 
 Children = Mapping[Name, Tree]
-Same = Callable[[Node, Node], bool]
+Same = Callable[[Node, Node, Settings], bool]
 Axis = int | str
 _Item = TypeVar("_Item")
 
 
-def gather(
-    reference: Children, candidate: Children, rule: Stitch, same: Same
-) -> tuple[Children, Children] | None:
-    """Both sides with each family of pieces under one name. None if neither has a piece."""
-    sides = (reference, candidate)
-    families = [_families(children, rule) for children in sides]
-    if not (names := families[0].keys() | families[1].keys()):
-        return None
-    joined = []
-    for children, own in zip(sides, families, strict=True):
-        rest = dict(children)
+class Stitcher(NamedTuple):
+    """Follows one `stitch` rule among the members of one group."""
+
+    rule: Stitch
+    rulebook: Rulebook
+    scope: Scope
+    """The group's."""
+    same: Same
+
+    def gather(self, *sides: Children) -> list[Children] | None:
+        """The sides with each family of pieces under one name. None if none has a piece."""
+        found = [families.find(children, self.rule) for children in sides]
+        joined = [name for side in sides for name in families.already_joined(side, self.rule)]
+        names = sorted({*joined, *(name for side in found for name in side)})
+        if not names:
+            return None
+        namesakes: dict[str, list[Family]] = {name: [] for name in names}
+        for name in joined:
+            if isinstance(name, Family):
+                namesakes[name].append(name)
+        members = [dict(children) for children in sides]
         for name in names:
-            if name in own:
-                pieces = [(numbers, rest.pop(piece)) for numbers, piece in own[name]]
-                rest[name] = Deferred(partial(_whole, pieces, rule, same))
-            elif (plain := _without_numbers(name)) in rest:  # as a serial run may write it
-                rest[name] = rest.pop(plain)
-        joined.append(rest)
-    return joined[0], joined[1]
+            pieces = [side.get(name, {}) for side in found]
+            self._gather(Family(name), namesakes[name], members, pieces)
+        return list(members)
+
+    def _gather(
+        self,
+        family: Family,
+        namesakes: list[Family],
+        sides: list[dict[Name, Tree]],
+        pieces: list[dict[str, Numbers]],
+    ) -> None:
+        """Move one family under its name. `namesakes` are its names from earlier gatherings."""
+        plain = families.whole_name(family)
+        family.pieces = {name for side in pieces for name in side}
+        family.pieces |= {name for earlier in namesakes for name in earlier.pieces}
+        for members, own in zip(sides, pieces, strict=True):
+            if own and family in members:
+                raise ReadError(f"{family!r} lies beside its own pieces; remove or rename it")
+            if own:
+                trees = [(numbers, members.pop(piece)) for piece, numbers in own.items()]
+                members[family] = Deferred(partial(self._whole, family, trees))
+            elif family in members:
+                members[family] = members.pop(family)  # the new key knows the other names
+            elif plain in members:
+                members[family] = members.pop(plain)
+                family.wholes = [plain]
+        if any(plain in members for members in sides):
+            family.wholes = []  # a rule for that name is about what still has it
+        elif not family.wholes:
+            family.unused = [plain]
+
+    def _whole(
+        self,
+        family: Family,
+        pieces: Sequence[tuple[Numbers, Tree]],
+        settings: Settings,
+        resources: ExitStack,
+    ) -> Tree:
+        ranges = _ranges([numbers for numbers, _ in pieces])
+        if len(pieces) <= shelf.MOST_OPEN:
+            nodes = {numbers: opened(tree, settings, resources) for numbers, tree in pieces}
+        else:
+            store = shelf.Shelf(self.rulebook, resources)
+            scope = self.rulebook.peek(self.scope, family)._replace(settings=settings)
+            nodes = {numbers: store.put(tree, scope) for numbers, tree in pieces}
+        axes = _by_name(self.rule.axes, nodes[min(nodes)], settings)
+
+        def level(outer: Numbers) -> Tree:
+            if (depth := len(outer)) == len(ranges):
+                return nodes[outer]
+            parts = [level((*outer, number)) for number in ranges[depth]]
+            return Deferred(partial(_join, parts, axes[depth], self.rule.halos[depth], self.same))
+
+        return level(())
 
 
-def _families(children: Children, rule: Stitch) -> dict[str, list[tuple[tuple[int, ...], Name]]]:
-    tokens = re.split(rf"({PIECE.pattern}|\*|\{{round\}})", rule.pattern)
-    numbered = [bool(PIECE.fullmatch(token)) for token in tokens]
-    expression = "".join(
-        r"((?<![0-9])[0-9]+)" if number else "(.*?)" if i % 2 else f"({re.escape(token)})"
-        for i, (token, number) in enumerate(zip(tokens, numbered, strict=True))
-    )
-    families: dict[str, list[tuple[tuple[int, ...], Name]]] = defaultdict(list)
-    for child in children:
-        if isinstance(child, str) and (found := re.fullmatch(expression, child)):
-            parts = list(zip(tokens, found.groups(), numbered, strict=True))
-            name = "".join(token if number else text for token, text, number in parts)
-            families[name].append((tuple(int(text) for _, text, number in parts if number), child))
-    return families
-
-
-def _without_numbers(name: str) -> str:
-    return re.sub(rf"[._-]?{PIECE.pattern}", "", name)
-
-
-def _whole(
-    pieces: Sequence[tuple[tuple[int, ...], Tree]],
-    rule: Stitch,
-    same: Same,
-    settings: Settings,
-    resources: ExitStack,
-) -> Tree:
-    by_numbers = dict(pieces)
-    if len(by_numbers) < len(pieces):
+def _ranges(numbers: Sequence[Numbers]) -> list[range]:
+    """The pieces' numbers along each axis, once they are known to have no gap."""
+    present = set(numbers)
+    if len(present) < len(numbers):
         raise ReadError("two pieces have the same number, as in 1 and 01; remove the stale one")
-    ranges = [range(min(1, *axis), max(axis) + 1) for axis in zip(*by_numbers, strict=True)]
-    if gap := next((n for n in itertools.product(*ranges) if n not in by_numbers), None):
+    ranges = [range(min(1, *axis), max(axis) + 1) for axis in zip(*numbers, strict=True)]
+    if math.prod(axis.stop - axis.start for axis in ranges) > len(present):
+        first = (axis[: len(present) + 1] for axis in ranges)
+        gap = next(piece for piece in itertools.product(*first) if piece not in present)
         raise ReadError(f"piece {'.'.join(map(str, gap))} is missing")
-    nodes = {numbers: opened(tree, settings, resources) for numbers, tree in pieces}
-    axes = _by_name(rule.axes, next(iter(nodes.values())), settings, resources)
-
-    def level(outer: tuple[int, ...]) -> Tree:
-        if (depth := len(outer)) == len(ranges):
-            return nodes[outer]
-        parts = [level((*outer, number)) for number in ranges[depth]]
-        return Deferred(partial(_join, parts, axes[depth], rule.halos[depth], same))
-
-    return level(())
+    return ranges
 
 
-def _by_name(
-    axes: Sequence[Axis], piece: Node, settings: Settings, resources: ExitStack
-) -> Sequence[Axis]:
+def _by_name(axes: Sequence[Axis], piece: Node, settings: Settings) -> Sequence[Axis]:
     """Where dimensions have names, a number means that of the array with the most of them."""
     dimensions: tuple[str, ...] = ()
     for name, child in piece.children.items():
         if not isinstance(name, Attribute):
             try:
-                node = opened(child, settings, resources)
+                with ExitStack() as resources:
+                    node = opened(child, settings, resources)
             except Exception:  # the walk reports it, unless a rule sets it aside
                 continue
             dimensions = max(dimensions, getattr(node, "dimensions", ()), key=len)
@@ -118,11 +144,10 @@ def _join(
 ) -> Tree:
     nodes = [opened(tree, settings, resources) for tree in trees]
     first = nodes[0]
-    children: dict[Name, Tree] = {}
-    for name in dict.fromkeys(name for node in nodes for name in node.children):
-        below = [node.children.get(name, Deferred(_lacking)) for node in nodes]
-        along = None if isinstance(name, Attribute) else axis
-        children[name] = Deferred(partial(_join, below, along, halo, same))
+    children: dict[Name, Tree] = {
+        name: Deferred(partial(_join_below, nodes, name, axis, halo, same))
+        for name in dict.fromkeys(name for node in nodes for name in node.children)
+    }
     notes: dict[str, Any] = {
         note: next(filter(None, (getattr(node, note) for node in nodes)), None)
         for note in ("warning", "undecoded", "skipped")
@@ -130,11 +155,12 @@ def _join(
     digits = max((node.digits or 0) for node in nodes) or None
     if isinstance(first, Array) and (position := _position(first, axis)) is not None:
         first = _concatenated(nodes, position, halo)
+        if halo:
+            cut = f"a halo of {halo} at both ends of each piece, along axis {position}"
+            notes["skipped"] = "; ".join(filter(None, [cut, notes["skipped"]]))
     elif isinstance(first, Group):
-        if any(not isinstance(node, Group) or node.type != first.type for node in nodes):
-            raise ReadError("its pieces are of different kinds")
-        first = replace(first, steps=())
-    elif not all(same(replace(first, children={}), replace(n, children={})) for n in nodes[1:]):
+        first = _merged(first, nodes)
+    elif not all(same(_bare(first), _bare(node), settings) for node in nodes[1:]):
         raise ReadError(
             "it differs from piece to piece, and has no axis to be joined along; if it describes "
             "the decomposition, set it aside with `ignore`"
@@ -142,8 +168,36 @@ def _join(
     return replace(first, children=children, digits=digits, **notes)
 
 
-def _lacking(_settings: Settings, _resources: ExitStack) -> Tree:
-    raise ReadError("some of the pieces lack it")
+def _join_below(
+    nodes: Sequence[Node],
+    name: Name,
+    axis: Axis | None,
+    halo: int,
+    same: Same,
+    settings: Settings,
+    resources: ExitStack,
+) -> Tree:
+    if not all(name in node.children for node in nodes):
+        raise ReadError("some of the pieces lack it")
+    along = None if isinstance(name, Attribute) else axis
+    return _join([node.children[name] for node in nodes], along, halo, same, settings, resources)
+
+
+def _bare(node: Node) -> Node:
+    return replace(node, children={})
+
+
+def _merged(first: Group, nodes: Sequence[Node]) -> Group:
+    groups = [node for node in nodes if isinstance(node, Group) and node.type == first.type]
+    if len(groups) < len(nodes):
+        raise ReadError("its pieces are of different kinds")
+    identities = tuple(group.identity for group in groups)
+    return replace(
+        first,
+        steps=(),
+        identity=None if None in identities else identities,
+        forkable=all(group.forkable for group in groups),
+    )
 
 
 def _position(array: Array, axis: Axis | None) -> int | None:
@@ -162,13 +216,16 @@ def _concatenated(nodes: Sequence[Node], axis: int, halo: int) -> Array:
         raise ReadError(
             f"{describe(nodes[0])} and {describe(odd)} cannot be joined along axis {axis}"
         )
+    if len(named := {array.dimensions for array in arrays if any(array.dimensions)}) > 1:
+        raise ReadError(f"its pieces have the dimensions {' and '.join(map(str, sorted(named)))}")
     if any(array.shape[axis] < 2 * halo for array in arrays):
         raise ReadError(f"a piece is thinner than its two halos of {halo}")
     starts = [0, *itertools.accumulate(array.shape[axis] - 2 * halo for array in arrays)]
 
     def parts(block: Block) -> Iterator[Values]:
         wanted = block.slices[axis]
-        for i in range(bisect.bisect_right(starts, wanted.start) - 1, len(arrays)):
+        first = bisect.bisect_right(starts, wanted.start) - 1
+        for i in range(first, bisect.bisect_left(starts, wanted.stop)):
             low, high = max(wanted.start, starts[i]), min(wanted.stop, starts[i + 1])
             if low < high:
                 inside = slice(low - starts[i] + halo, high - starts[i] + halo)

@@ -11,24 +11,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reprokit.core import dealing, plain, stitch, workers
+from reprokit.core import dealing, plain, workers
 from reprokit.core.budget import Budget
 from reprokit.core.dealing import GivenBack
 from reprokit.core.digests import Digest
 from reprokit.core.errors import ReadError, explain
 from reprokit.core.fingerprint import Digester, Fingerprint
-from reprokit.core.join import Join, Key, is_column, join
+from reprokit.core.join import Join, Key, column_names, is_column, join
 from reprokit.core.leaves import Locate, compare_leaves
 from reprokit.core.objects import to_tree
 from reprokit.core.place import SIDES, Attribute, Name, Place, natural_order, spell
 from reprokit.core.plain import Members, Sieve
 from reprokit.core.result import Finding, Result, Verdict
-from reprokit.core.rules import Settings, Stitch
-from reprokit.core.scope import Rulebook, Scope
+from reprokit.core.rules import Settings, Stitch, parse_rules
+from reprokit.core.scope import Met, Rulebook, Scope
+from reprokit.core.stitch import Stitcher
 from reprokit.core.tally import Tally
 from reprokit.core.tree import Array, Aside, Group, Lines, Node, Tree, describe, later, opened
 
 DEEPEST = 2000
+MANY_GROUPS = 1000
+"""A group that holds more is walked once, however many links lead to it."""
+_BITWISE = parse_rules([{"bitwise": True}])
 
 
 class _Pair(NamedTuple):
@@ -45,7 +49,20 @@ class _Share(NamedTuple):
 
     tally: Tally
     found: set[Key | Stitch]
-    met: set[str]
+    met: Met
+    groups: int
+
+
+class _Visit(NamedTuple):
+    """Where a group with many groups in it was walked, and with its rows in which order."""
+
+    place: Place
+    joins: Mapping[Key, Join]
+
+    def serves(self, joins: Mapping[Key, Join]) -> bool:
+        return joins.keys() == self.joins.keys() and all(
+            rows.pairs_like(self.joins[key]) for key, rows in joins.items()
+        )
 
 
 @dataclass
@@ -58,6 +75,11 @@ class Walk:
     """Above 0 if it walks a member that was dealt out. It gives back one with a wider group."""
     tally: Tally = field(default_factory=Tally)
     cycles_met: int = 0
+    groups: int = 0
+    """How many it has entered, along any path."""
+    visits: dict[Hashable, _Visit] = field(default_factory=dict)
+    shunned: set[Hashable] = field(default_factory=set)
+    """The groups for which members were given back, so that the next one is at once."""
 
     def of(self, reference: Tree, candidate: Tree) -> Result:
         self._run(_Pair((), reference, candidate, self.rulebook.top(), {}))
@@ -100,13 +122,15 @@ class Walk:
     def _visit(self, pair: _Pair) -> Generator[_Pair, None, None]:
         scope = pair.scope
         workers.current().tell(pair.place, None)
-        if scope.aside and not scope.may_resume:
-            self.tally.note(pair.place, Verdict.IGNORED, "ignored", scope.aside)
+        if scope.skipped:
+            self.tally.note(pair.place, Verdict.IGNORED, "ignored", str(scope.aside))
         elif not scope.aside and (pair.reference is None or pair.candidate is None):
             side = SIDES[pair.reference is None]
             if getattr(pair.reference or pair.candidate, "optional", False):
-                self.tally.note(pair.place, Verdict.IGNORED, "ignored", f"only in the {side}")
+                message = f"only in the {side}, so it is not compared"
+                self.tally.note(pair.place, Verdict.IGNORED, "ignored", message)
             else:
+                self.rulebook.judged(scope)
                 self.tally.note(
                     pair.place, Verdict.DIFFERENT, f"only_in_{side}", f"only in the {side}"
                 )
@@ -115,6 +139,7 @@ class Walk:
                 with ExitStack() as resources:
                     yield from self._enter(pair, resources)
             except Exception as error:
+                self.rulebook.judged(scope)
                 self.tally.note(pair.place, Verdict.ERROR, "unreadable", explain(error))
 
     def _enter(self, pair: _Pair, resources: ExitStack) -> Iterator[_Pair]:
@@ -126,16 +151,17 @@ class Walk:
             candidate = self.digester.view(candidate, pair.scope, resources, {})
         elif isinstance(candidate, Fingerprint) and not isinstance(reference, Fingerprint):
             reference = self.digester.view(reference, pair.scope, resources, {})
+        locate = None
+        rows = pair.joins.get(settings.key)
+        needless = pair.scope.aside and not isinstance(reference, Group)
+        if rows and not needless and (axis := rows.axis(reference, candidate)) is not None:
+            reference, candidate = rows.aligned(reference, candidate, axis, resources)
+            locate = partial(rows.locate, axis)
         if pair.scope.aside:
             yield from self._search(pair, reference, candidate, resources)
             return
         start = len(self.tally.findings)
         self._relay_notes(pair.place, reference, candidate)
-        locate = None
-        rows = pair.joins.get(settings.key)
-        if rows and (axis := rows.axis(reference, candidate)) is not None:
-            reference, candidate = rows.aligned(reference, candidate, axis, resources)
-            locate = partial(rows.locate, axis)
         if self._compare(pair, reference, candidate, locate):
             yield from self._descend(pair, reference, candidate, resources)
         undecoded = reference.undecoded or candidate.undecoded
@@ -169,7 +195,9 @@ class Walk:
                     raise GivenBack
                 leaf = compare_leaves(place, reference, candidate, settings, locate, self.budget)
                 self.tally.add(leaf)
+                self.rulebook.judged(pair.scope)
             case _:
+                self.rulebook.judged(pair.scope)
                 message = f"{describe(reference)} against {describe(candidate)}"
                 self.tally.note(place, Verdict.DIFFERENT, "kind", message)
                 return False
@@ -180,33 +208,53 @@ class Walk:
     ) -> Iterator[_Pair]:
         if not (reference.children or candidate.children):
             return
-        if sieve := _sieve(pair, reference, candidate):
-            settings = pair.scope.settings
-            for place, r, c in sieve.sift(settings, self.tally, partial(_finding, settings)):
-                yield _Pair(place, later(to_tree, r), later(to_tree, c), pair.scope, {})
-            return
-        identities = tuple(getattr(node, "identity", None) for node in (reference, candidate))
-        mark = (identities, pair.scope.progress) if any(identities) else None
+        mark = _mark(reference, candidate, pair.scope)
+        if self.widest and (mark in self.entered or mark in self.shunned):
+            self._give_back()  # where it is reported depends on the members before
         if mark in self.entered:
-            if self.widest:
-                raise GivenBack  # where a cycle is reported depends on the members before
             self.cycles_met += 1  # whatever differs in there is found where it was first entered
+            return
+        if mark in self.visits and self.visits[mark].serves(pair.joins):
+            message = f"the same group as {spell(self.visits[mark].place)}, and compared there"
+            self.tally.note(pair.place, Verdict.IGNORED, "ignored", message)
+            self._count(MANY_GROUPS)
             return
         if mark:
             self.entered.add(mark)
-        cycles_before = self.cycles_met
-        yield from self._children(pair, reference, candidate, resources)
-        if self.cycles_met == cycles_before:
-            # Marks on a cycle stay, or a densely linked graph would be walked along every path.
-            self.entered.discard(mark)
+        cycles_before, groups_before = self.cycles_met, self.groups
+        try:
+            if sieve := _sieve(pair, reference, candidate):
+                self._count(sieve.repeats)
+                settings = pair.scope.settings
+                for place, r, c in sieve.sift(settings, self.tally, partial(_finding, settings)):
+                    yield _Pair(place, later(to_tree, r), later(to_tree, c), pair.scope, {})
+            else:
+                self._count(1 if mark else 0)
+                yield from self._children(pair, reference, candidate, resources)
+        finally:
+            if self.cycles_met == cycles_before:
+                # Marks on a cycle stay, or a densely linked graph would be walked along every path.
+                self.entered.discard(mark)
+        if mark and self.groups - groups_before > MANY_GROUPS:
+            self.visits[mark] = _Visit(pair.place, pair.joins)
+
+    def _count(self, groups: int) -> None:
+        self.groups += groups
+        if self.widest and self.groups > MANY_GROUPS:
+            self._give_back()  # only the main walk knows whether it has been here before
+
+    def _give_back(self) -> None:
+        self.shunned |= self.entered
+        raise GivenBack
 
     def _children(
         self, pair: _Pair, reference: Node, candidate: Node, resources: ExitStack
     ) -> Iterator[_Pair]:
         reference, candidate = self._stitched(pair.scope, reference, candidate)
         names = sorted(reference.children.keys() | candidate.children.keys(), key=natural_order)
-        scopes = {name: self.rulebook.below(pair.scope, name) for name in names}
-        joins = {} if getattr(reference, "own_rows", False) else dict(pair.joins)
+        tables = [getattr(node, "own_rows", False) for node in (reference, candidate)]
+        scopes = {n: self.rulebook.below(pair.scope, n, is_path=not any(tables)) for n in names}
+        joins = {} if tables[0] else dict(pair.joins)
         for key in dict.fromkeys(scope.settings.key for scope in scopes.values()):
             if key and (rows := self._join(pair, key, reference, candidate, scopes, resources)):
                 joins[key] = rows
@@ -231,24 +279,25 @@ class Walk:
 
     def _alone(self, budget: Budget, member: _Pair, widest: float) -> _Share:
         walk = Walk(self.rulebook, set(), budget.copy(), set(self.entered), widest)
+        walk.shunned = self.shunned
         walk._run(member)
         vars(budget).update(vars(walk.budget))  # only now, since it may have been given back
-        return _Share(walk.tally, walk.found, self.rulebook.met)
+        return _Share(walk.tally, walk.found, self.rulebook.met, walk.groups)
 
     def _take(self, share: _Share) -> None:
         self.tally.add(share.tally)
         self.found |= share.found
-        self.rulebook.met |= share.met
+        self.rulebook.met.add(share.met)
+        self.groups += share.groups
 
     def _stitched(self, scope: Scope, reference: Node, candidate: Node) -> tuple[Node, Node]:
         if not self.rulebook.stitches:
             return reference, candidate
         names = reference.children.keys() | candidate.children.keys()
-        rules = {
-            rule for name in names for rule in self.rulebook.below(scope, name).settings.stitch
-        }
+        rules = {rule for name in names for rule in self.rulebook.peek(scope, name).settings.stitch}
         for rule in sorted(rules, key=repr):
-            if sides := stitch.gather(reference.children, candidate.children, rule, _same):
+            stitcher = Stitcher(rule, self.rulebook, scope, _same)
+            if sides := stitcher.gather(reference.children, candidate.children):
                 self.found.add(rule)
                 reference = replace(reference, children=sides[0])
                 candidate = replace(candidate, children=sides[1])
@@ -263,13 +312,14 @@ class Walk:
         scopes: Mapping[Name, Scope],
         resources: ExitStack,
     ) -> Join | None:
-        present = [all(name in side.children for name in key) for side in (reference, candidate)]
+        names = column_names(key, scopes)
+        present = [all(name in side.children for name in names) for side in (reference, candidate)]
         if not all(present):
             if any(present):
                 self.found.add(key)  # its absence on one side is a finding of its own
             return None
         r_columns, c_columns = {}, {}
-        for name in key:
+        for name in names:
             sides = reference.children[name], candidate.children[name]
             r, c = _open(*sides, scopes[name].settings, resources)
             if isinstance(r, Digest):
@@ -283,7 +333,7 @@ class Walk:
             r_columns[name], c_columns[name] = r, c
         self.found.add(key)
         rows = join(r_columns, c_columns)
-        place = (*pair.place, key[0])
+        place = (*pair.place, names[0])
         for name, side in zip(SIDES, (rows.reference, rows.candidate), strict=True):
             if unmatched := side.unmatched():
                 self.tally.note(place, Verdict.DIFFERENT, "key", f"only in the {name}: {unmatched}")
@@ -300,12 +350,21 @@ class Walk:
             self.tally.note(place, Verdict.IGNORED, "ignored", skipped)
 
 
+def _mark(reference: Node, candidate: Node, scope: Scope) -> Hashable | None:
+    """What is equal wherever the same two groups meet under the same rules, if that can be told."""
+    identities = [
+        getattr(node, "identity", None) if node.children else "empty"
+        for node in (reference, candidate)
+    ]
+    return None if None in identities else (*identities, scope.progress)
+
+
 def _sieve(pair: _Pair, reference: Node, candidate: Node) -> Sieve | None:
     """For plain Python values, to all of which the same rules apply."""
     if not (isinstance(reference.children, Members) and isinstance(candidate.children, Members)):
         return None
     r, c = reference.children.source, candidate.children.source
-    if type(r) is not type(c) or pair.scope.aside or pair.scope.progress.positions:
+    if type(r) is not type(c) or pair.scope.aside or not pair.scope.progress.finished:
         return None
     sieve = Sieve()
     return sieve if plain.applies(pair.scope.settings) and sieve.takes(pair.place, r, c) else None
@@ -317,8 +376,9 @@ def _finding(settings: Settings, leaf: plain.Leaf) -> Finding:
     return compare_leaves(place, r, c, settings, None, Budget()).findings[0]
 
 
-def _same(one: Node, other: Node) -> bool:
-    findings = Walk(Rulebook(())).of(one, other).findings
+def _same(one: Node, other: Node, settings: Settings) -> bool:
+    rules = _BITWISE if settings.bitwise else ()
+    findings = Walk(Rulebook(rules)).of(one, other).findings
     return all(finding.verdict is Verdict.IGNORED or finding.verdict.passed for finding in findings)
 
 

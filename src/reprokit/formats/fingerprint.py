@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -16,31 +16,56 @@ from reprokit.core.result import Json
 from reprokit.core.rules import Settings
 from reprokit.core.scope import Rulebook, Scope
 from reprokit.core.tree import Aside, Group, Node, Tree, opened
+from reprokit.core.walk import MANY_GROUPS
 from reprokit.formats.frozen import key_of, name_of
 
 FORMAT = 1
 START = '{"reprokit-fingerprint": '
 _FIELDS = ("type", "shape", "values", "signs", "inexact", "figures", "incidental")
+_LATER_FIELDS = ("optional", "dimensions")
+"""Stored only where they are set. The first release stored neither."""
+MOST_PATHS = 100
+"""To each group, on average. A fingerprint has an entry for every path."""
 
 
 def stored(tree: Tree, scope: Scope, rulebook: Rulebook) -> Json:
-    """Of a tree whose leaves are digests."""
-    if scope.aside and not scope.may_resume:
-        return {"aside": "a rule kept it out of the fingerprint"}
-    with ExitStack() as resources:
-        node = opened(tree, scope.settings, resources)
-        if isinstance(node, Aside):
-            return {"aside": node.reason}
-        children = {
-            key_of(name): stored(node.children[name], rulebook.below(scope, name), rulebook)
-            for name in sorted(node.children, key=natural_order)
-            if not getattr(node.children[name], "optional", False)
-        }
-    if isinstance(node, Group):
-        return {"group": node.type, "children": children}
-    return {name: getattr(node, name) for name in _FIELDS} | (
-        {"children": children} if children else {}
-    )
+    """The JSON of a tree whose leaves are digests."""
+    return _Writer(rulebook).entry(tree, scope)
+
+
+class _Writer:
+    def __init__(self, rulebook: Rulebook) -> None:
+        self._rulebook = rulebook
+        self._groups: set[Hashable] = set()
+        self._paths = 0
+
+    def entry(self, tree: Tree, scope: Scope) -> Json:
+        if scope.skipped:
+            return {"aside": "a rule kept it out of the fingerprint"}
+        with ExitStack() as resources:
+            node = opened(tree, scope.settings, resources)
+            if isinstance(node, Aside):
+                return {"aside": node.reason}
+            if isinstance(node, Group) and node.identity is not None:
+                self._count(node.identity)
+            children = {
+                key_of(name): self.entry(node.children[name], self._rulebook.below(scope, name))
+                for name in sorted(node.children, key=natural_order)
+            }
+        if isinstance(node, Group):
+            return {"group": node.type, "children": children}
+        entry = {name: getattr(node, name) for name in _FIELDS}
+        entry |= {name: getattr(node, name) for name in _LATER_FIELDS if getattr(node, name)}
+        return entry | {"children": children} if children else entry
+
+    def _count(self, identity: Hashable) -> None:
+        self._groups.add(identity)
+        self._paths += 1
+        if self._paths > MANY_GROUPS + MOST_PATHS * len(self._groups):
+            raise ReadError(
+                "links lead to the same groups along too many paths for a fingerprint; "
+                "store the files instead, or set the links aside with `ignore`"
+            )
 
 
 def as_text(rounds: Mapping[str, Json], provenance: Json) -> str:
@@ -77,7 +102,8 @@ def _node(entry: Json) -> Node:
     if "group" in entry:
         return Group(entry["group"], children=children)
     fields: Json = {name: entry[name] for name in _FIELDS} | {"shape": tuple(entry["shape"])}
-    return Digest(children=children, **fields)
+    dimensions, optional = tuple(entry.get("dimensions", ())), entry.get("optional", False)
+    return Digest(children=children, dimensions=dimensions, optional=optional, **fields)
 
 
 def _merged(trees: Iterable[Tree]) -> Node:

@@ -26,10 +26,10 @@ def render(result: Json) -> str:
         "tests": str(len(cases)),
         "failures": str(counts["failure"]),
         "errors": str(counts["error"]),
-        "skipped": str(counts["skipped"]),
     }
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", totals, name=name)
+    suite.set("skipped", str(counts["skipped"]))  # Jenkins' schema does not allow it on the root
     for title, tag, message in cases:
         case = ElementTree.SubElement(
             suite, "testcase", classname=name, name=wording.visible(title)

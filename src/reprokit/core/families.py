@@ -1,0 +1,62 @@
+"""Finds the pieces that a `stitch` rule names, among a group's members."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from reprokit.core.place import Name
+from reprokit.core.rules import PIECE, Stitch
+
+Numbers = tuple[int, ...]
+
+
+class Family(str):
+    """The name of joined pieces, such as `u.{rank}.npy`, with its other names for the rules."""
+
+    pieces: Collection[str] = ()
+    wholes: Collection[str] = ()
+    """The name under which a side has it in one piece, if one does."""
+    unused: Collection[str] = ()
+    """The name that it would have in one piece, if nothing has that name."""
+
+
+def find(names: Iterable[Name], rule: Stitch) -> dict[str, dict[str, Numbers]]:
+    """For each family, the names of its pieces with their numbers."""
+    expression, tokens = _expression(rule, "(?<![0-9])[0-9]+")
+    families: dict[str, dict[str, Numbers]] = defaultdict(dict)
+    for name in names:
+        if isinstance(name, str) and (found := expression.fullmatch(name)):
+            family, numbers = "", []
+            for token, text in zip(tokens, found.groups(), strict=True):
+                if PIECE.fullmatch(token):
+                    numbers.append(int(text))
+                    family += token
+                else:
+                    family += text
+            families[family][name] = tuple(numbers)
+    return dict(families)
+
+
+def already_joined(names: Iterable[Name], rule: Stitch) -> list[str]:
+    """The names that still have the rule's placeholders, as those in a fingerprint do."""
+    expression, _ = _expression(rule, PIECE.pattern)
+    return [name for name in names if isinstance(name, str) and expression.fullmatch(name)]
+
+
+def whole_name(family: str) -> str:
+    """The name that a serial run may give it: `u.npy` for `u.{rank}.npy`."""
+    return re.sub(rf"[._-]?{PIECE.pattern}", "", family)
+
+
+def _expression(rule: Stitch, number: str) -> tuple[re.Pattern[str], list[str]]:
+    """The pattern's tokens, and a regular expression with a group for each."""
+    tokens = re.split(rf"({PIECE.pattern}|\*|\{{round\}})", rule.pattern)
+    groups = []
+    for token in tokens:
+        if PIECE.fullmatch(token):
+            groups.append(number)
+        else:
+            groups.append(".*?" if token in ("*", "{round}") else re.escape(token))
+    return re.compile("".join(f"({group})" for group in groups)), tokens
