@@ -196,3 +196,9 @@ def test_a_tolerance_follows_the_start_of_a_path_but_no_part_of_a_column_name(tm
         (tmp_path / f"{x}.csv").write_text(f"time,dE/time,time/step\n{x},{x},{x}\n")
     result = reprokit.diff(tmp_path / "1.5.csv", tmp_path / "2.5.csv", rules=rules)
     assert failing(result) == {"dE/time", "time/step"}
+
+
+def test_lines_that_are_set_aside_are_listed_when_only_names_a_column(tmp_path):
+    (table := tmp_path / "a.csv").write_text("x,y\n1.5,2.5\n7,7\n")
+    result = reprokit.diff(table, table, only="x", ignore_lines="^7")
+    assert any("ignore_lines" in finding.message for finding in result.findings)

@@ -24,7 +24,8 @@ class Family(str):
 
 def find(names: Iterable[Name], rule: Stitch) -> dict[str, dict[str, Numbers]]:
     """For each family, the names of its pieces with their numbers."""
-    expression, tokens = _expression(rule, "(?<![0-9])[0-9]+")
+    tokens = _tokens(rule)
+    expression = re.compile("".join(f"({_expression(token)})" for token in tokens))
     families: dict[str, dict[str, Numbers]] = defaultdict(dict)
     for name in names:
         if isinstance(name, str) and (found := expression.fullmatch(name)):
@@ -41,7 +42,8 @@ def find(names: Iterable[Name], rule: Stitch) -> dict[str, dict[str, Numbers]]:
 
 def already_joined(names: Iterable[Name], rule: Stitch) -> list[str]:
     """The names that still have the rule's placeholders, as those in a fingerprint do."""
-    expression, _ = _expression(rule, PIECE.pattern)
+    parts = (re.escape(t) if PIECE.fullmatch(t) else _expression(t) for t in _tokens(rule))
+    expression = re.compile("".join(parts))
     return [name for name in names if isinstance(name, str) and expression.fullmatch(name)]
 
 
@@ -50,13 +52,12 @@ def whole_name(family: str) -> str:
     return re.sub(rf"[._-]?{PIECE.pattern}", "", family)
 
 
-def _expression(rule: Stitch, number: str) -> tuple[re.Pattern[str], list[str]]:
-    """The pattern's tokens, and a regular expression with a group for each."""
-    tokens = re.split(rf"({PIECE.pattern}|\*|\{{round\}})", rule.pattern)
-    groups = []
-    for token in tokens:
-        if PIECE.fullmatch(token):
-            groups.append(number)
-        else:
-            groups.append(".*?" if token in ("*", "{round}") else re.escape(token))
-    return re.compile("".join(f"({group})" for group in groups)), tokens
+def _tokens(rule: Stitch) -> list[str]:
+    """The pattern, split into placeholders, wildcards and the text between them."""
+    return re.split(rf"({PIECE.pattern}|\*|\{{round\}})", rule.pattern)
+
+
+def _expression(token: str) -> str:
+    if PIECE.fullmatch(token):
+        return "(?<![0-9])[0-9]+"
+    return ".*?" if token in ("*", "{round}") else re.escape(token)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -26,6 +26,7 @@ Children = Mapping[Name, Tree]
 Same = Callable[[Node, Node, Settings], bool]
 Axis = int | str
 _Item = TypeVar("_Item")
+_NOTES_SHOWN = 3
 
 
 class Stitcher(NamedTuple):
@@ -149,7 +150,7 @@ def _join(
         for name in dict.fromkeys(name for node in nodes for name in node.children)
     }
     notes: dict[str, Any] = {
-        note: next(filter(None, (getattr(node, note) for node in nodes)), None)
+        note: _in_brief(getattr(node, note) for node in nodes)
         for note in ("warning", "undecoded", "skipped")
     }
     digits = max((node.digits or 0) for node in nodes) or None
@@ -181,6 +182,13 @@ def _join_below(
         raise ReadError("some of the pieces lack it")
     along = None if isinstance(name, Attribute) else axis
     return _join([node.children[name] for node in nodes], along, halo, same, settings, resources)
+
+
+def _in_brief(notes: Iterable[str | None]) -> str | None:
+    distinct = list(dict.fromkeys(filter(None, notes)))
+    if len(distinct) > _NOTES_SHOWN:
+        distinct[_NOTES_SHOWN:] = ["and the like in other pieces"]
+    return "; ".join(distinct) or None
 
 
 def _bare(node: Node) -> Node:

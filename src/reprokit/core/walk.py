@@ -179,6 +179,8 @@ class Walk:
         if self.tally.compared == compared and all(f.verdict is Verdict.IGNORED for f in below):
             del self.tally.findings[start:]
             self.tally.note(pair.place, Verdict.IGNORED, "ignored", str(pair.scope.aside))
+        else:
+            self._relay_notes(pair.place, reference, candidate)
 
     def _compare(
         self, pair: _Pair, reference: Node, candidate: Node, locate: Locate | None
