@@ -53,6 +53,17 @@ class Project:
     def audit(self, *options, config="audit.yaml"):
         return self.run("reprokit", "audit", config, "--cores", "2", *options)
 
+    def quick_audit(self, *wrapper):
+        """The same jobs without Snakemake."""
+        return self.run(*wrapper, "python", str(ROOT / "tests/quick_audit.py"))
+
+    def compile(self, name, source, *command):
+        """Build a program or library, by default from C. The options come after the source."""
+        compiler, *options = command or ["cc"]
+        file = f"{name}.f90" if "90" in compiler else f"{name}.c"
+        self.write(file, source)
+        assert not self.run(compiler, file, "-o", name, *options)
+
     def start(self, *command):
         """A command, by default the audit, in the background and in a process group of its own."""
         return psutil.Popen(

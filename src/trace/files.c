@@ -57,7 +57,11 @@ static void looked_for(int from, const char *path, int failed) {
 
 static int opened(int from, const char *path, int flags, int file) {
     if (file < 0 || flags & (O_PATH | O_DIRECTORY)) {
-        if (!(flags & O_CREAT)) looked_for(from, path, file < 0);
+        int wanted_to_read = file < 0 && !(flags & (O_PATH | O_DIRECTORY | O_CREAT | O_WRONLY));
+        if (wanted_to_read && tracing() && errno == ENOENT && *path)
+            note_path("missed", from, path, -1);
+        else if (!(flags & O_CREAT))
+            looked_for(from, path, file < 0);
     } else if (tracing()) {
         int access = flags & O_ACCMODE;
         const char *kind = access == O_RDONLY ? "read" : access == O_RDWR ? "update" : "append";

@@ -17,7 +17,7 @@ from reprokit.launch.trace import FileUse, Process
 
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
 _OF_PYTHON = (".py", ".pyc", ".so")
-_PASSING = re.compile(
+PASSING = re.compile(
     r"/(var/)?run/.*|.*/__pycache__(/.*)?"
     r"|.*/(ompi\.|prte(run)?\.|pmix[._]|openmpi-sessions-|spmix_appdir_|(vader|sm)_segment\.).*"
 )
@@ -56,7 +56,7 @@ def gather(processes: Sequence[Process], own: Sequence[str], env: Mapping[str, s
             reads.files[path] = None
         elif action in ("list", _IMPORT):
             reads.listed[path] = reads.listed.get(path, True) and action == _IMPORT
-        elif action in ("present", "absent"):
+        elif action in ("present", "absent", "missed"):
             reads.looked_for.setdefault(path, action == "present")
     for path in (*reads.files, *reads.written):
         reads.looked_for.pop(path, None)
@@ -78,7 +78,7 @@ def _outside(path: str, own: tuple[str, ...]) -> str | None:
         folder = next((folder for folder in own if f"{path}/".startswith(folder)), None)
         if not folder:
             is_tracer = path in (trace.library(), trace.library("_trace_mpi"))
-            return None if is_tracer or _PASSING.fullmatch(path) or path[0] != "/" else path
+            return None if is_tracer or PASSING.fullmatch(path) or path[0] != "/" else path
         link = path
         while link.startswith(folder) and not os.path.islink(link):
             link = os.path.dirname(link)

@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from reprokit import report
-from reprokit.audit import folders, named, reads
+from reprokit.audit import folders, named, reads, work_files
 from reprokit.audit.dependencies import Dependencies
 from reprokit.audit.placeholders import fill
 from reprokit.audit.plan import Run
@@ -28,7 +28,6 @@ FINISHED, CRASHED, VOID = "finished", "crashed", "void"
 
 _LOG_LINES, _LOG_BYTES = 30, 6000
 _BEFORE_WORD = re.compile(r"""(?<!\$)\{launcher\}(?=(?:[ \t]|\\\n)++["']?(\S+))""")
-_COPIERS = ("cp", "install", "rsync")
 _FOR_EACH_RANK = re.compile(rf"\w+_VISIBLE_DEVICES|{trace.VARIABLE}")
 
 
@@ -135,6 +134,8 @@ def make(setup: Setup, start: Start | None = None) -> Json:
     problem = main.problem or witness.failed_rank()
     checks = witness.checks(start.round if start else None, finished=not problem)
     checks += witness.software(noted["programs"])
+    if not (problem or run.confirm):
+        checks += work_files.unread_input(run, main.sightings.processes, given)
     refuted = [check.seen for check in checks if check.status == proof.CONTRADICTED]
     refusal = f"not run as asked: {refuted[0]}" if refuted else _link_problem(rests_on, noted)
     files = folders.survey(run.work)
@@ -152,12 +153,12 @@ def make(setup: Setup, start: Start | None = None) -> Json:
                 f"{path} is written outside its folder, and not compared"
                 for path in named.overwritten(command)
             ),
-            *_missed_inputs(run, main.sightings),
+            *work_files.left_behind(run, main.sightings.processes),
         ],
         "depends": _settled(setup, rests_on, noted, steps, started),
         "files": files,
         **folders.written(run.work, given, files),
-        **_writing(run, main.sightings.processes),
+        **work_files.writing(run, main.sightings.processes),
     }
 
 
@@ -278,35 +279,6 @@ def _settled(
         uses = [trace.FileUse(started, "read", path) for path in loaded]
         processes.append(trace.Process("", started, files=uses))
     return rests_on.settle(noted, reads.gather(processes, own, setup.variables), unseen, started)
-
-
-def _writing(run: Run, processes: Sequence[trace.Process]) -> Json:
-    """Return when each file was first opened to be written, and which are only copies."""
-    work, earlier = f"{run.work.resolve()}/", f"{run.folder.absolute()}/from/"
-    opened: dict[str, float] = {}
-    copied: dict[str, bool] = {}
-    uses = sorted(((use, p) for p in processes for use in p.files), key=lambda pair: pair[0].time)
-    copiers = {p for use, p in uses if p.name in _COPIERS and use.path.startswith(earlier)}
-    for use, writer in uses:
-        if use.action in ("write", "append", "update") and use.path.startswith(work):
-            name = os.path.normpath(use.path.removeprefix(work))
-            opened.setdefault(name, use.time)
-            copied[name] = writer in copiers
-    return {"opened": opened, "copied": [name for name in copied if copied[name]]}
-
-
-def _missed_inputs(run: Run, sightings: Sightings) -> list[str]:
-    """Warn of files that the program would have found, had it run in the working directory."""
-    work = f"{run.work.resolve()}/"
-    absent = (
-        path for p in sightings.processes for _, action, path in p.files if action == "absent"
-    )
-    names = {os.path.normpath(path[len(work) :]) for path in absent if path.startswith(work)}
-    return [
-        f"it looked for {name}, which is in your working directory but not among its inputs"
-        for name in sorted(names)
-        if os.path.isfile(name) and not os.path.lexists(run.work / name)
-    ]
 
 
 def _link_problem(rests_on: Dependencies, noted: Json) -> str | None:

@@ -56,7 +56,7 @@ wait() {{
   done; {_WAIT}; }};
 """
 # These fail in order to say no, or over housekeeping.
-_HARMLESS = re.compile(
+HARMLESS = re.compile(
     r"\w+\+?=|\(\(|(\[\[?|cat|cmp|command -[vV]|diff|[ez]?grep|false|kill|let|ls|mkdir|p?kill|pgrep"
     r"|printenv|read|rm|rmdir|test|type|ulimit|unset|which)(?![^\s<>])"
 )
@@ -146,7 +146,7 @@ class WatchedCommand:
         piped = next((n for n in earlier if n not in (0, 128 + signal.SIGPIPE)), 0)
         subject = f"what feeds `{part[:200]}`" if piped else f"`{part[:200]}`"
         message = f"went on after {subject} {how_it_ended(piped or status)}"
-        says_no = status < 126 and _HARMLESS.match(without_assignments(part))
+        says_no = status < 126 and HARMLESS.match(without_assignments(part))
         harmless = not piped and (says_no or status == 128 + signal.SIGPIPE)
         if harmless or (may_be_a_job and self._sends((piped or status) - 128)):
             return Failure(message, is_harmless=True)
@@ -170,7 +170,7 @@ def in_scripts(processes: Sequence[Process]) -> Iterator[Failure]:
             continue
         name = os.path.basename(process.called)
         text = _script_of(shell)
-        if not text or (0 < process.status < 126 and _HARMLESS.match(name)):
+        if not text or (0 < process.status < 126 and HARMLESS.match(name)):
             continue
         script = Script(text)
         if script.excuses(name) or re.search(r"\bset -\w*e|^#!.* -\w*e", text):

@@ -24,7 +24,8 @@ class FileUse(NamedTuple):
     time: float
     action: str
     """It was opened to `read`, to `update` (read and write), to `write` anew or to `append`. Or it
-    was a folder to `list`. Or it was looked for, and found `present` or `absent`."""
+    was a folder to `list`. Or it was looked for, and found `present` or `absent`; it was
+    `missed` if it was absent when it was to be read."""
     path: str
 
 
@@ -220,7 +221,7 @@ class _Reader:
 
     def _describe(self, process: Process, note: _Note) -> None:
         match note.kind:
-            case "read" | "update" | "write" | "append" | "list" | "present" | "absent":
+            case "read" | "update" | "write" | "append" | "list" | "present" | "absent" | "missed":
                 path = os.path.join(note.second, note.first)
                 process.files.append(FileUse(note.time, note.kind, path))
             case "library" if note.first:
