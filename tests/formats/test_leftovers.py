@@ -62,6 +62,15 @@ def test_zeros_that_pad_a_file_are_listed(tmp_path, made, name):
     assert (result.verdict, sole(result).message) == ("identical", "the zero bytes that pad it")
 
 
+def test_the_spare_end_of_a_file_made_in_memory_is_listed(tmp_path, made):
+    content, diff = made("netcdf4").read_bytes(), differ(tmp_path, ".nc")
+    result = diff(content.ljust(1 << 16, b"x"), content.ljust(1 << 16, b"y"))
+    assert result.verdict == "identical"
+    assert "spare end" in sole(result).message
+    assert not diff(content, (content * 2).ljust(1 << 16, b"x")).passed
+    assert not diff(content, content.ljust(1 << 17, b"x")).passed
+
+
 def with_user_block(text):
     with h5py.File(content := io.BytesIO(), "w", userblock_size=512) as file:
         file["x"] = 1.5

@@ -131,7 +131,7 @@ def test_binary_numbers_are_judged_as_they_are(tmp_path):
     assert reprokit.diff(printed, other, atol=1e-6).verdict == "different"
 
 
-@given(st.integers(-(10**13), 10**13), st.integers(1, 20), st.integers(1, 9), st.integers(-1, 1))
+@given(st.integers(-(10**13), 10**13), st.integers(1, 40), st.integers(1, 9), st.integers(-1, 1))
 def test_the_last_printed_digit_decides(digits, places, allowed, excess):
     r, c, atol = (float(f"{n}e-{places}") for n in (digits, digits + allowed + excess, allowed))
     found = measure(np.array([r]), np.array([c]), Settings(atol=atol), printed=True)

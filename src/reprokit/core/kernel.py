@@ -40,8 +40,8 @@ def measure(
         r, c = _native(reference), _native(candidate)
         quick = fused.measure(r, c, settings, scale, start) if numeric else None
         doubtful = printed and (not quick or quick.mismatches)
-        edge = decimals.on_the_edge(r, c, settings) if doubtful else []
-        if quick and not edge:
+        edge = decimals.on_the_edge(r, c, settings) if doubtful else None
+        if quick and edge is None:
             return quick
         found = _measure_plain(r, c, settings, numeric, edge, scale)
     return found.located(lambda index: ((start + index[0],), None)) if start else found
@@ -53,7 +53,12 @@ def _native(values: Values) -> Values:
 
 
 def _measure_plain(
-    r: Values, c: Values, settings: Settings, numeric: bool, edge: list[int], scale: float | None
+    r: Values,
+    c: Values,
+    settings: Settings,
+    numeric: bool,
+    edge: Values | None,
+    scale: float | None,
 ) -> Deviation:
     if not len(r):
         return Deviation()
@@ -61,8 +66,8 @@ def _measure_plain(
         if r.dtype == c.dtype and r.dtype.kind != "O" and np.array_equal(bits(r), bits(c)):
             return _same(r, numeric)
         found = distances(r, c, numeric)
-        for i in edge:
-            found.absolute[i], found.relative[i] = decimals.errors(r.item(i), c.item(i))
+        if edge is not None:
+            found.absolute[edge], found.relative[edge] = decimals.errors(r[edge], c[edge])
         return _summarise(r, c, found, settings, scale)
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from reprokit.core.errors import ReadError
 from reprokit.formats.leftovers import Span
-from reprokit.formats.registry import hdf5_start
+from reprokit.formats.registry import HDF5_MAGIC, hdf5_start
 
 _LONGEST_SUPERBLOCK = 256
+_MEMORY_STEP = 1 << 16
 _STAMP_LENGTH = 128
-_STAMPS = (b"MATLAB 7.3 MAT-file", b"HDF5-based Julia Data Format", b"Julia data file (HDF5)")
+_STAMPS = (b"MATLAB 7.", b"HDF5-based Julia Data Format", b"Julia data file (HDF5)")
 """How the user blocks start in which a writer only notes its version, its platform or the date."""
 
 
@@ -30,7 +31,20 @@ def extent(path: Path) -> list[Span]:
         int.from_bytes(superblock[first + i * width :][:width], "little") for i in range(3)
     )
     # A user block that was put in front of a finished file has moved it from its base address.
-    spans = [Span(start, start + end - base)]
+    stop = start + end - base
+    spans = [Span(start, stop)]
+    if _ends_in_spare_memory(path, stop):
+        spans.append(Span(stop, stop + _MEMORY_STEP, "the spare end of the memory it was made in"))
     if stamped:
         spans.append(Span(0, _STAMP_LENGTH, "the header that says when or by what it was written"))
     return spans
+
+
+def _ends_in_spare_memory(path: Path, stop: int) -> bool:
+    """NetCDF hands out a file made in memory in whole steps, with anything in the last one."""
+    size = path.stat().st_size
+    if size % _MEMORY_STEP or not 0 < size - stop < _MEMORY_STEP:
+        return False
+    with path.open("rb") as file:
+        file.seek(stop)
+        return file.read(len(HDF5_MAGIC)) != HDF5_MAGIC

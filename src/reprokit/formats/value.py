@@ -21,12 +21,13 @@ from reprokit.formats.leftovers import Span
 FORMAT = 1
 MARK = b"reprokit-value\n"
 """The file starts with it, in HDF5's user block."""
+_USER_BLOCK = 512
 
 
 def as_bytes(value: object) -> bytes:
     freezer, content = frozen.Freezer(lambda _node, _place: None), io.BytesIO()
     text = json.dumps({"format": FORMAT, "tree": freezer.freeze(later(to_tree, value))})
-    with h5py.File(content, "w", userblock_size=512) as file:
+    with h5py.File(content, "w", userblock_size=_USER_BLOCK) as file:
         for name, values in {"tree": np.frombuffer(text.encode(), "u1"), **freezer.arrays}.items():
             file.create_dataset(name, data=values, fletcher32=True)
     return MARK + content.getvalue()[len(MARK) :]
@@ -42,7 +43,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 
 def extent(path: Path) -> list[Span]:
     """Return the HDF5 together with the user block, which holds only the mark."""
-    return [Span(0, span.stop) for span in hdf5_extent.extent(path)]
+    return [Span(0, _USER_BLOCK), *hdf5_extent.extent(path)]
 
 
 def _no_links(link: Json) -> Tree:
