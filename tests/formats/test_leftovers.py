@@ -49,6 +49,35 @@ def test_of_two_files_end_to_end_the_unread_one_is_compared(tmp_path, made, name
     assert reasons(diff(sound, sound + sound)) == {place: "only_in_candidate"}
 
 
+@pytest.mark.parametrize(("name", "chunk"), [("zarr 2", "a/0"), ("zarr 3, shards", "a/c/0")])
+def test_zarr_chunks_end_to_end_are_an_error(made, name, chunk):
+    path = made(name)
+    (path / chunk).write_bytes((path / chunk).read_bytes() * 2)
+    assert "longer than it says" in refusal(reprokit.diff(path, path))
+
+
+@pytest.mark.parametrize("location", ["start", "end"])
+def test_shards_that_are_partly_written_are_whole(tmp_path, location):
+    shards = {"shape": (4, 4), "index_location": location}
+    stored = pytest.importorskip("zarr").create_array(
+        path := tmp_path / "a.zarr", shape=(7, 7), chunks=(2, 2), shards=shards, dtype="f8"
+    )
+    stored[1:5, 2] = 1
+    assert reprokit.diff(path, stored[...]).verdict == "identical"
+
+
+def test_a_jobs_damaged_mark_is_an_error(made):
+    path = made("checkpoint")
+    (path / "reprokit-job.json").write_text('{"format": 1} 7')
+    assert "damaged" in refusal(reprokit.diff(path, path))
+
+
+def test_a_section_that_vtk_repeats_is_compared(tmp_path, made):
+    text = made("vtk, ascii").read_text()
+    sides = (text.replace("POINTS", f"POINTS 1 float\n0 0 {z}\nPOINTS", 1) for z in (1, 2))
+    assert differ(tmp_path, ".vtk")(*sides).verdict == "different"
+
+
 def test_bp3_files_end_to_end_are_an_error(made):
     path = made("bp3")
     path.write_bytes(path.read_bytes() * 2)

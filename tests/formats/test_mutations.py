@@ -14,6 +14,7 @@ from formats.every_format import WRITERS, Table
 
 import reprokit
 from reprokit.formats import registry
+from reprokit.formats.checkpoint import JOB_MARK
 
 SEEDS = range(int(os.environ.get("REPROKIT_TEST_SEEDS", "1")))
 every_writer = pytest.mark.parametrize("name", WRITERS)
@@ -101,7 +102,7 @@ def changed_files(path, other, rng):
         copy = copied(path)
         (copy.parent / name).write_bytes(content)
         yield f"{change} ({name})", copy
-    if len(names) > 1:
+    if len(names) > 1 and name.name != JOB_MARK:  # without it, the rounds are compared all the same
         copy = copied(path)
         (copy.parent / name).unlink()
         yield f"{name} dropped", copy

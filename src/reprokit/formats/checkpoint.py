@@ -135,12 +135,22 @@ def constant_file(digest: str) -> str:
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     if (path / JOB_MARK).exists():
+        _check_mark(path / JOB_MARK)
         rounds = rounds_in(path).values()
         return Group(children={folder.name: later(_round, folder) for folder in rounds})
     sys.audit(REFERS_TO, str(path.resolve().with_name(CONSTANTS)))
     round = Round(path)
     round.check_sizes()
     return _stored(round, SHARED)
+
+
+def _check_mark(mark: Path) -> None:
+    try:
+        version = json.loads(mark.read_bytes())["format"]
+    except (ValueError, KeyError, TypeError):
+        raise ReadError(f"{mark} is damaged; restore it, or compare the rounds' folders") from None
+    if version != FORMAT:
+        raise ReadError(f"{mark.parent} has format {version}, not {FORMAT}; upgrade reprokit")
 
 
 def _round(folder: Path) -> Tree:

@@ -52,7 +52,7 @@ def with_bytes(
     padded, between = False, 0
     for gap in gaps:
         region = Region(content.file, gap.start, len(gap))
-        if _only_zeros(region):
+        if only_zeros(region):
             padded = padded or gap.start > 0
         elif gap.start == 0:
             leaves[BEFORE] = raw.as_bytes(region)
@@ -83,7 +83,7 @@ def _gaps(spans: Iterable[Span], size: int) -> Iterator[range]:
         position = max(position, span.stop)
 
 
-def _only_zeros(region: Region) -> bool:
+def only_zeros(region: Region) -> bool:
     offsets = range(0, region.size, _PIECE)
     pieces = (region.take(offset, min(_PIECE, region.size - offset)) for offset in offsets)
     return all(piece.count(0) == len(piece) for piece in pieces)

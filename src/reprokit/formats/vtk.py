@@ -29,6 +29,8 @@ _ENCODED = re.compile(rb"format\s*=\s*[\"'](?:binary|appended)", re.IGNORECASE)
 _KEYWORD = re.compile(rb"\n[ \t]*([A-Z_]{5,20})[ \t]+([!-~]+)[ \t]*(\d*)", re.IGNORECASE)
 _ARRAYS = (b"SCALARS", b"VECTORS", b"TENSORS")
 _UNREAD = (b"COLOR_SCALARS", b"NORMALS", b"TEXTURE_COORDINATES", b"GLOBAL_IDS", b"PEDIGREE_IDS")
+_ONCE = (b"DATASET", b"POINTS", b"CELLS", b"CELL_TYPES", b"DIMENSIONS", b"ORIGIN", b"SPACING")
+_METADATA = re.compile(rb"\nMETADATA\s", re.IGNORECASE)
 _TAG = re.compile(rb"<(?:Data)?Array\s|<Piece\s[^>]*>")
 _CELL_COUNT = re.compile(rb"NumberOfCells\s*=\s*[\"']\s*(\d+)")
 _GEOMETRY_ARRAYS = 4
@@ -40,6 +42,7 @@ class _Census(NamedTuple):
     obstacle: str | None = None
     """What is known beforehand to be beyond meshio."""
     is_text: bool = False
+    skipped: str | None = None
 
 
 def claims(path: Path, head: bytes) -> bool:
@@ -58,7 +61,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         elif found != census.arrays:
             obstacle = "some of its arrays"
         else:
-            return replace(_tree(mesh), skipped="its title line" if legacy else None)
+            return replace(_tree(mesh), skipped=census.skipped)
     cause = f"meshio does not read {obstacle}"
     if census.is_text:
         node = opened(text.read(path, settings, resources), settings, resources)
@@ -72,9 +75,14 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 
 def _legacy_census(content: bytes) -> _Census:
     body = content.split(b"\n", 2)[-1]  # after the title, which may hold any word
-    census = _Census(0, None, is_text=body.lstrip()[:5].upper() == b"ASCII")
+    skipped = "its title line and its METADATA" if _METADATA.search(body) else "its title line"
+    census = _Census(0, None, skipped=skipped, is_text=body.lstrip()[:5].upper() == b"ASCII")
+    seen: set[bytes] = set()
     for keyword, word, number in _KEYWORD.findall(body):
         keyword = keyword.upper()
+        if keyword in _ONCE and keyword in seen:
+            return census._replace(obstacle=f"a second {keyword.decode()}")
+        seen.add(keyword)
         if keyword in _ARRAYS or keyword == b"FIELD":
             count = int(number or 0) if keyword == b"FIELD" else 1
             census = census._replace(arrays=census.arrays + count)
@@ -91,6 +99,8 @@ def _xml_census(content: bytes) -> _Census:
     """Base64 is never read as text, where `1e3` in it would pass for `1E3`."""
     if not ((kind := _KIND.search(content)) and content.rstrip().endswith(b"</VTKFile>")):
         raise ReadError("it is cut short or not VTK; write or copy it again")
+    if content.count(b"</VTKFile>") > 1:
+        return _Census(0, None, "several files end to end")
     markup = content.partition(b"<AppendedData")[0]
     tags = _TAG.findall(markup)
     cells = [int(count) for tag in tags for count in _CELL_COUNT.findall(tag)]

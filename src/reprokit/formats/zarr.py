@@ -27,8 +27,9 @@ from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Node, Tree, Values, later
 from reprokit.core.workers import concurrent
-from reprokit.formats import cf, effort, slabs
+from reprokit.formats import cf, effort, leftovers, slabs
 from reprokit.formats.document import from_document
+from reprokit.formats.region import Region
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 _DIMENSIONS = "_ARRAY_DIMENSIONS"
@@ -156,10 +157,31 @@ def _check_chunks(stored: Any, path: Path) -> None:
             continue
         size = chunk.stat().st_size
         expected = _blosc_size(chunk) if blosc else max(size, 1)
-        if size != expected:
-            fault = "is cut short" if size < expected else "is longer than its header says"
+        if size != expected or (stored.shards and _holds_more(stored, chunk)):
+            fault = "is cut short" if size < expected else "is longer than it says"
             name = chunk.relative_to(path)
             raise ReadError(f"its chunk {name} {fault}; write or copy it again")
+
+
+def _holds_more(stored: Any, shard: Path) -> bool:
+    """Tell whether anything but zeros follows the last chunk that a shard's index lists."""
+    codec = stored.metadata.codecs[0].to_dict().get("configuration", {})
+    encoding = [step["name"] for step in codec.get("index_codecs", ())]
+    if encoding not in (["bytes"], ["bytes", "crc32c"]):
+        return False
+    order = codec["index_codecs"][0].get("configuration", {}).get("endian", "little")
+    count = math.prod(map(operator.floordiv, stored.shards, stored.chunks))
+    size, index_size = shard.stat().st_size, 16 * count + 4 * encoding.count("crc32c")
+    if size < index_size:
+        return False  # the library says that it is cut short
+    at_end = codec["index_location"] == "end"
+    start, stop = (0, size - index_size) if at_end else (index_size, size)
+    with shard.open("rb") as file:
+        file.seek(stop if at_end else 0)
+        index = np.frombuffer(file.read(16 * count), "<u8" if order == "little" else ">u8")
+        offsets, lengths = index[::2], index[1::2]
+        end = int((offsets + lengths).max(where=offsets < size, initial=start))
+        return end < stop and not leftovers.only_zeros(Region(file, end, stop - end))
 
 
 def _blosc_size(chunk: Path) -> int:
