@@ -28,39 +28,39 @@ program solver
 end program
 """
 BY_NAME = "import ctypes; m = ctypes.CDLL('libmpi.so.40', 256); m.MPI_Init(0, 0); m.MPI_Finalize()"
-RANKS = f"""
-launcher: "mpiexec.openmpi -n {{ranks}}"
+RANKS = """
+launcher: "mpiexec.openmpi -n {ranks}"
 audits:
   c: &sound
-    command: "{{launcher}} {{root}}/solver -parallel"
+    command: "{launcher} {root}/solver -parallel"
     outputs: out
-    vary: {{ranks: [1, 2]}}
+    vary: {ranks: [1, 2]}
     repeats: 1
-  fortran: {{<<: *sound, command: "{{launcher}} {{root}}/fortran"}}
-  fortran08: {{<<: *sound, command: "{{launcher}} {{root}}/fortran08"}}
-  by_name: {{<<: *sound, command: '{{launcher}} python by_name.py; echo 1 >out', inputs: by_name.py}}
-  option: {{<<: *sound, command: "{{launcher}} --tag-output {{root}}/solver -parallel"}}
-  sanitized: {{<<: *sound, command: "{{launcher}} {{root}}/sanitized -parallel",
-              env: {{ASAN_OPTIONS: detect_leaks=0}}}}
+  fortran: {<<: *sound, command: "{launcher} {root}/fortran"}
+  fortran08: {<<: *sound, command: "{launcher} {root}/fortran08"}
+  by_name: {<<: *sound, command: '{launcher} python by_name.py; echo 1 >out', inputs: by_name.py}
+  option: {<<: *sound, command: "{launcher} --tag-output {root}/solver -parallel"}
+  sanitized: {<<: *sound, command: "{launcher} {root}/sanitized -parallel",
+              env: {ASAN_OPTIONS: detect_leaks=0}}
   abi:
     <<: *sound
-    launcher: "mpiexec -n {{ranks}}"
-    command: "{{launcher}} {{root}}/abi -parallel"
-  never_started: {{<<: *sound, command: "{{launcher}} {{root}}/solver"}}
-  never_started_option: {{<<: *sound, command: "{{launcher}} -q {{root}}/solver"}}
-  never_started_logged: {{<<: *sound, command: "{{launcher}} {{root}}/solver; echo ok", confirm: ok}}
+    launcher: "mpiexec -n {ranks}"
+    command: "{launcher} {root}/abi -parallel"
+  never_started: {<<: *sound, command: "{launcher} {root}/solver"}
+  never_started_option: {<<: *sound, command: "{launcher} -q {root}/solver"}
+  never_started_logged: {<<: *sound, command: "{launcher} {root}/solver; echo ok", confirm: ok}
   one_stays_out:
     <<: *sound
-    command: "{{launcher}} sh -c 'echo 1 > out'; {{launcher}} {{root}}/solver -parallel"
+    command: "{launcher} sh -c 'echo 1 > out'; {launcher} {root}/solver -parallel"
   cleaned:
     <<: *sound
     command: >-
-      {{launcher}} env -i PATH=/usr/bin OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl=self
-      {{root}}/solver -parallel
-  no_launcher: {{<<: *sound, command: "{{root}}/solver -parallel {{ranks}}"}}
-  static: {{<<: *sound, command: "{{launcher}} {{root}}/static"}}
-  untraced: {{<<: *sound, command: "{{launcher}} {{root}}/solver", env: {{REPROKIT_TRACE: "off"}}}}
-  helpers: {{<<: *sound, command: "{{root}}/solver -parallel", vary: {{threads: [1, 2]}}}}
+      {launcher} env -i PATH=/usr/bin OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl=self
+      {root}/solver -parallel
+  no_launcher: {<<: *sound, command: "{root}/solver -parallel {ranks}"}
+  static: {<<: *sound, command: "{launcher} {root}/static"}
+  untraced: {<<: *sound, command: "{launcher} {root}/solver", env: {REPROKIT_TRACE: "off"}}
+  helpers: {<<: *sound, command: "{root}/solver -parallel", vary: {threads: [1, 2]}}
 """
 SERIAL = '#include <stdio.h>\nint main(void) { return fputs("1.5\\n", fopen("out", "w")) < 0; }'
 
@@ -133,7 +133,9 @@ int main(int count, char **words) {
     return puts("1.5") < 0;
 }
 """
-OPENMP = '#include <stdio.h>\nint main(void) {\n#pragma omp parallel\n(void)getc(stdin);\nputs("1"); }'
+OPENMP = (
+    '#include <stdio.h>\nint main(void) {\n#pragma omp parallel\n(void)getc(stdin);\nputs("1"); }'
+)
 WORKERS = """
 import multiprocessing, sys
 with multiprocessing.Pool(int(sys.argv[1])) as pool:
@@ -141,7 +143,11 @@ with multiprocessing.Pool(int(sys.argv[1])) as pool:
 """
 THREADS = """
 audits:
-  pool: &sound {command: "{root}/pool {threads}", vary: {threads: [1, 2]}, repeats: 1}
+  pool: &sound
+    command: "{root}/pool {threads}"
+    outputs: stdout
+    vary: {threads: [1, 2]}
+    repeats: 1
   openmp: {<<: *sound, command: "{root}/openmp"}
   sanitized: {<<: *sound, command: "{root}/sanitized {threads}"}
   workers: {<<: *sound, command: "python workers.py {threads}", inputs: workers.py}

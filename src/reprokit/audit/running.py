@@ -232,7 +232,8 @@ def _write_script(setup: Setup, command: str, resuming: Mapping[str, str]) -> st
 def _command(setup: Setup, command: str, env: dict[str, str], logs: tuple[Path, Path]) -> Step:
     """Run the command itself, with a recorder before the program on each rank."""
     run, recipe = setup.run, setup.run.recipe
-    folder, trace_mpi = run.folder / "ranks", recipe.ranks > 1 or recipe.device is not None
+    folder = run.folder / "ranks"
+    trace_mpi = recipe.ranks > 1 or recipe.threads > 1 or recipe.device is not None
     # Slurm shows a rank its job's GPUs again. A launcher may also drop the choice not to trace.
     kept = [*environment.asked(1, 1, recipe.device), trace.VARIABLE]
     again = {key: env[key] for key in kept if key in env and _FOR_EACH_RANK.fullmatch(key)}

@@ -10,6 +10,7 @@ from reprokit.launch import machine, trace
 from reprokit.launch.trace import Process
 from reprokit.launch.watch import Seen
 
+_OF_A_SINGLETON = ("orted", "prte")
 _HANDING_OFF = ("ssh", "rsh", "sbatch", "qsub", "bsub")
 
 
@@ -49,7 +50,10 @@ class Sightings:
         for one in (*recorded, *others):
             one.code = sorted({*one.code, *(x for p in one.trace for x in p.libraries.values())})
         placed = {one.rank for one in others if one.rank is not None and one.trace}
-        hands_off = launcher is not None or bool(launchers)
+        # A program that starts MPI by itself gets a daemon of Open MPI's, which starts nothing.
+        hands_off = launcher is not None or any(
+            machine.is_launcher(p.name) and p.name not in _OF_A_SINGLETON for p in launchers
+        )
         accounted = not hands_off or bool(recorded) or len(placed) >= ranks
         remote = any(process.name in _HANDING_OFF for process in places)
         everything = [*traced, *(process for one in recorded for process in one.trace)]

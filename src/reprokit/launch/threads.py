@@ -33,6 +33,8 @@ class Census:
 
     started: int = 0
     """The threads that it started for its own work."""
+    with_mpi: int = 0
+    """Those of them that were seen to start along with MPI, as a device's driver may start some."""
     doubtful: int = 0
     """Those of a BLAS that did too little to tell work from waiting."""
     at_work: int = 0
@@ -48,8 +50,8 @@ def census(seen: Sequence[Seen]) -> Census:
 
 
 def of_one_run(asked: int, found: Census) -> Check:
-    if found.started:
-        seen = f"it started {found.started} of its own, with {found.at_work} at work at once"
+    if own := found.started - found.with_mpi:
+        seen = f"it started {own} of its own, with {found.at_work} at work at once"
         return Check("threads", str(asked), CONFIRMED, seen)
     if found.copies_at_work > 1:
         seen = f"{found.copies_at_work} processes were at work at once"
@@ -74,7 +76,8 @@ def of_two_runs(fewer: int, low: Census, more: int, high: Census) -> Check:
         return check(UNCONFIRMED, f"no more were seen at work than when it was given {fewer}")
     if high.doubtful > low.doubtful and not crowded:
         return check(UNCONFIRMED, "only its BLAS started more, and those did next to no work")
-    alike = f"it started {low.started} threads" if low.started else "it started no thread"
+    own = high.started - high.with_mpi
+    alike = f"it started {own} threads" if own else "it started no thread"
     return check(
         CONTRADICTED,
         f"the program ignored `threads`: {alike}, whether given {fewer} or {more}; pass it "
@@ -91,6 +94,11 @@ def _count(processes: Sequence[Process]) -> Census:
     lasting = [process for process in processes if process.cpu_seconds and not process.is_shell]
     return Census(
         started=len(own) + sum(process.more_threads for process in processes),
+        with_mpi=sum(
+            _is_working(thread) and process.was_starting_mpi(thread.started)
+            for process in processes
+            for thread in process.threads
+        ),
         doubtful=len(doubtful),
         at_work=max(map(_threads_at_work, processes), default=0),
         copies=_most_copies(lasting),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -67,10 +68,12 @@ class Process:
     more_threads: int = 0
     worlds: list[int] = field(default_factory=list)
     """The size of MPI_COMM_WORLD when it started MPI, or 0 if that could not be asked."""
+    starting_mpi: tuple[float, float] = (0.0, 0.0)
+    """From when to when it was starting MPI, which looks at all the hardware."""
     ports: set[int] = field(default_factory=set)
     devices: set[str] = field(default_factory=set)
     devices_of_mpi: set[str] = field(default_factory=set)
-    """Those that were opened while MPI was starting, which looks at all the hardware."""
+    """Those that were opened while MPI was starting."""
 
     @property
     def name(self) -> str:
@@ -85,6 +88,9 @@ class Process:
     def called(self) -> str:
         """The path by which it was started: a link's or a script's own."""
         return self.libraries.get(_AS_CALLED, self.program)
+
+    def was_starting_mpi(self, time: float) -> bool:
+        return self.starting_mpi[0] <= time <= self.starting_mpi[1]
 
 
 def library(name: str = "_trace") -> str | None:
@@ -153,7 +159,6 @@ class _Reader:
         self._current: dict[int, Process] = {}
         self._before_exec: dict[int, Process | None] = {}
         """Where a new program is due, the one that asked for it."""
-        self._starting_mpi: set[int] = set()
         self._starts: Counter[int] = Counter()
         self._spawned: list[_Note] = []
 
@@ -243,13 +248,13 @@ class _Reader:
             case "more threads":
                 process.more_threads = note.number
             case "mpi starting":
-                self._starting_mpi.add(note.pid)
+                process.starting_mpi = (process.starting_mpi[0] or note.time, math.inf)
             case "world":
-                self._starting_mpi.discard(note.pid)
+                process.starting_mpi = (process.starting_mpi[0] or note.time, note.time)
                 process.worlds.append(note.number)
             case "port":
                 process.ports.add(note.number)
-            case "device" if note.pid in self._starting_mpi:
+            case "device" if process.was_starting_mpi(note.time):
                 process.devices_of_mpi.add(note.first)
             case "device":
                 process.devices.add(note.first)
