@@ -13,7 +13,8 @@ import shutil, sys
 import h5py, numpy as np
 
 until, fault, *earlier = sys.argv[1:]
-round, x = (int(earlier[1]), float(open(f"{earlier[0]}/x.{earlier[1]}").read())) if earlier else (0, 1.5)
+round = int(earlier[1]) if earlier else 0
+x = float(open(f"{earlier[0]}/x.{round}").read()) if earlier else 1.5
 def spoilt(name, items):
     "Change, drop, add or swap one of the items that a restart writes, if the fault says so."
     what, _, how = fault.partition(":")
@@ -42,7 +43,8 @@ while round < int(until):
 log.write("\\n".join(spoilt("log", [*lines, f"the final energy is {x}"])) + "\\n")
 open("table.csv", "w").write("\\n".join(spoilt("table", rows)) + "\\n")
 np.save("history.npy", spoilt("history", history))
-open("final.txt", "w").write("\\n".join(spoilt("final", [str(x * n) for n in range(1, 30)])) + "\\n")
+final = spoilt("final", [str(x * n) for n in range(1, 30)])
+open("final.txt", "w").write("\\n".join(final) + "\\n")
 """
 OUTPUTS = {"log": "log.txt", "table": "table.csv", "history": "history.npy", "final": "final.txt"}
 _chance = random.Random(15)

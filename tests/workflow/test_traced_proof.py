@@ -1,4 +1,4 @@
-"""Ranks, threads and devices are confirmed by what a program was seen to do, and by nothing else."""
+"""Ranks, threads and devices are confirmed only by what a program was seen to do."""
 
 import shutil
 import subprocess
@@ -210,7 +210,10 @@ audits:
     vary: {device: [cpu, gpu]}
     repeats: 1
   stubborn: {<<: *sound, command: "{launcher} {root}/solver always"}
-  launcher_alone: {<<: *sound, launcher: "{root}/opening", command: "{launcher} sh -c 'echo 1 >out'"}
+  launcher_alone:
+    <<: *sound
+    launcher: "{root}/opening"
+    command: "{launcher} sh -c 'echo 1 > out'"
   out_of_sight: {<<: *sound, launcher: "true", command: "{launcher} --far; echo 1 > out"}
 """
 FAKE_GPU = """
