@@ -12,7 +12,8 @@ seconds-between-status-checks: 5
 default-resources:
   # slurm_account: my_project
   # slurm_partition: compute
-  # What {launcher} stands for. MPICH and its kin need --mpi=pmi2; Open MPI needs --mpi=pmix.
+  # What {launcher} stands for. MPICH and its kin need --mpi=pmi2; Open MPI needs --mpi=pmix;
+  # Cray's MPICH needs --mpi=cray_shasta. "'mpiexec -n {ranks}'" works too.
   launcher: "'srun --mpi=pmi2 -n {ranks} -c {threads}'"
   # Minutes, for a job without `timeout` or `resources: {runtime: ...}`.
   runtime: 60

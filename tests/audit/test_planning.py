@@ -5,6 +5,8 @@ from helpers import ROOT
 
 from reprokit import UsageError
 from reprokit.audit import config as configs
+from reprokit.audit import resources
+from reprokit.audit.orders import Order
 from reprokit.audit.planning import make_plan
 
 
@@ -118,6 +120,62 @@ def test_other_ways_for_an_axis_to_act(case, body):
     assert len({run.folder for run in case(body).runs}) == 4
 
 
+def order(work, rule="run"):
+    return Order(rule, work.record, work, {}, (), "", "")
+
+
+@pytest.mark.parametrize(
+    ("ranks", "asked", "tasks", "per_node", "nodes"),
+    [
+        (4, "tasks_per_node: 2", 0, 2, 2),
+        (5, "tasks_per_node: 2", 0, 2, 3),
+        (3, "tasks_per_node: 1", 3, 0, 3),
+        (3, "tasks_per_node: 8", 0, 3, 1),
+        (8, "tasks_per_node: 4, nodes: 2", 0, 4, 2),
+        (2, "tasks_per_node: 4, nodes: 2", 2, 0, 2),
+        (1, "tasks_per_node: 4, nodes: 2", 1, 0, 1),
+        (2, "nodes: 4", 2, None, 2),
+    ],
+)
+def test_ranks_are_spread_over_nodes(case, ranks, asked, tasks, per_node, nodes):
+    made = case(
+        f"command: '{{launcher}} x', vary: {{ranks: [{ranks}], threads: [2]}},"
+        f"resources: {{{asked}}}, comparing: {{ranks: {ranks}, threads: 2, resources: {{{asked}}}}}"
+    )
+    for job in (order(made.runs[0]), order(made.comparisons[0], "compare")):
+        needed = resources.needed(job)
+        assert (needed["tasks"], needed.get("tasks_per_node")) == (tasks, per_node)
+        assert (needed["nodes"], needed["cpus_per_task"]) == (nodes, 2)
+        assert resources.cores(job, 1) == 2 * ranks
+
+
+@pytest.mark.parametrize(("after", "tasks"), [("y", 1), ("{launcher} y", 4)])
+def test_after_has_the_ranks_only_with_a_launcher(case, after, tasks):
+    (run, _) = case(f"command: 'x {{ranks}}', after: '{after}', vary: {{ranks: [4]}}").runs
+    needed = resources.needed(order(run, "after"))
+    assert (needed["tasks"], needed["cpus_per_task"]) == (tasks, 1)
+
+
+@pytest.mark.parametrize(
+    ("asked", "gpus"),
+    [
+        ("", 1),
+        ("gres: 'lscratch:10'", 1),
+        ("gres: 'gpumem:10G'", 1),
+        ("gres: 'gpu:2'", None),
+        ("gres: 'gpu:a100:1'", None),
+        ("gres: 'shard:1'", None),
+        ("gpu: 4, gres: nvme", 4),
+        ("tasks_per_node: 2", 2),
+    ],
+)
+def test_a_gpu_is_asked_for_once(case, asked, gpus):
+    axes = "vary: {device: [gpu], ranks: [4]}"
+    run = case(f"command: '{{launcher}} x', {axes}, resources: {{{asked}}}").runs[0]
+    needed = resources.needed(order(run))
+    assert (needed.get("gpu"), needed["tasks_per_gpu"]) == (gpus, 0)
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -175,6 +233,15 @@ def test_other_ways_for_an_axis_to_act(case, body):
         ),
         ("command: '{python} x', software: {pip: six}", "reprokit's own"),
         ("command: x, resources: {tasks: 4}", "follows from the axes"),
+        ("command: x, resources: {tasks_per_node: two}", "must be a whole number"),
+        (
+            "command: '{launcher} x', vary: {ranks: [5]}, resources: {nodes: 2, tasks_per_node: 2}",
+            "5 ranks do not fit",
+        ),
+        (
+            "command: x, comparing: {ranks: 3, resources: {nodes: 1, tasks_per_node: 2}}",
+            "comparing: 3 ranks do not fit",
+        ),
     ],
 )
 def test_a_fault_in_an_audit_gets_its_message(case, body, message):

@@ -77,6 +77,24 @@ def test_flags_from_an_axis_and_a_repository_by_its_url(tmp_path):
     assert [value["group"] for value in result["agreements"][0]["values"]] == [0, 0, 1]
 
 
+@needs("git")
+def test_submodules_are_checked_out_for_the_build(tmp_path):
+    config = """
+    audits:
+      a:
+        command: cat "{prefix}/built"
+        software: {git: solver, build: "git -C part log --format=%s > built; test -s part/solver.c"}
+    """
+    local = {"COUNT": "1", "KEY_0": "protocol.file.allow", "VALUE_0": "always"}
+    project = Project(tmp_path, config, {f"GIT_CONFIG_{key}": local[key] for key in local})
+    Repository(tmp_path / "part").commit(SOLVER, "Begin the part")
+    repository = Repository(tmp_path / "solver")
+    repository.git("-c", "protocol.file.allow=always", "submodule", "add", str(tmp_path / "part"))
+    repository.commit(SOLVER, "A")
+    assert project.audit() == 0
+    assert run_of(project.result("a"))["log"] == "Begin the part"
+
+
 HEADER = """\
 int sprintf(char *, const char *, ...), fprintf(void *, const char *, ...);
 void *fopen(const char *, const char *);"""
@@ -132,7 +150,7 @@ def test_conda_from_a_list_and_from_a_file(tmp_path):
     config = """
     audits:
       a:
-        command: echo "scale=20; 4*a(1)" | bc -l; command -v bc >&2
+        command: echo "scale=20; 4*a(1)" | bc -l; command -v bc >&2; echo "[$MODE $LEVEL]" >&2
         vary:
           given:
             list: {software: {conda: [bc]}}
@@ -141,6 +159,7 @@ def test_conda_from_a_list_and_from_a_file(tmp_path):
         repeats: 1
     """
     file = "channels: [conda-forge, nodefaults]\ndependencies: [bc]"
+    file += "\nvariables: {MODE: it's $fast, LEVEL: 1.10}"
     project = Project(tmp_path, config, environment__yaml=file)
     assert project.audit() == 2
     result = project.result("a")
@@ -148,6 +167,13 @@ def test_conda_from_a_list_and_from_a_file(tmp_path):
     assert "/results/.software/" in run_of(result)["log"]
     assert "bc" in run_of(result, given="file")["software"]
     assert "0.10" in run_of(result, given="nowhere")["log"]
+    assert run_of(result, given="file")["log"].endswith("[it's $fast 1.10]")
+
+    project.edit("environment.yaml", "1.10", "2")
+    project.edit("audit.yaml", 'nowhere: {software: {conda: ["bc=0.10"]}}', "")
+    assert project.audit() == 0
+    assert run_of(project.result("a"), given="file")["log"].endswith("[it's $fast 2]")
+    assert run_of(project.result("a"))["reused"]
 
 
 @pytest.fixture(params=["Environment Modules", pytest.param("Lmod", marks=needs("micromamba"))])
@@ -170,6 +196,11 @@ def test_modules(tmp_path, module_system):
         software: {modules: ["solver/{version}"]}
         vary: {version: [3.1, 3.10, 4]}
         repeats: 1
+      partial:
+        command: echo $COMPILER
+        software: {modules: ["{module}"]}
+        vary: {module: [gcc/11.2.0, gcc/11, cc, gcc/1]}
+        repeats: 1
     """
     variables = module_system | {"MODULEPATH": str(tmp_path / "modules")}
     project = Project(tmp_path, config, variables)
@@ -178,12 +209,21 @@ def test_modules(tmp_path, module_system):
         project.write(
             f"modules/solver/{version}", f"#%Module\nprepend-path PATH {project / version}"
         )
+    project.write("modules/gcc/11.2.0", "#%Module\nsetenv COMPILER 11")
+    project.write("modules/.modulerc", "#%Module\nmodule-alias cc gcc/11.2.0")
     assert project.audit() == 1
+    result = project.result("partial")
+    assert verdicts(result) == {
+        "module=gcc/11": "identical",
+        "module=cc": "identical",
+        "module=gcc/1": "error",
+    }
+    assert run_of(result, module="cc")["software"] == {"module gcc": "11.2.0"}
     result = project.result("a")
     assert verdicts(result) == {"version=3.10": "different", "version=4": "error"}
     assert comparison(result, version="3.10")["software"] == {"module solver": ["3.1", "3.10"]}
     assert "there is no module solver/4" in errors(result)
 
     project.edit("modules/solver/3.10", "/3.10", "/3.1")
-    assert project.audit() == 2
+    assert project.audit("results/a/passed") == 2
     assert comparison(project.result("a"), version="3.10")["verdict"] == "identical"
