@@ -108,3 +108,17 @@ def test_a_fingerprint(project):
     }
     assert bless(project) == 0
     assert stored.exists(), "it stays a fingerprint"
+
+
+def test_an_index_is_stored_and_compared_with_the_files_that_it_names(tmp_path):
+    config = """
+    audits:
+      a: {command: 'cp deck piece.txt; echo piece.txt > all.visit', inputs: deck,
+          outputs: all.visit, repeats: 1, golden: gold}
+    """
+    project = Project(tmp_path, config, deck="1.5\n")
+    assert project.run("reprokit", "bless", "audit.yaml", "a") == 0
+    assert project.quick_audit() == 0
+    assert project.result("a")["comparisons"][0]["not_compared"] == []
+    project.write("deck", "2.5\n")
+    assert project.quick_audit() == 1

@@ -141,7 +141,7 @@ def _without(path: Path, unwanted: set[int] | range, rules: Settings, held: Exit
     copy = Path(held.enter_context(tempfile.TemporaryDirectory()), path.name)
     with copy.open("w", encoding="utf-8") as file:
         file.writelines("\n" if position in unwanted else line for position, line in _lines(path))
-    return _noted(opened(formats.at(copy), rules, held), f"the lines {_BEFORE}")
+    return _noted(opened(formats.at(copy, original=path), rules, held), f"the lines {_BEFORE}")
 
 
 def _end_of(reference: Tree, candidate: Tree, cut: Cut, rules: Settings, held: ExitStack) -> Tree:

@@ -20,6 +20,7 @@ from reprokit.core.place import Attribute, Name, natural_order
 from reprokit.core.result import Json
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Deferred, Group, Tree, opened
+from reprokit.formats import indexes
 from reprokit.formats.registry import BUILT_IN, recognise
 
 Parts = tuple[str, ...]
@@ -73,6 +74,8 @@ class Collection:
     """The files of the final outputs, by their places."""
     unmatched: list[str] = field(default_factory=list)
     """The problems that are only about a pattern that matches no file."""
+    _brought: set[Path] = field(default_factory=set)
+    """The files that are compared below an index which names them."""
     _sources: dict[Round, set[Path]] = field(default_factory=lambda: defaultdict(set))
 
     def add(self, checkpoint: Checkpoint, among: Mapping[str, Path] | None = None) -> None:
@@ -82,13 +85,15 @@ class Collection:
             selected = [
                 (*piece, path)
                 for match, path in found
-                for piece in _pieces(match, path, inner, checkpoint.along, self.names)
+                for piece in _pieces(match, path, inner, checkpoint.along, self)
             ]
         except Exception as error:
             self.problems.append(f"{checkpoint.pattern!r} cannot be read: {explain(error)}")
             return
         for match, tree, path in selected:
-            self._sources[Round.spelt(match.round)].add(path)
+            data = set() if inner or checkpoint.along else indexes.all_data_files(path)
+            self._brought |= data
+            self._sources[Round.spelt(match.round)] |= {path, *data}
             self.rounds[Round.spelt(match.round)][tuple(match.shown.split("/"))] = tree
             if match.round is not None:
                 self.spellings[Round.spelt(match.round)] = match.round
@@ -105,6 +110,10 @@ class Collection:
             self.problems.append(f"{checkpoint.pattern!r} matches nothing in {place}")
             if not (found or checkpoint.along or ROUND in checkpoint.pattern):
                 self.unmatched.append(self.problems[-1])
+
+    def compares(self, path: Path) -> bool:
+        """Say whether all of a file is compared, so that an index need not bring it along."""
+        return not self.whole.isdisjoint((path, *path.parents))
 
     def tree(self, round: Round) -> Tree:
         return _nested(self.rounds.get(round, {}))
@@ -123,7 +132,7 @@ class Collection:
 
     def left_out(self) -> list[str]:
         """The files that were written and are not compared, or not all of which is."""
-        whole, touched = self._below(self.whole), self.files_of(self.rounds)
+        whole, touched = self._below(self.whole | self._brought), self.files_of(self.rounds)
         return [name + " (in part)" * (name in touched) for name in self.files if name not in whole]
 
     def _below(self, paths: set[Path]) -> set[str]:
@@ -208,15 +217,15 @@ def _entries(glob: Glob, files: Mapping[str, Path]) -> Iterator[tuple[Match, Pat
 
 
 def _pieces(
-    match: Match, path: Path, inner: str, along: str | None, names: Mapping[str, str]
+    match: Match, path: Path, inner: str, along: str | None, collection: Collection
 ) -> Iterator[tuple[Match, Tree]]:
-    tree = formats.at(path)
+    tree = formats.at(path, collection.compares)
     if along:
         for step in range(records.count(tree, along)):
             yield Match(str(step), match.shown), records.one(tree, along, step)
         yield match, records.rest(tree, along)
     elif inner.strip("/"):
-        glob = Glob(inner, names)
+        glob = Glob(inner, collection.names)
         with ExitStack() as resources:
             places = list(_search(tree, glob, (), resources))
         for place, found in places:

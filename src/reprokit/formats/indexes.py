@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from reprokit.core.errors import ReadError
@@ -43,6 +44,20 @@ def data_files(index: Path, folder: Path) -> dict[str, Path]:
             )
         files[name] = path
     return files
+
+
+def all_data_files(index: Path) -> set[Path]:
+    """Return the files that an index leads to, also through other indexes, as far as they exist."""
+    found: set[Path] = set()
+    pending = [index]
+    while pending:
+        path = pending.pop()
+        with suppress(ReadError, OSError):  # the comparison says what is wrong
+            named = data_files(path, path.parent).values() if path.is_file() else ()
+            fresh = {Path(os.path.normpath(file)) for file in named} - found
+            found |= fresh
+            pending += fresh
+    return found
 
 
 def _names(index: Path) -> list[str]:
