@@ -35,7 +35,7 @@ def pytest_terminal_summary(terminalreporter, config):
 
 def pytest_collection_modifyitems(items):
     """The tests that run workflows go first, so that short ones fill the end."""
-    items.sort(key=lambda item: item.path.parent.name not in ("examples", "workflow", "tests"))
+    items.sort(key=lambda item: not {"audit", "examples"} & set(item.path.parts[-3:]))
 
 
 @pytest.hookimpl(wrapper=True)

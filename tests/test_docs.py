@@ -9,9 +9,10 @@ import pytest
 from helpers import ROOT
 from projects import Project
 
-from reprokit.audit import config, planning
+from reprokit.audit.config import loading
+from reprokit.audit.plan import planning
 from reprokit.core.rules import parse_rules
-from reprokit.formats.yaml import load_settings
+from reprokit.formats.documents.yaml import load_settings
 
 PAGES = [ROOT / "README.md", ROOT / "config/README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These are CI's own commands, or are run where they have what they need: in test_installed.py,
@@ -43,9 +44,9 @@ def check_yaml(path):
     if isinstance(settings, list):
         parse_rules(settings)
     elif {"audits", "diffs"} & settings.keys():
-        planning.make_plan(config.validated(settings))
+        planning.make_plan(loading.validated(settings))
     else:
-        config.validated(
+        loading.validated(
             settings.get("reprokit") or {"audits": {"a": {"command": "x", **settings}}}
         )
 

@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from reprokit.core.errors import UsageError
     from reprokit.core.objects import NotReproducible, register
     from reprokit.core.result import Finding, Result, Verdict
-    from reprokit.probes.gradients import check_grads, each
-    from reprokit.probes.graphs import Step
-    from reprokit.probes.layers import compare_layers
-    from reprokit.probes.shadowing import shadow
+    from reprokit.probes.gradients.check import check_grads, each
+    from reprokit.probes.layers.check import compare_layers
+    from reprokit.probes.layers.graphs import Step
+    from reprokit.probes.shadow.shadowing import shadow
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,7 +37,7 @@ __all__ = [
 
 _HOMES = (
     *("core.errors", "core.result", "core.objects", "api"),
-    *("probes.shadowing", "probes.gradients", "probes.layers"),
+    *("probes.shadow.shadowing", "probes.gradients.check", "probes.layers.check"),
 )
 
 

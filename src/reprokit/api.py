@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reprokit import formats
-from reprokit.core import workers
-from reprokit.core.comparison import compare
+from reprokit import formats, own_files
+from reprokit.core.compare.comparer import compare
 from reprokit.core.errors import UsageError
 from reprokit.core.objects import to_tree
+from reprokit.core.parallel import workers
 from reprokit.core.result import Result
 from reprokit.core.rules import Rule, everywhere, parse_rules
 from reprokit.core.tree import Tree, later
@@ -78,9 +78,9 @@ def save(result: Result, *paths: str | os.PathLike[str]) -> None:
     for path in map(Path, paths):
         if path.suffix not in kinds:
             raise UsageError(f"{path} must end in one of {', '.join(kinds)}")
-        report.check_replaceable(path)
+        own_files.check_replaceable(path)
     for path in map(Path, paths):
-        report.write(path, report.render(kinds[path.suffix], data))
+        own_files.write(path, report.render(kinds[path.suffix], data))
 
 
 def _tree(side: object) -> Tree:

@@ -78,7 +78,7 @@ def _made(folder: Path) -> Path:
 
 
 def _store(value: object, path: Path) -> None:
-    from reprokit.formats.value import as_bytes
+    from reprokit.formats.own.golden_value import as_bytes
 
     if isinstance(value, os.PathLike):
         (shutil.copytree if os.path.isdir(value) else shutil.copyfile)(value, path)

@@ -12,7 +12,8 @@ import pytest
 from projects import Project, verdicts
 
 from reprokit import cli
-from reprokit.audit import config, planning
+from reprokit.audit.config import loading
+from reprokit.audit.plan import planning
 
 SOLVER = """
     import sys, numpy as np, physics
@@ -108,7 +109,7 @@ def test_init_writes_a_config_that_holds_with_or_without_its_comments(here):
         text.replace("    # - ", "    - ").replace("  # in", "  in").replace("  # ch", "  ch"),
     ):
         path.write_text(version)
-        assert planning.make_plan(config.validated(config.read([path]))).names == ["solver"]
+        assert planning.make_plan(loading.validated(loading.read([path]))).names == ["solver"]
 
 
 def test_a_diff_fits_a_screen_and_report_says_the_same(here, capsys):

@@ -11,7 +11,7 @@ from helpers import check_result
 from projects import Project
 
 import reprokit
-from reprokit.core import workers
+from reprokit.core.parallel import workers
 
 # Everything is worth a fork, and a leaf of two blocks is large.
 EAGER = """

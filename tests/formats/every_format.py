@@ -18,9 +18,9 @@ import numpy as np
 import pytest
 import yaml
 
-from reprokit.core.comparison import Comparison
+from reprokit.core.compare.comparer import Comparison
 from reprokit.core.objects import to_tree
-from reprokit.formats import fingerprint, value
+from reprokit.formats.own import fingerprint, golden_value
 from reprokit.job import Job
 
 
@@ -238,7 +238,7 @@ WRITERS = {
     "unpickle": Writer("unpickle", ".pkl", content(lambda table: pickle.dumps(table.plain)), rule={"reader": "unpickle"}),
     "checkpoint": Writer("checkpoint", "", checkpoint),
     "fingerprint": Writer("fingerprint", ".json", content(digests)),
-    "value": Writer("value", ".h5", content(lambda table: value.as_bytes(table.arrays))),
+    "value": Writer("value", ".h5", content(lambda table: golden_value.as_bytes(table.arrays))),
     "csv": Writer("csv", ".csv", content(delimited)),
     "tsv": Writer("csv", ".tsv", content(lambda table: delimited(table, "\t"))),
     "text": Writer("text", ".txt", content(lambda table: delimited(table, " "))),

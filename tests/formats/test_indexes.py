@@ -11,8 +11,9 @@ from formats.written import refusal
 from helpers import reasons
 
 from reprokit import diff
-from reprokit.core.comparison import Comparison
-from reprokit.formats import at, fingerprint
+from reprokit.core.compare.comparer import Comparison
+from reprokit.formats import at
+from reprokit.formats.own import fingerprint
 from reprokit.formats.registry import REFERS_TO
 
 pytest.importorskip("meshio")

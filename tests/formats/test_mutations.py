@@ -14,7 +14,7 @@ from formats.every_format import WRITERS, Table
 
 import reprokit
 from reprokit.formats import registry
-from reprokit.formats.checkpoint import JOB_MARK
+from reprokit.formats.own.checkpoint import JOB_MARK
 
 SEEDS = range(int(os.environ.get("REPROKIT_TEST_SEEDS", "1")))
 every_writer = pytest.mark.parametrize("name", WRITERS)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reprokit import UsageError, job
-from reprokit.core import native
+from reprokit.core.numerics import extension
 
 finite = st.floats(allow_nan=False, allow_infinity=False)
 
@@ -25,12 +25,12 @@ def test_the_error_is_within_the_documented_bound(values):
     assert abs(Fraction(total) - exact) <= bound
 
 
-@pytest.mark.skipif(not native.enabled, reason="needs the C extension")
+@pytest.mark.skipif(not extension.enabled, reason="needs the C extension")
 @given(st.lists(st.floats(), max_size=40), st.sampled_from([1, 3000]))
 def test_c_and_numpy_give_the_same_bits(values, copies):
     values = np.tile(values, copies)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(native, "enabled", False)
+        patch.setattr(extension, "enabled", False)
         expected = job.sum(values)
     assert job.sum(values).hex() == expected.hex()
 

@@ -9,11 +9,13 @@ import sys
 import traceback
 from pathlib import Path
 
-from reprokit import report
-from reprokit.audit import building, crews, folders, orders, resuming, running
-from reprokit.audit.orders import Order
-from reprokit.audit.plan import Agreement, Audit, Comparison, Diff, Run, Software
-from reprokit.audit.summary import summarise
+from reprokit import own_files, report
+from reprokit.audit.compare.summary import summarise
+from reprokit.audit.execute import building, resuming, running
+from reprokit.audit.model import Agreement, Audit, Comparison, Diff, Run, Software
+from reprokit.audit.outputs import run_folder
+from reprokit.audit.workflow import job_spec, mpi_compare
+from reprokit.audit.workflow.job_spec import Order
 from reprokit.core.errors import UsageError, explain
 from reprokit.core.result import Json, Result
 from reprokit.report import wording
@@ -27,18 +29,18 @@ _LOST = (
 def main(verb: str, *arguments: str) -> int:
     if verb == "do":
         path, attempt, threads, *launcher = arguments
-        _do(orders.load(Path(path)), int(attempt), int(threads), "".join(launcher))
+        _do(job_spec.load(Path(path)), int(attempt), int(threads), "".join(launcher))
         return 0
     if verb == "share":
-        return crews.share(*map(Path, arguments))
+        return mpi_compare.share(*map(Path, arguments))
 
-    from reprokit.audit import publishing
+    from reprokit.audit.verdict import reports
 
     output, *results = map(Path, arguments)
     if verb == "overview":
-        publishing.write_overview(output, results)
+        reports.write_overview(output, results)
         return 0
-    return publishing.gate(output, {path: orders.current(path) for path in results})
+    return reports.gate(output, {path: job_spec.current(path) for path in results})
 
 
 def _do(order: Order, attempt: int, threads: int, launcher: str) -> None:
@@ -50,7 +52,7 @@ def _do(order: Order, attempt: int, threads: int, launcher: str) -> None:
             raise
         traceback.print_exc()
         record = _failure(order, explain(error))
-    report.write(order.product, report.as_json(record | {"order": order.seal}))
+    own_files.write(order.product, report.as_json(record | {"order": order.seal}))
     if isinstance(work := order.work, Run):
         title = f"{work.folder.parents[1]}, {wording.settings(work.settings)}"
         print(wording.visible(f"{order.rule} of {title}: {record['problem'] or 'done'}"))
@@ -60,14 +62,14 @@ def _do(order: Order, attempt: int, threads: int, launcher: str) -> None:
 
 def _carry_out(order: Order, threads: int, launcher: str) -> Json:
     if isinstance(order.work, Comparison | Agreement | Diff) and order.rule != "report":
-        return crews.compare(order, order.work.crew, launcher, threads)
+        return mpi_compare.compare(order, order.work.crew, launcher, threads)
     if isinstance(order.work, Software):
         return _provide(order, order.work)
     needs = order.load_needs()
-    invocation = os.environ.get(orders.INVOCATION, "")
+    invocation = os.environ.get(job_spec.INVOCATION, "")
     match work := order.work:
         case Run() if order.rule == "after":
-            folders.claim(work)
+            run_folder.claim(work)
             return running.convert(work, needs[work.folder / "run.json"], order.own)
         case Run():
             return _run(work, needs, launcher, order) | {"invocation": invocation}
@@ -80,8 +82,8 @@ def _provide(order: Order, software: Software) -> Json:
     if order.rule == "fetch" or not software.built:
         fetched = building.fetch(software, order.own)
         return fetched if order.rule == "fetch" else building.build(software, fetched, order.own)
-    fetching = orders.load(orders.path_of(software.fetch_record))
-    if (orders.read(fetching.product) or {}).get("order") != fetching.seal:
+    fetching = job_spec.load(job_spec.path_of(software.fetch_record))
+    if (job_spec.read(fetching.product) or {}).get("order") != fetching.seal:
         _do(fetching, 1, 1, "")
     return building.build(software, order.load_needs()[fetching.product], order.own)
 
@@ -98,18 +100,18 @@ def _run(run: Run, needs: dict[Path, Json], launcher: str, order: Order) -> Json
 
 
 def _report(work: Audit | Diff, records: dict[Path, Json], invocation: str) -> Json:
-    from reprokit.audit import publishing, results
+    from reprokit.audit.verdict import reports, results
 
     for folder in (work.folder, work.folder.parent):
-        (folder / orders.PASSED).unlink(missing_ok=True)
+        (folder / job_spec.PASSED).unlink(missing_ok=True)
     if isinstance(work, Diff):
         result = results.of_diff(work, records[work.record])
     else:
         result, cases = results.of_audit(work, records, invocation)
         for folder, case in cases.items():
-            publishing.write_pages(folder, case)
-            report.write(folder / "result.json", report.as_json(case))
-    publishing.write_pages(work.folder, result)
+            reports.write_pages(folder, case)
+            own_files.write(folder / "result.json", report.as_json(case))
+    reports.write_pages(work.folder, result)
     return result
 
 

@@ -13,8 +13,8 @@ from importlib import import_module
 from typing import NoReturn
 
 from reprokit import __version__
-from reprokit.core import native
 from reprokit.core.errors import UsageError
+from reprokit.core.numerics import extension
 
 _COMMANDS = {
     "check": "run a command on several ranks or threads, and compare what it writes",
@@ -57,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "--version", action="version", version=f"reprokit {__version__} ({native.KERNEL})"
+        "--version", action="version", version=f"reprokit {__version__} ({extension.KERNEL})"
     )
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND")
     arguments = sys.argv[1:] if arguments is None else arguments

@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from reprokit.audit import orders, results_folder
-from reprokit.audit.plan import Plan
-from reprokit.audit.results import exit_status
+from reprokit import own_files
+from reprokit.audit.model import Plan
+from reprokit.audit.verdict.results import exit_status
+from reprokit.audit.workflow import job_spec, results_folder
 from reprokit.cli import subparser, workflow
 from reprokit.core.errors import UsageError
-from reprokit.report import ownership, terminal
+from reprokit.report import terminal
 
 _CHANGING_THE_CONFIG = ("--config", "-C", "--configfile", "--configfiles", "--directory", "-d")
 
@@ -55,11 +56,11 @@ def _is_in(target: Path, folder: Path) -> bool:
 def _to_the_verdict(
     config: Path, options: Sequence[str], plan: Plan | None, vet: Callable[[int], None] | None
 ) -> int:
-    outcome = ownership.draft_of(orders.FOLDER.absolute() / "outcome")
+    outcome = own_files.draft_of(job_spec.FOLDER.absolute() / "outcome")
     outcome.parent.mkdir(parents=True, exist_ok=True)
     outcome.write_text("")
     try:
-        failed = workflow.run(config, options, plan, {orders.OUTCOME: str(outcome)})
+        failed = workflow.run(config, options, plan, {job_spec.OUTCOME: str(outcome)})
         reached = [json.loads(line) for line in outcome.read_text().split("\n")[:-1]]
     finally:
         outcome.unlink(missing_ok=True)

@@ -7,13 +7,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from reprokit import report
-from reprokit.audit import bisection, orders, results_folder
-from reprokit.audit.plan import Plan
+from reprokit import own_files
+from reprokit.audit import bisect
+from reprokit.audit.model import Plan
+from reprokit.audit.workflow import job_spec, results_folder
 from reprokit.cli import subparser, workflow
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json, Verdict, worst
-from reprokit.report import ownership, wording
+from reprokit.report import wording
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _search(config: Json, plan: Plan, asked: argparse.Namespace, options: Sequence[str]) -> None:
     planned = workflow.audit_named(plan, asked.name)
-    line = bisection.line_between(config["audits"][asked.name], planned, asked.good, asked.bad)
+    line = bisect.line_between(config["audits"][asked.name], planned, asked.good, asked.bad)
     site = {key: value for key, value in config.items() if key not in ("audits", "diffs")}
     versions, stories = list(line.values), {}
 
@@ -61,7 +62,7 @@ def _search(config: Json, plan: Plan, asked: argparse.Namespace, options: Sequen
             else "the two agree; try a version between them"
         )
         raise UsageError(f"{asked.bad} cannot be shown to differ from {asked.good}: {why}")
-    first, untested = bisection.search(len(versions), test)
+    first, untested = bisect.search(len(versions), test)
     lines = [
         f"it may have begun at {title(position)}, which could not be tested"
         for position in untested
@@ -72,8 +73,8 @@ def _search(config: Json, plan: Plan, asked: argparse.Namespace, options: Sequen
 
 def _compare(config: str, options: Sequence[str]) -> list[Json]:
     # In the working directory, which a cluster's nodes share.
-    path = ownership.draft_of(orders.FOLDER / "bisect.yaml")
-    report.write(path, config)
+    path = own_files.draft_of(job_spec.FOLDER / "bisect.yaml")
+    own_files.write(path, config)
     try:
         (audit,) = workflow.load(path, withdraw=False)[1].audits
         products = [part.record for case in audit.cases for part in case.comparisons]

@@ -10,8 +10,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from reprokit import __version__
-from reprokit.audit import comparing, golden, results_folder, rounds
-from reprokit.audit.plan import Audit, Comparison
+from reprokit.audit.compare import comparing
+from reprokit.audit.model import Audit, Comparison
+from reprokit.audit.outputs import golden, rounds
+from reprokit.audit.workflow import results_folder
 from reprokit.cli import subparser, workflow
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json, Verdict

@@ -13,14 +13,15 @@ from pathlib import Path
 
 import yaml
 
-from reprokit import api, report
-from reprokit.audit import publishing, results_folder
-from reprokit.audit.results import ONLY_STDOUT
+from reprokit import api, own_files
+from reprokit.audit.verdict import reports
+from reprokit.audit.verdict.results import ONLY_STDOUT
+from reprokit.audit.workflow import results_folder
 from reprokit.cli import audit, count, reporting, subparser, surroundings
 from reprokit.cli.surroundings import Command
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
-from reprokit.report import ownership, terminal
+from reprokit.report import terminal
 
 NAME = "check"
 _RESULTS = Path("results")
@@ -75,7 +76,7 @@ def _check(options: argparse.Namespace, words: Sequence[str]) -> int:
         deck = surroundings.standard_input()
         path = _write(results, _audit(options, command, has_deck=bool(deck)))
         if deck:
-            report.write(results / _DECK, deck)
+            own_files.write(results / _DECK, deck)
     except (UsageError, OSError):
         _withdraw(results)
         raise
@@ -99,7 +100,7 @@ def _look_outside(watched: list[str], before: dict[str, str], results: Path, sta
     result = results / NAME / "result.json"
     if not status and ONLY_STDOUT in json.loads(result.read_bytes())["warnings"]:
         problem += "; have the program write to its working directory"
-        publishing.withdraw(result, problem)
+        reports.withdraw(result, problem)
         raise UsageError(problem)
     terminal.show([("warning", problem)])
 
@@ -177,16 +178,16 @@ def _rules(options: argparse.Namespace) -> list[object]:
 
 def _check_own_files(results: Path) -> None:
     config, deck = results / f"{NAME}.yaml", results / _DECK
-    foreign = [path for path in (config, results / _UNVETTED) if ownership.is_foreign(path)]
+    foreign = [path for path in (config, results / _UNVETTED) if own_files.is_foreign(path)]
     if deck.exists() and not config.exists():  # a deck is only ever kept beside the config
         foreign.append(deck)
     if foreign:
-        raise ownership.refusal(foreign[0], "move it away, or choose other --results")
+        raise own_files.refusal(foreign[0], "move it away, or choose other --results")
 
 
 def _write(results: Path, audit: Json) -> Path:
     path = results / f"{NAME}.yaml"
     config = {"results": str(results), "audits": {NAME: audit}}
     text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1000)
-    report.write(path, f"{_MARK} Copy it, and go on with `reprokit audit`.\n{text}")
+    own_files.write(path, f"{_MARK} Copy it, and go on with `reprokit audit`.\n{text}")
     return path

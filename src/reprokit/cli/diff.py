@@ -10,11 +10,11 @@ from functools import partial
 
 from reprokit import api, formats
 from reprokit.cli import count, progress, reporting, subparser
-from reprokit.core import workers
-from reprokit.core.comparison import compare
+from reprokit.core.compare.comparer import compare
 from reprokit.core.errors import UsageError
+from reprokit.core.parallel import workers
+from reprokit.core.parallel.workers import Workers
 from reprokit.core.result import Result
-from reprokit.core.workers import Workers
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from reprokit import __version__
-from reprokit.audit.placeholders import fill
+from reprokit.audit.config.placeholders import fill
 from reprokit.cli import subparser
-from reprokit.core import native
+from reprokit.core.numerics import extension
 from reprokit.formats.registry import BUILT_IN
 from reprokit.launch import environment, machine, process
 from reprokit.report import terminal
@@ -53,7 +53,7 @@ def _findings(launcher: str, variables: dict[str, str]) -> Iterator[terminal.Row
     yield "readers", ", ".join(sorted(BUILT_IN.keys() - missing.keys()))
     if missing:
         yield "", "missing: " + ", ".join(f"{name} (extra [{e}])" for name, e in missing.items())
-    yield "kernel", native.KERNEL
+    yield "kernel", extension.KERNEL
 
 
 def _try(command: str, variables: dict[str, str]) -> tuple[str, str | None]:

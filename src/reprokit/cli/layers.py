@@ -8,7 +8,7 @@ from functools import partial
 
 from reprokit.cli import reporting, subparser
 from reprokit.core.result import Result
-from reprokit.probes.layers import STRATEGIES, compare_layers
+from reprokit.probes.layers.check import STRATEGIES, compare_layers
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -13,7 +13,7 @@ from reprokit.core.place import Place, spell
 from reprokit.report import wording
 
 if TYPE_CHECKING:
-    from reprokit.audit.plan import Plan
+    from reprokit.audit.model import Plan
 
 PATIENCE = 1.0
 """In seconds. A diff that is over sooner shows no bar."""
@@ -76,10 +76,10 @@ class Runs:
         self._stamps = {record: _stamp(record) for record in self._waiting}
 
     def look(self) -> None:
-        from reprokit.audit import orders
+        from reprokit.audit.workflow import job_spec
 
         for path in [path for path in self._waiting if _stamp(path) != self._stamps[path]]:
-            if record := orders.read(path):
+            if record := job_spec.read(path):
                 title = self._waiting.pop(path)
                 took = f" in {record['seconds']:,.1f} s" if "seconds" in record else ""
                 count = f"[{self._total - len(self._waiting)}/{self._total}]"

@@ -10,11 +10,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from reprokit import api, formats, report
+from reprokit import api, formats, own_files, report
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json, Result
 from reprokit.core.rules import KEYS
-from reprokit.report import ownership, terminal
+from reprokit.report import terminal
 
 _REPEATABLE = {
     "ignore": "GLOB",
@@ -81,7 +81,7 @@ def rules(options: argparse.Namespace) -> tuple[api.Rules, dict[str, Any]]:
     """Those of the files, and the flags."""
     given = []
     for path in options.rules:
-        from reprokit.formats.yaml import load_settings
+        from reprokit.formats.documents.yaml import load_settings
 
         if not isinstance(listed := load_settings(path), list):
             raise UsageError(f"{path} must hold a list of rules; start each with -")
@@ -103,7 +103,7 @@ def refuse_to_overwrite(options: argparse.Namespace, inputs: Iterable[str | Path
         outputs.add(place)
     try:
         for output in _paths(options).values():
-            report.check_replaceable(output)
+            own_files.check_replaceable(output)
     except UsageError as error:
         withdraw(options, Result.error("usage", str(error)))
         raise
@@ -140,7 +140,7 @@ def conclude(options: argparse.Namespace, work: Callable[[], Result]) -> int:
 
 def show(options: argparse.Namespace, rows: Iterable[terminal.Row]) -> None:
     """On standard error where a report has standard output, so that a pipe gets it alone."""
-    taken = 1 in map(report.standard_stream, _paths(options).values())
+    taken = 1 in map(own_files.standard_stream, _paths(options).values())
     terminal.show(rows, sys.stderr if taken else sys.stdout)
 
 
@@ -150,20 +150,20 @@ def write(options: argparse.Namespace, result: Json) -> None:
 
 def withdraw(options: argparse.Namespace, error: Result) -> None:
     """An earlier run's reports must not be taken for this one's, even if it is killed."""
-    files = {kind: path for kind, path in _paths(options).items() if _is_own_file(path)}
-    if earlier := {kind: path for kind, path in files.items() if not report.standard_stream(path)}:
+    own = {kind: path for kind, path in _paths(options).items() if _is_own_file(path)}
+    if earlier := {kind: path for kind, path in own.items() if not own_files.standard_stream(path)}:
         _write(earlier, error.to_json())
 
 
 def _is_own_file(path: Path) -> bool:
-    return path.is_file() and not ownership.is_foreign(path)
+    return path.is_file() and not own_files.is_foreign(path)
 
 
 def _write(paths: dict[str, Path], result: Json) -> None:
     """One that cannot be written does not leave the others as an earlier run wrote them."""
     with ExitStack() as pending:
         for kind, path in reversed(paths.items()):
-            pending.callback(report.write, path, report.render(kind, result))
+            pending.callback(own_files.write, path, report.render(kind, result))
 
 
 def _paths(options: argparse.Namespace) -> dict[str, Path]:

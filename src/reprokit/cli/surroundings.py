@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from reprokit.audit import fingerprints
+from reprokit.audit.tracking import file_stamps
 from reprokit.core.errors import UsageError
 
 _PROGRAMS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe")
@@ -101,9 +101,9 @@ def survey(paths: Iterable[str], results: Path) -> dict[str, str]:
     """The times of the files at or below these, less such as a log of this very command."""
     found: dict[str, str] = {}
     for path in map(os.path.abspath, paths):
-        below = fingerprints.visible(path, [str(results)]) if os.path.isdir(path) else [path]
+        below = file_stamps.visible(path, [str(results)]) if os.path.isdir(path) else [path]
         files = (file for file in islice(below, _MOST_WATCHED) if os.path.isfile(file))
-        found |= {file: fingerprints.stamp(file) for file in files}
+        found |= {file: file_stamps.stamp(file) for file in files}
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             for opened in process.open_files() if os.getsid(process.pid) == os.getsid(0) else ():

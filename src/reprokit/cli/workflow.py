@@ -14,10 +14,10 @@ from pathlib import Path
 import psutil
 
 from reprokit import snakefile
-from reprokit.audit import config as configs
-from reprokit.audit import orders, results_folder
-from reprokit.audit.plan import Audit, Plan
-from reprokit.audit.planning import make_plan, results_of
+from reprokit.audit.config import loading as configs
+from reprokit.audit.model import Audit, Plan
+from reprokit.audit.plan.planning import make_plan, results_of
+from reprokit.audit.workflow import job_spec, results_folder
 from reprokit.cli.progress import Runs
 from reprokit.core.errors import UsageError, suggest
 from reprokit.core.result import Json
@@ -70,7 +70,7 @@ def make(config: Path, products: Sequence[Path], options: Sequence[str]) -> dict
     if only_tells(options) or run(config, [*map(str, products), *options], plan):
         explain_failure(plan, options)
         raise UsageError("Snakemake did not finish its jobs; see above")
-    return {path: orders.current(path) for path in products}
+    return {path: job_spec.current(path) for path in products}
 
 
 def _log(plan: Plan | None, options: Sequence[str]) -> Path | None:
@@ -117,7 +117,7 @@ def run(
     with log.open("a") if log else nullcontext() as file:
         child = psutil.Popen(
             [*command, *options],
-            env={**os.environ, orders.CONFIG: str(config.absolute()), **(variables or {})},
+            env={**os.environ, job_spec.CONFIG: str(config.absolute()), **(variables or {})},
             stdout=file or said,
             stderr=file,
         )

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from reprokit.core.blocks import Block, Shape, whole
+from reprokit.core.parallel.workers import concurrent
 from reprokit.core.place import Name
 from reprokit.core.tree import TEXT, Array, Group, Node, Tree, Values, is_masked
-from reprokit.core.workers import concurrent
 
 Read = Callable[[Block], Values]
 Leaf = Callable[[Shape, "np.dtype[Any]", Read], Node]

@@ -21,10 +21,10 @@ import numpy as np
 
 from reprokit.core import arrays
 from reprokit.core.blocks import Shape, whole
+from reprokit.core.compare.scalar_batch import Members
 from reprokit.core.devices import from_device
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Item, Name
-from reprokit.core.plain import Members
 from reprokit.core.rules import Settings
 from reprokit.core.tree import (
     LIST,

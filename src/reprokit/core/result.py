@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from reprokit.core.blocks import Index
-from reprokit.core.deviation import Sample
-from reprokit.core.diagnosis import diagnose
+from reprokit.core.diagnosis.classify import diagnose
+from reprokit.core.numerics.deviation import Sample
 
 FORMAT = 1
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from reprokit.core.families import Family
+from reprokit.core.align.pieces import Family
 from reprokit.core.globs import Progress
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Rule, Settings

@@ -17,7 +17,8 @@ from reprokit.core.errors import ReadError, suggest
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Tree, opened
-from reprokit.formats import compression, indexes, leftovers, raw
+from reprokit.formats import indexes
+from reprokit.formats.io import compression, leftovers, raw
 from reprokit.formats.registry import BUILT_IN, REFERS_TO, Format, companion, named, recognise
 
 INSIDE = "::"

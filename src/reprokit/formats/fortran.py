@@ -16,8 +16,8 @@ from reprokit.core.errors import ReadError
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import LIST, Deferred, Group, Tree
-from reprokit.formats import raw
-from reprokit.formats.region import Region
+from reprokit.formats.io import raw
+from reprokit.formats.io.region import Region
 
 MOST_RECORDS = 1_000_000
 _LONGEST_HEADER = 256

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Item
-from reprokit.formats.encoding import read_text
 from reprokit.formats.registry import REFERS_TO
+from reprokit.formats.text.text_files import read_text
 
 DATA = Item("(data)")
 """The group below an index that holds the files which it names."""

@@ -15,7 +15,7 @@ from reprokit.core.blocks import Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.rules import Settings
 from reprokit.core.tree import LIST, Group, Tree
-from reprokit.formats.region import CUT_SHORT, Region, can_be_mapped, counts, fortran_strides
+from reprokit.formats.io.region import CUT_SHORT, Region, can_be_mapped, counts, fortran_strides
 
 LONGEST_HEADER = 1 << 20
 
@@ -81,6 +81,6 @@ def _header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
 
 def _objects(file: IO[bytes], size: int) -> Tree:
     from reprokit.core.objects import to_tree
-    from reprokit.formats import pickle
+    from reprokit.formats.pickles import reader as pickle
 
     return to_tree(pickle.next_value(file, size))

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Deferred, Group, Tree
-from reprokit.formats import archive, npy
+from reprokit.formats import npy
+from reprokit.formats.io import archive
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo

@@ -35,9 +35,9 @@ from reprokit.core.tree import (
     constant,
     later,
 )
-from reprokit.formats import effort
-from reprokit.formats.leftovers import Span
-from reprokit.formats.region import Region
+from reprokit.formats.io import effort
+from reprokit.formats.io.leftovers import Span
+from reprokit.formats.io.region import Region
 
 Rows = Callable[[int, int], Any]
 """The Arrow array of the rows from a start to a stop."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from reprokit.core.errors import UsageError, explain, suggest
 from reprokit.core.rules import Rule, Settings
 from reprokit.core.tree import Tree
-from reprokit.formats.encoding import looks_like_text
+from reprokit.formats.text.text_files import looks_like_text
 
 REFERS_TO = "reprokit.refers_to"
 """The `sys.audit` event by which a reader names another file that holds some of the values."""
@@ -68,29 +68,33 @@ def _own(function: str) -> str:
     return f"{__package__}.{function}"
 
 
-_HDF5_EXTENT = _own("hdf5_extent:extent")
-_ZIP_EXTENT = _own("archive:extent")
+_HDF5_EXTENT = _own("hdf5.extent:extent")
+_ZIP_EXTENT = _own("io.archive:extent")
 
 BUILT_IN = {
     "checkpoint": Format(
-        _own("checkpoint:read"),
+        _own("own.checkpoint:read"),
         marks=("reprokit-job.json", "reprokit-round.json"),
-        strays=_own("checkpoint:strays"),
+        strays=_own("own.checkpoint:strays"),
     ),
-    "fingerprint": Format(_own("fingerprint:read"), magic=(b'{"reprokit-fingerprint"',)),
-    "value": Format(_own("value:read"), magic=(b"reprokit-value\n",), extent=_own("value:extent")),
+    "fingerprint": Format(_own("own.fingerprint:read"), magic=(b'{"reprokit-fingerprint"',)),
+    "value": Format(
+        _own("own.golden_value:read"),
+        magic=(b"reprokit-value\n",),
+        extent=_own("own.golden_value:extent"),
+    ),
     "netcdf3": Format(
-        _own("netcdf3:read"),
+        _own("netcdf.classic:read"),
         magic=(b"CDF\x01", b"CDF\x02", b"CDF\x05"),
         needs="netCDF4",
         extra="netcdf",
-        extent=_own("netcdf3_header:extent"),
+        extent=_own("netcdf.classic_header:extent"),
     ),
     "netcdf4": Format(
-        _own("netcdf4:read"),
+        _own("netcdf.netcdf4:read"),
         (".nc", ".nc4"),
         (HDF5_MAGIC,),
-        claims=_own("netcdf4:claims"),
+        claims=_own("netcdf.netcdf4:claims"),
         extent=_HDF5_EXTENT,
     ),
     "zarr": Format(
@@ -110,14 +114,14 @@ BUILT_IN = {
         extent=_own("parquet:extent"),
     ),
     "adios": Format(
-        _own("adios:read"),
+        _own("adios.reader:read"),
         (".bp", ".bp4", ".bp5"),
         marks=("md.idx",),
-        claims=_own("adios_files:claims"),
+        claims=_own("adios.files:claims"),
         companion=".dir",
         needs="adios2",
         extra="adios",
-        strays=_own("adios_files:strays"),
+        strays=_own("adios.files:strays"),
     ),
     "vtk": Format(
         _own("vtk:read"),
@@ -128,25 +132,33 @@ BUILT_IN = {
         extra="vtk",
     ),
     "hdf5": Format(
-        _own("hdf5:read"), (".h5", ".hdf5", ".he5", ".h5md"), (HDF5_MAGIC,), extent=_HDF5_EXTENT
+        _own("hdf5.reader:read"),
+        (".h5", ".hdf5", ".he5", ".h5md"),
+        (HDF5_MAGIC,),
+        extent=_HDF5_EXTENT,
     ),
     "npy": Format(_own("npy:read"), (".npy",), (b"\x93NUMPY",)),
     "npz": Format(_own("npz:read"), (".npz",), claims=_own("npz:claims"), extent=_ZIP_EXTENT),
     "torch": Format(
-        _own("torch:read"), (".pt", ".pth"), claims=_own("torch:claims"), extent=_ZIP_EXTENT
+        _own("pickles.torch:read"),
+        (".pt", ".pth"),
+        claims=_own("pickles.torch:claims"),
+        extent=_ZIP_EXTENT,
     ),
     "safetensors": Format(
         _own("safetensors:read"), (".safetensors",), claims=_own("safetensors:claims")
     ),
-    "pickle": Format(_own("pickle:read"), (".pkl", ".pickle"), claims=_own("pickle:claims")),
-    "unpickle": Format(_own("pickle:unpickle")),
-    "csv": Format(_own("csv:read"), (".csv", ".tsv")),
-    "toml": Format(_own("toml:read"), (".toml",)),
-    "json": Format(_own("json:read"), (".json",)),
-    "yaml": Format(_own("yaml:read"), (".yaml", ".yml")),
-    "text": Format(_own("text:read")),
-    "bytes": Format(_own("raw:read")),
-    "raw": Format(_own("raw:read_typed")),
+    "pickle": Format(
+        _own("pickles.reader:read"), (".pkl", ".pickle"), claims=_own("pickles.reader:claims")
+    ),
+    "unpickle": Format(_own("pickles.reader:unpickle")),
+    "csv": Format(_own("text.csv:read"), (".csv", ".tsv")),
+    "toml": Format(_own("documents.toml:read"), (".toml",)),
+    "json": Format(_own("documents.json:read"), (".json",)),
+    "yaml": Format(_own("documents.yaml:read"), (".yaml", ".yml")),
+    "text": Format(_own("text.logs:read")),
+    "bytes": Format(_own("io.raw:read")),
+    "raw": Format(_own("io.raw:read_typed")),
     "fortran": Format(_own("fortran:read")),
 }
 

@@ -14,8 +14,8 @@ from reprokit.core.objects import to_tree
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Group, Tree, later
-from reprokit.formats import raw, tensors
-from reprokit.formats.region import CUT_SHORT, Region, counts
+from reprokit.formats.io import raw, tensors
+from reprokit.formats.io.region import CUT_SHORT, Region, counts
 
 LONGEST_HEADER = 100_000_000
 
@@ -30,7 +30,7 @@ def claims(path: Path, head: bytes) -> bool:
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
-    from reprokit.formats import json
+    from reprokit.formats.documents import json
 
     content = raw.entire(path, resources)
     length = int.from_bytes(content.take(0, 8), "little")

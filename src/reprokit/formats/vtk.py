@@ -21,7 +21,8 @@ from reprokit.core.errors import ReadError, explain
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Group, Node, Tree, Values, opened
-from reprokit.formats import raw, text
+from reprokit.formats.io import raw
+from reprokit.formats.text import logs
 
 _LEGACY = b"# vtk DataFile"
 _KIND = re.compile(rb"<VTKFile\s(?:[^>]*\s)?type\s*=\s*[\"'](\w+)")
@@ -64,7 +65,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
             return replace(_tree(mesh), skipped=census.skipped)
     cause = f"meshio does not read {obstacle}"
     if census.is_text:
-        node = opened(text.read(path, settings, resources), settings, resources)
+        node = opened(logs.read(path, settings, resources), settings, resources)
         return replace(node, warning=f"compared as text, since {cause}")
     return replace(
         opened(raw.read(path, settings, resources), settings, resources),

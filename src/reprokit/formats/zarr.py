@@ -23,13 +23,14 @@ from reprokit import formats
 from reprokit.core import arrays
 from reprokit.core.blocks import Block, Shape
 from reprokit.core.errors import ReadError, explain
+from reprokit.core.parallel.workers import concurrent
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Node, Tree, Values, later
-from reprokit.core.workers import concurrent
-from reprokit.formats import cf, effort, leftovers, slabs
-from reprokit.formats.document import from_document
-from reprokit.formats.region import Region
+from reprokit.formats.documents.document import from_document
+from reprokit.formats.io import effort, leftovers, read_ahead
+from reprokit.formats.io.region import Region
+from reprokit.formats.netcdf import cf
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 _DIMENSIONS = "_ARRAY_DIMENSIONS"
@@ -109,7 +110,7 @@ def _values(stored: Any, path: Path, settings: Settings) -> tuple[Node, set[str]
     def read_block(block: Block) -> Values:
         return np.asarray(stored[block.slices], stored.dtype)
 
-    read = slabs.by_chunks(
+    read = read_ahead.by_chunks(
         stored.shape, stored.chunks, stored.dtype.itemsize, concurrent(read_block)
     )
     node = arrays.typed(stored.shape, stored.dtype, read, _leaf)

@@ -15,7 +15,7 @@ import numpy as np
 from reprokit.api import Rules
 from reprokit.core.errors import UsageError
 from reprokit.core.rules import parse_rules
-from reprokit.formats import checkpoint
+from reprokit.formats.own import checkpoint
 from reprokit.job import loading, sums, twin
 from reprokit.job.marks import External
 from reprokit.job.packing import marks_in

@@ -13,7 +13,7 @@ import numpy as np
 from reprokit.core.devices import to_device, to_host
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
-from reprokit.formats import checkpoint
+from reprokit.formats.own import checkpoint
 from reprokit.job.marks import Constant, Distributed, External, Mark
 from reprokit.job.packing import marks_in, unpack
 from reprokit.job.units import Unit, Units

@@ -22,7 +22,7 @@ from reprokit.core.objects import to_tree
 from reprokit.core.place import Place, spell
 from reprokit.core.result import Json
 from reprokit.core.tree import Node, Values, later
-from reprokit.formats.frozen import Freezer
+from reprokit.formats.own.frozen_tree import Freezer
 from reprokit.job.marks import Constant, Distributed, External, Mark, Marked
 from reprokit.job.units import Units
 

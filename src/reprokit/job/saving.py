@@ -20,7 +20,7 @@ from reprokit.core.errors import UsageError
 from reprokit.core.place import Place, spell
 from reprokit.core.result import Json
 from reprokit.core.tree import Values
-from reprokit.formats import checkpoint
+from reprokit.formats.own import checkpoint
 from reprokit.job.marks import Constant, Distributed, External, Mark
 from reprokit.job.packing import Packed
 from reprokit.job.units import Units

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reprokit.core import native
 from reprokit.core.errors import UsageError
+from reprokit.core.numerics import extension
 from reprokit.core.tree import Values
 from reprokit.job.world import Comm, world
 
@@ -70,7 +70,7 @@ def _blocks(values: Values) -> Iterator[Values]:
 
 def _extremes(values: Values) -> tuple[float, float]:
     """Only their larger size counts, unless one is not finite."""
-    if native.takes(values, "float64") and (largest := native.c.largest(values)) < math.inf:
+    if extension.takes(values, "float64") and (largest := extension.c.largest(values)) < math.inf:
         return -largest, largest
     ends = np.array([(block.min(), block.max()) for block in _blocks(values)], np.float64)
     return float(ends.min(initial=0)), float(ends.max(initial=0))
@@ -94,8 +94,8 @@ def _on_grid(values: Values, exponent: int) -> int:
     """Their sum in steps of 2^(exponent-94). Added to 1.5 * 2^52 steps, a value is rounded to
     whole steps, and the bits of the result count them."""
     coarse, fine = (np.ldexp(1.5, exponent + 52 - bits) for bits in (_BITS, 2 * _BITS))
-    if native.takes(values, "float64"):
-        parts = (native.c.on_grid(block, coarse, fine) for block in _blocks(values))
+    if extension.takes(values, "float64"):
+        parts = (extension.c.on_grid(block, coarse, fine) for block in _blocks(values))
         return builtins.sum((high << _BITS) + low for high, low in parts)
     total, scratch = 0, np.empty(min(len(values), _BLOCK))
     for block in _blocks(values):

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any, TypeVar
 
-from reprokit.core import workers
 from reprokit.core.errors import UsageError, explain
+from reprokit.core.parallel import workers
+from reprokit.core.parallel.workers import Workers
 from reprokit.core.result import Result, Verdict
-from reprokit.core.workers import Workers
 from reprokit.launch.watch import Seen
 
 T = TypeVar("T")

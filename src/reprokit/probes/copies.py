@@ -7,12 +7,12 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from reprokit.core.comparison import Comparison
+from reprokit.core.compare.comparer import Comparison
 from reprokit.core.objects import to_tree
 from reprokit.core.place import Item, spell
 from reprokit.core.result import Verdict
 from reprokit.core.tree import later
-from reprokit.probes import nests
+from reprokit.probes.gradients import nests
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from reprokit.core.diagnosis import variable
+from reprokit.core.diagnosis.classify import variable
 from reprokit.core.result import Json, Verdict
 from reprokit.report.charts import size_of
 from reprokit.report.wording import label

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from reprokit.core.diagnosis import variable
+from reprokit.core.diagnosis.classify import variable
 from reprokit.core.result import Json, Verdict
 
 _IN_NO_PATTERN = "written, but in no pattern"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reprokit.core.pictures import BLANK, LEVELS
+from reprokit.core.evidence.pictures import BLANK, LEVELS
 from reprokit.core.result import Json
 
 VALUES = ("1b1840", "2c5586", "2f9096", "8cc678", "fbf1a2")

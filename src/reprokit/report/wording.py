@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from reprokit.core.histogram import BINS_PER_DECADE
+from reprokit.core.numerics.histogram import BINS_PER_DECADE
 from reprokit.core.result import Json, Verdict
 
 _SEVERITY = {verdict: rank for rank, verdict in enumerate(reversed(Verdict))}

@@ -1,0 +1,117 @@
+"""The search for the first version that differs, and the config of each of its steps."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reprokit.audit.config.placeholders import text, used
+from reprokit.audit.config.unused_axes import BUILT_IN
+from reprokit.audit.model import Audit
+from reprokit.audit.tracking import git
+from reprokit.core.errors import UsageError
+from reprokit.core.result import Json, Verdict
+
+_COMMIT = "bisected"
+
+
+@dataclass(frozen=True)
+class Line:
+    """The versions from the good one to the bad one."""
+
+    axis: str
+    values: Mapping[str, Any]
+    """What the config says of each, by its name."""
+    audit: Json
+    """With all other axes at their baselines."""
+    notes: Mapping[str, str]
+
+    def config(self, site: Json, name: str, versions: Sequence[str], repeats: int) -> str:
+        vary = self.audit["vary"] | {self.axis: {key: self.values[key] for key in versions}}
+        audit = self.audit | {"vary": vary, "repeats": repeats}
+        return _yaml(site | {"audits": {name: audit}})
+
+
+def line_between(written: Json, planned: Audit, good: str, bad: str) -> Line:
+    dropped = ("combine", "compare_to", "expect", "golden", "resume")
+    audit = {key: value for key, value in written.items() if key not in dropped}
+    axes = {
+        axis: values if isinstance(values, Mapping) else {text(value): value for value in values}
+        for axis, values in audit.get("vary", {}).items()
+    }
+    audit["vary"] = {axis: dict([next(iter(values.items()))]) for axis, values in axes.items()}
+    software = planned.cases[0].runs[0].recipe.software
+    in_ref = used(audit.get("software", {}).get("ref"), {})
+    # Where the axis is the ref and nothing else, the commits between its values can be searched.
+    apart = used([{key: item for key, item in audit.items() if key != "software"}], {})
+    exact = [axis for axis in axes if audit.get("software", {}).get("ref") == f"{{{axis}}}"]
+    if (listing := _axis_with(axes, good, bad)) and (listing not in exact or listing in apart):
+        names = list(axes[listing])
+        start, end = names.index(good), names.index(bad)
+        between = names[start : end + 1] if start < end else names[end : start + 1][::-1]
+        return Line(listing, {name: axes[listing][name] for name in between}, audit, {})
+    if not (software and software.git and "software" in audit):
+        known = "; ".join(f"{axis}: {', '.join(values)}" for axis, values in axes.items())
+        raise UsageError(f"no axis lists both {good} and {bad} ({known}), and there is no `git`")
+    subjects = _commits(software.git, good, bad)
+    # A named value's own ref would be laid over the commit's.
+    for value in (value for values in audit["vary"].values() for value in values.values()):
+        if isinstance(value, dict):
+            value.get("software", {}).pop("ref", None)
+    # An axis that chose the ref now runs over the commits, so its rules' `when` still apply.
+    axis = exact[0] if exact else next((axis for axis in axes if axis in in_ref), _COMMIT)
+    audit["software"] = audit["software"] | {"ref": f"{{{axis}}}"}
+    return Line(axis, {commit: commit for commit in subjects}, audit, subjects)
+
+
+def _axis_with(axes: Mapping[str, Mapping[str, Any]], good: str, bad: str) -> str | None:
+    """The user's own axes come before ranks and threads, which may list the same numbers."""
+    listing = [axis for axis, values in axes.items() if good in values and bad in values]
+    listing = [axis for axis in listing if axis not in BUILT_IN] or listing
+    if len(listing) > 1:
+        raise UsageError(f"both {listing[0]} and {listing[1]} list {good} and {bad}; drop one")
+    return next(iter(listing), None)
+
+
+def _commits(repository: str, good: str, bad: str) -> dict[str, str]:
+    """Along the first parents: a merge counts as one step."""
+    ends = [git.resolve(repository, ref) for ref in (good, bad)]
+    with tempfile.TemporaryDirectory() as scratch:
+        if not os.path.isdir(repository):
+            git.ask("clone", "--quiet", "--bare", "--", repository, scratch)
+        log = ["-C", repository if os.path.isdir(repository) else scratch, "log", "--format=%H %s"]
+        span = ["--reverse", "..".join(ends), "--"]
+        heirs = set(git.ask(*log, "--ancestry-path", *span).splitlines())
+        later = [one for one in git.ask(*log, "--first-parent", *span).splitlines() if one in heirs]
+        if not later or git.ask(*log, "-1", "..".join(ends[::-1]), "--"):
+            raise UsageError(f"{good} is not an ancestor of {bad}; give the older one first")
+        lines = [git.ask(*log, "-1", ends[0], "--"), *later]
+    return {commit: subject for commit, _, subject in (line.partition(" ") for line in lines)}
+
+
+def search(count: int, test: Callable[[int], Verdict]) -> tuple[int, list[int]]:
+    """Of versions 0 (good) to count-1 (bad): the first known to differ, and those just before it
+    that could not be tested."""
+    good, bad, skipped = 0, count - 1, set()
+    while untried := [i for i in range(good + 1, bad) if i not in skipped]:
+        middle = untried[len(untried) // 2]
+        if (verdict := test(middle)) is Verdict.ERROR:
+            skipped.add(middle)
+        elif verdict.passed:
+            good = middle
+        else:
+            bad = middle
+    return bad, list(range(good + 1, bad))
+
+
+def _yaml(value: Any) -> str:
+    """As JSON, but with numbers as they were spelt."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_yaml(key)}: {_yaml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_yaml, value))}]"
+    return text(value) if isinstance(value, int | float) else json.dumps(value, ensure_ascii=False)

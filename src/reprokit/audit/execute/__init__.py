@@ -1,0 +1,1 @@
+"""Builds software and makes runs, and checks that each ran as asked."""

@@ -1,0 +1,255 @@
+"""A plan is pure data: the runs, and the comparisons between them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from reprokit.audit.config.placeholders import used
+from reprokit.core.result import Json
+from reprokit.core.rules import Rule
+
+
+@dataclass(frozen=True)
+class Input:
+    path: str
+    name: str
+    link: bool
+
+
+@dataclass(frozen=True)
+class Software:
+    """What is loaded and built before a run, in this order."""
+
+    folder: Path
+    modules: tuple[str, ...] = ()
+    conda: str | tuple[str, ...] = ()
+    """An environment file, or packages."""
+    pip: tuple[str, ...] = ()
+    python: str | None = None
+    git: str | None = None
+    ref: str = "HEAD"
+    build: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    """Those of the audit's variables that steer a build."""
+    commit: str | None = None
+    """What `ref` names just now. The plan leaves that open."""
+
+    @property
+    def built(self) -> bool:
+        """Modules alone are only loaded."""
+        return bool(self.git or self.conda or self.pip)
+
+    @property
+    def prefix(self) -> Path:
+        return (self.folder / ("git" if self.git else "conda" if self.conda else "pip")).absolute()
+
+    @property
+    def record(self) -> Path:
+        return self.folder / "build.json"
+
+    @property
+    def fetch_record(self) -> Path:
+        return self.folder / "fetch.json"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides what a run writes. Only `{launcher}` is still to be filled in."""
+
+    command: str
+    before: str | None
+    env: Mapping[str, str]
+    inputs: tuple[Input, ...]
+    ranks: int
+    threads: int
+    device: str | None
+    launcher: str | None
+    """None leaves it to the site."""
+    software: Software | None = None
+
+    @property
+    def launched(self) -> bool:
+        """Whether its ranks are a launcher's tasks, and not the threads or children of one."""
+        return "launcher" in used([self.command, self.env], {})
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A pattern for files, or for places in them, with or without `{round}`."""
+
+    pattern: str
+    along: str | None = None
+
+
+@dataclass(frozen=True)
+class Resume:
+    source: Run
+    checkpoints: tuple[Checkpoint, ...]
+    """The source's."""
+    at: str | None
+    """None replays: it resumes at each round, and runs to the next."""
+    only: tuple[str, ...] = ()
+    """The rounds to be replayed, if not all."""
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: Json
+    """Its axis values that are not the baseline's, and its repeat after the first."""
+    recipe: Recipe
+    after: str | None
+    confirm: str | None
+    timeout: float | None
+    resources: Mapping[str, int | str]
+    resume: Resume | None = None
+
+    @property
+    def replays(self) -> bool:
+        return bool(self.resume and self.resume.at is None)
+
+    @property
+    def needs(self) -> list[Path]:
+        """The records of its build, and of the run that it resumes."""
+        software, resume = self.recipe.software, self.resume
+        return [
+            *([software.record] if software else []),
+            *([resume.source.record] if resume else []),
+        ]
+
+    @property
+    def work(self) -> Path:
+        return self.folder / "work"
+
+    @property
+    def record(self) -> Path:
+        """What is known of it once it is ready to be compared."""
+        if self.replays:
+            return self.folder / "replay.json"
+        return self.folder / ("after.json" if self.after else "run.json")
+
+
+@dataclass(frozen=True)
+class Side:
+    run: Run
+    names: Mapping[str, str]
+    """The placeholders left in the patterns, since they differ between the two sides."""
+    replay: Run | None = None
+
+
+@dataclass(frozen=True)
+class Crew:
+    """Who makes a comparison. That never shows in its result."""
+
+    ranks: int = 1
+    threads: int = 1
+    launcher: str | None = None
+    """None leaves it to the site."""
+    resources: tuple[tuple[str, int | str], ...] = ()
+
+    @classmethod
+    def of(cls, written: Mapping[str, Any]) -> Crew:
+        """From an audit or a diff in the config."""
+        asked = written.get("comparing", {})
+        resources = tuple(asked.get("resources", {}).items())
+        launcher = asked.get("launcher", written.get("site_launcher"))
+        return cls(asked.get("ranks", 1), asked.get("threads", 1), launcher, resources)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    record: Path
+    reference: Side
+    candidate: Side
+    checkpoints: tuple[Checkpoint, ...]
+    outputs: tuple[str, ...]
+    rules: tuple[Rule, ...]
+    expected_by: str | None
+    """The part of the config that says `expect: different` of it."""
+    crew: Crew
+    golden: str | None = None
+    """If given, this copy takes the place of the reference's files."""
+
+    @property
+    def runs(self) -> list[Run]:
+        sides = (self.reference, self.candidate)
+        return [run for side in sides for run in (side.run, side.replay) if run]
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Sorts the values of an axis into groups that agree with each other. It is not judged."""
+
+    record: Path
+    axis: str
+    runs: tuple[Run, ...]
+    pairs: tuple[tuple[Comparison, ...], ...]
+    """For each run, its comparisons with all those before it. Few of them are made."""
+    crew: Crew
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str | None
+    folder: Path
+    baseline: Json
+    runs: tuple[Run, ...]
+    comparisons: tuple[Comparison, ...]
+    agreements: tuple[Agreement, ...]
+
+
+@dataclass(frozen=True)
+class Audit:
+    name: str
+    folder: Path
+    cases: tuple[Case, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Diff:
+    name: str
+    folder: Path
+    reference: str
+    candidate: str | None
+    """None where `reference` is the saved result of a check that was made elsewhere."""
+    rules: tuple[Rule, ...]
+    expect: str | None
+    crew: Crew
+
+    @property
+    def sides(self) -> list[str]:
+        return [self.reference, *filter(None, [self.candidate])]
+
+    @property
+    def record(self) -> Path:
+        return self.folder / "diff.json"
+
+
+Work = Software | Run | Comparison | Agreement | Diff | Audit
+"""What one job is about."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    results: Path
+    audits: tuple[Audit, ...]
+    diffs: tuple[Diff, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [part.name for part in self.audits] + [part.name for part in self.diffs]
+
+
+def digest(value: object) -> str:
+    """A hash of plain data and dataclasses."""
+
+    def plain(item: object) -> object:
+        return asdict(item) if is_dataclass(item) and not isinstance(item, type) else str(item)
+
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=plain).encode()).hexdigest()

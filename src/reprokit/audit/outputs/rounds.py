@@ -1,0 +1,267 @@
+"""Sorts what a run wrote into rounds, each a tree that can be compared with another run's."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
+from functools import cache
+from pathlib import Path, PurePath
+
+from reprokit import formats
+from reprokit.audit.model import Checkpoint, Run
+from reprokit.audit.plan.patterns import ROUND, Glob, Match
+from reprokit.core.align import time_steps
+from reprokit.core.errors import explain
+from reprokit.core.place import Attribute, Name, natural_order
+from reprokit.core.result import Json
+from reprokit.core.rules import Settings
+from reprokit.core.tree import Deferred, Group, Tree, opened
+from reprokit.formats import indexes
+from reprokit.formats.registry import BUILT_IN, recognise
+
+Parts = tuple[str, ...]
+STREAMS = ("stdout", "stderr")
+_DEEPEST = 16
+_JOB_MARK = BUILT_IN["checkpoint"].marks[0]
+_OF_A_JOB = re.compile(
+    rf"{re.escape(_JOB_MARK)}|constants/[0-9a-f]{{64}}\.h5"
+    r"|(round\.(0|[1-9][0-9]*)|\.round\.[^/]+|\.twin2?)/.*"
+)
+
+
+@dataclass(frozen=True, order=True)
+class Round:
+    """Numbers in order, then dates, then the final outputs. 100 and 0100 are one round."""
+
+    kind: int
+    value: Decimal | str
+
+    @classmethod
+    def spelt(cls, text: str | None) -> Round:
+        try:
+            return FINAL if text is None else cls(0, Decimal(text))
+        except InvalidOperation:
+            return cls(1, str(text))
+
+    def to_json(self) -> int | float | str | None:
+        if isinstance(self.value, str):
+            return self.value or None
+        return int(self.value) if self.value == int(self.value) else float(self.value)
+
+
+FINAL = Round(2, "")
+
+
+@dataclass
+class Collection:
+    """What the patterns select among a run's files."""
+
+    files: Mapping[str, Path]
+    """By their names, which count from the run's folder."""
+    names: Mapping[str, str]
+    rounds: dict[Round, dict[Parts, Tree]] = field(default_factory=lambda: defaultdict(dict))
+    spellings: dict[Round, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    streams: dict[str, Path] = field(default_factory=dict)
+    """Those that are compared, by the names under which they are."""
+    whole: set[Path] = field(default_factory=set)
+    """The files and folders all of which is compared."""
+    outputs: dict[Parts, Path] = field(default_factory=dict)
+    """The files of the final outputs, by their places."""
+    unmatched: list[str] = field(default_factory=list)
+    """The problems that are only about a pattern that matches no file."""
+    _brought: set[Path] = field(default_factory=set)
+    """The files that are compared below an index which names them."""
+    _sources: dict[Round, set[Path]] = field(default_factory=lambda: defaultdict(set))
+
+    def add(self, checkpoint: Checkpoint, among: Mapping[str, Path] | None = None) -> None:
+        outer, _, inner = checkpoint.pattern.partition(formats.INSIDE)
+        found = list(_entries(Glob(outer, self.names), among or self.files))
+        try:
+            selected = [
+                (*piece, path)
+                for match, path in found
+                for piece in _pieces(match, path, inner, checkpoint.along, self)
+            ]
+        except Exception as error:
+            self.problems.append(f"{checkpoint.pattern!r} cannot be read: {explain(error)}")
+            return
+        for match, tree, path in selected:
+            data = set() if inner or checkpoint.along else indexes.all_data_files(path)
+            self._brought |= data
+            self._sources[Round.spelt(match.round)] |= {path, *data}
+            self.rounds[Round.spelt(match.round)][tuple(match.shown.split("/"))] = tree
+            if match.round is not None:
+                self.spellings[Round.spelt(match.round)] = match.round
+            elif not (inner or checkpoint.along):
+                self.outputs[tuple(match.shown.split("/"))] = path
+        self.whole.update(path for _, path in found if not inner)
+        if checkpoint.along and all(match.round is None for match, *_ in selected) and found:
+            lack = f"has no dimension {checkpoint.along!r} and no steps"
+            self.problems.append(f"{checkpoint.pattern!r} {lack}; check `along`")
+        elif not selected:
+            written = sorted(self.files, key=natural_order)
+            shown = ", ".join(written[:8]) + ", ..." * (len(written) > 8)
+            place = "that file" if found else f"what it wrote: {shown or 'no file'}"
+            self.problems.append(f"{checkpoint.pattern!r} matches nothing in {place}")
+            if not (found or checkpoint.along or ROUND in checkpoint.pattern):
+                self.unmatched.append(self.problems[-1])
+
+    def compares(self, path: Path) -> bool:
+        """Say whether all of a file is compared, so that an index need not bring it along."""
+        return not self.whole.isdisjoint((path, *path.parents))
+
+    def tree(self, round: Round) -> Tree:
+        return _nested(self.rounds.get(round, {}))
+
+    def files_of(self, rounds: Iterable[Round]) -> set[str]:
+        return self._below({path for round in rounds for path in self._sources[round]})
+
+    def forgive_absent_outputs(self) -> None:
+        """For a run that only makes some of the rounds, and so need not write every output."""
+        self.problems = [problem for problem in self.problems if problem not in self.unmatched]
+
+    def is_all_empty(self) -> bool:
+        """Say whether it has files to compare, and none of them holds a byte."""
+        paths = [self.files[name] for name in self.files_of(self.rounds)]
+        return bool(paths) and not any(path.exists() and path.stat().st_size for path in paths)
+
+    def left_out(self) -> list[str]:
+        """The files that were written and are not compared, or not all of which is."""
+        whole, touched = self._below(self.whole | self._brought), self.files_of(self.rounds)
+        return [name + " (in part)" * (name in touched) for name in self.files if name not in whole]
+
+    def _below(self, paths: set[Path]) -> set[str]:
+        return {
+            name for name, path in self.files.items() if not paths.isdisjoint((path, *path.parents))
+        }
+
+
+def of_run(
+    run: Run,
+    record: Json,
+    names: Mapping[str, str],
+    checkpoints: Sequence[Checkpoint],
+    outputs: Sequence[str],
+) -> Collection:
+    files = {name: run.work / name for name in record["written"]}
+    streams = {name: run.folder / name for name in STREAMS}
+    return collect(files, streams, names, checkpoints, outputs)
+
+
+def collect(
+    files: Mapping[str, Path],
+    streams: Mapping[str, Path],
+    names: Mapping[str, str],
+    checkpoints: Sequence[Checkpoint],
+    outputs: Sequence[str],
+) -> Collection:
+    """`streams`, standard output and error, count only where they are asked for by name."""
+    collection = Collection(files, names)
+    if not checkpoints:
+        own = files_of_jobs(files)
+        collection.whole.update(files[name] for name in own)
+        rest = {name: path for name, path in files.items() if name not in own}
+        if not outputs and rest:
+            collection.add(Checkpoint("."), rest)
+        marks = [
+            name for name in own if PurePath(name).name == _JOB_MARK and "/.twin" not in f"/{name}"
+        ]
+        checkpoints = [Checkpoint(name.replace(_JOB_MARK, "round.{round}")) for name in marks]
+        outputs = outputs or ["stdout"]
+    for output in outputs:
+        if output in streams:
+            # A file of the job's own may have that name too.
+            name = f"({output})" if output in files else output
+            collection.rounds[FINAL][(name,)] = formats.at(streams[output])
+            collection.streams[name] = collection.outputs[(name,)] = streams[output]
+        if output in files or output not in streams:
+            collection.add(Checkpoint(output))
+    for checkpoint in checkpoints:
+        collection.add(checkpoint)
+    return collection
+
+
+def files_of_jobs(names: Iterable[str]) -> set[str]:
+    """Those that belong to the checkpoints of a `reprokit.job`."""
+    folders = [name.removesuffix(_JOB_MARK) for name in names if PurePath(name).name == _JOB_MARK]
+    return {
+        name
+        for name in names
+        for folder in folders
+        if name.startswith(folder) and _OF_A_JOB.fullmatch(name, len(folder))
+    }
+
+
+def _entries(glob: Glob, files: Mapping[str, Path]) -> Iterator[tuple[Match, Path]]:
+    """The files at or below what matches. A folder of a known format counts as one file."""
+    is_one = cache(lambda path: not path.is_dir() or recognise(path) is not None)
+    done = set()
+    for name, path in files.items():
+        parts = name.split("/")
+        prefixes = ((n, glob.match("/".join(parts[:n]) or ".")) for n in range(len(parts) + 1))
+        start, match = next(((n, m) for n, m in prefixes if m and (n or glob.top)), (0, None))
+        if match is None:
+            continue
+        lineage = [*reversed(path.parents[: len(parts)]), path]
+        ends = range(max(start, 1), len(parts))
+        end = next((n for n in ends if is_one(lineage[n])), len(parts))
+        if lineage[end] not in done:
+            done.add(lineage[end])
+            shown = "/".join([match.shown] * bool(start) + parts[start:end])
+            yield Match(match.round, shown), lineage[end]
+
+
+def _pieces(
+    match: Match, path: Path, inner: str, along: str | None, collection: Collection
+) -> Iterator[tuple[Match, Tree]]:
+    tree = formats.at(path, collection.compares)
+    if along:
+        for step in range(time_steps.count(tree, along)):
+            yield Match(str(step), match.shown), time_steps.one(tree, along, step)
+        yield match, time_steps.rest(tree, along)
+    elif inner.strip("/"):
+        glob = Glob(inner, collection.names)
+        with ExitStack() as resources:
+            places = list(_search(tree, glob, (), resources))
+        for place, found in places:
+            round = match.round if found.round is None else found.round
+            yield Match(round, f"{match.shown}/{found.shown}"), _at(tree, place)
+    else:
+        yield match, tree
+
+
+def _search(
+    tree: Tree, glob: Glob, place: tuple[Name, ...], resources: ExitStack
+) -> Iterator[tuple[tuple[Name, ...], Match]]:
+    for name, child in opened(tree, Settings(), resources).children.items():
+        below = (*place, name)
+        if isinstance(name, Attribute):
+            continue
+        if found := glob.match("/".join(map(str, below))):
+            yield below, found
+        elif len(below) < (glob.depth or _DEEPEST):
+            yield from _search(child, glob, below, resources)
+
+
+def _at(tree: Tree, place: Sequence[Name]) -> Tree:
+    def find(settings: Settings, resources: ExitStack) -> Tree:
+        found = tree
+        for name in place:
+            found = opened(found, settings, resources).children[name]
+        return found
+
+    return Deferred(find)
+
+
+def _nested(trees: Mapping[Parts, Tree]) -> Tree:
+    if () in trees:
+        return trees[()]
+    below: dict[str, dict[Parts, Tree]] = defaultdict(dict)
+    for (name, *rest), tree in trees.items():
+        below[name][tuple(rest)] = tree
+    return Group(children={name: _nested(part) for name, part in below.items()}, own_rows=True)

@@ -1,0 +1,149 @@
+"""A run's folder: made fresh, filled with the inputs, and surveyed for what was written."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from reprokit import own_files
+from reprokit.audit.model import Input, Run
+from reprokit.audit.outputs import locks
+from reprokit.core.errors import UsageError
+from reprokit.launch import process
+
+Survey = dict[str, list[int] | None]
+"""The size and time of each file by its name, and None for each folder."""
+
+SPARE = ".after.json"
+"""A copy of the record of `after`, which Snakemake deletes if it missed the job's end."""
+_MARK = ".made-by-reprokit"
+_CONTENTS = ("work", "from", "ranks", "stdout", "stderr", "before.log", "after.log", SPARE)
+_FULL = 1 << 16
+_ROOM = 1 << 23
+_RESERVE = "ranks/reserve"
+
+
+def claim(run: Run) -> None:
+    claim_at(run.folder, run.work, _CONTENTS)
+
+
+def claim_at(folder: Path, work: Path, contents: Iterable[str]) -> None:
+    """Become the only process at work here: an earlier one may have outlived its workflow."""
+    if (mark := folder / _MARK).exists():
+        process.stop(work)
+    elif any(os.path.lexists(folder / name) for name in contents):
+        raise UsageError(f"{folder} holds files that reprokit did not make; move them away")
+    locks.hold(mark, wait=True)
+    own_files.sweep_drafts(folder, alone=True)
+
+
+def is_busy(run: Run) -> bool:
+    return locks.is_held(run.folder / _MARK)
+
+
+def renew(run: Run) -> None:
+    for name in _CONTENTS:
+        remove(run.folder / name)
+    run.work.mkdir()
+    (run.folder / "ranks").mkdir()
+    for source in run.recipe.inputs:
+        _place(source, run.work / source.name)
+
+
+def _place(source: Input, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.link:
+        target.symlink_to(Path(source.path).resolve(strict=True))
+    elif os.path.isdir(source.path):
+        # Through links, or a job could write to an original.
+        shutil.copytree(source.path, target, ignore=_dangling)
+    else:
+        shutil.copy2(source.path, target)
+
+
+def _dangling(folder: str, names: list[str]) -> list[str]:
+    return [name for name in names if not os.path.exists(os.path.join(folder, name))]
+
+
+def stage(run: Run, files: Mapping[str, Path]) -> Path:
+    """A folder with these files of an earlier run. They are linked, since they may be huge."""
+    (folder := (run.folder / "from").absolute()).mkdir()
+    for name, path in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(path, folder / name, follow_symlinks=False)
+        except OSError:
+            shutil.copy2(path, folder / name, follow_symlinks=False)
+    return folder
+
+
+def remove(path: Path) -> None:
+    """Links are removed, never followed."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    path.chmod(stat.S_IRWXU)
+    for entry in path.iterdir():
+        remove(entry)
+    path.rmdir()
+
+
+def survey(work: Path) -> Survey:
+    found: Survey = {}
+    pending = [""] if work.is_dir() else []
+    while pending:
+        prefix = pending.pop()
+        with os.scandir(work / prefix) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    found[prefix + entry.name] = None
+                    pending.append(f"{prefix}{entry.name}/")
+                else:
+                    status = entry.stat(follow_symlinks=False)
+                    found[prefix + entry.name] = [status.st_size, status.st_mtime_ns]
+    return found
+
+
+def written(
+    work: Path, before: Survey, after: Survey, earlier: Iterable[str] = ()
+) -> dict[str, list[str]]:
+    """The files that are new or changed, with those of `earlier` that are still there.
+
+    A link counts only if it leads to such a file. Two runs may both link to a third thing, and
+    that says nothing of either.
+    """
+    names = {name for name, stamp in after.items() if stamp and stamp != before.get(name)}
+    names |= after.keys() & set(earlier)
+    links = {name for name in names if (work / name).is_symlink()}
+    real = [work.resolve() / name for name in names - links]
+    targets = {*real, *(folder for path in real for folder in path.parents)}
+    targets -= {work.resolve(), *work.resolve().parents}
+    strays = {name for name in links if Path(os.path.realpath(work / name)) not in targets}
+    return {"written": sorted(names - strays), "strays": sorted(strays)}
+
+
+def untouched(run: Run, record: Mapping[str, Survey]) -> bool:
+    """Whether the files of a record are still as it found them."""
+    now = survey(run.work)
+    same = all(name in now and now[name] == stamp for name, stamp in record["files"].items())
+    return same and (run.folder / "stdout").exists()
+
+
+def keep_room(run: Run) -> None:
+    """Hold a little of the disk back, for the reports of a command that fills the rest."""
+    size = min(_ROOM, shutil.disk_usage(run.folder).free // 2)
+    with suppress(OSError, AttributeError), (run.folder / _RESERVE).open("wb") as file:
+        os.posix_fallocate(file.fileno(), 0, size)  # which macOS lacks
+
+
+def release_room(run: Run) -> str | None:
+    """Give that back. If the disk was full, return what to say."""
+    usage = shutil.disk_usage(run.folder)
+    (run.folder / _RESERVE).unlink(missing_ok=True)
+    if usage.free >= _FULL or not usage.total:  # ramfs and some FUSE systems give no sizes
+        return None
+    return "the disk is full, so its files may be cut short; free some space"

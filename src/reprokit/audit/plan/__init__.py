@@ -1,0 +1,1 @@
+"""Turns a config into the runs and comparisons that it asks for."""

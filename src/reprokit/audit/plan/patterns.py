@@ -1,0 +1,82 @@
+"""The patterns of `checkpoints` and `outputs`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from reprokit.audit.model import Checkpoint
+from reprokit.core.errors import UsageError
+from reprokit.formats import INSIDE
+
+ROUND = "{round}"
+
+_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T_ -][0-9]{2}(?:[:_.-]?[0-9]{2}){0,2}|-[0-9]{5})?"
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,3})?"
+_TOKEN = re.compile(r"(\*\*/|\*+|\{[\w-]+\})")
+
+
+def check(checkpoints: Sequence[Checkpoint], outputs: Sequence[str]) -> None:
+    for checkpoint in checkpoints:
+        if checkpoint.along and (ROUND in checkpoint.pattern or INSIDE in checkpoint.pattern):
+            raise UsageError(f"with `along`, {checkpoint.pattern!r} must name just files")
+        if not checkpoint.along and ROUND not in checkpoint.pattern:
+            fix = "put it where the number or date stands, or move the pattern to `outputs`"
+            raise UsageError(f"the checkpoint pattern {checkpoint.pattern!r} has no {ROUND}; {fix}")
+    for output in outputs:
+        if ROUND in output:
+            raise UsageError(f"the output {output!r} has {ROUND}; move it to `checkpoints`")
+    for pattern in (*(checkpoint.pattern for checkpoint in checkpoints), *outputs):
+        path = PurePosixPath(pattern.partition(INSIDE)[0])
+        if path.is_absolute() or ".." in path.parts:
+            raise UsageError(
+                f"the pattern {pattern!r} leads out of the run's folder, where each run would "
+                "overwrite the last; have the program write to its working directory"
+            )
+
+
+@dataclass(frozen=True)
+class Match:
+    round: str | None
+    """As it was spelt."""
+    shown: str
+    """The path, with the placeholders that differ between two runs left as they were typed."""
+
+
+class Glob:
+    def __init__(self, pattern: str, names: Mapping[str, str]) -> None:
+        self._tokens = _TOKEN.split(str(PurePosixPath(pattern.strip("/"))))
+        self._names = {f"{{{name}}}": value for name, value in names.items()}
+        pieces = (f"({self._expression(i)})" for i in range(len(self._tokens)))
+        self._whole = re.compile("".join(pieces), re.DOTALL)
+        self.top = self._tokens == ["."]
+        """Whether it names the whole folder."""
+        self.depth = pattern.strip("/").count("/") + 1 if "**" not in pattern else None
+        """How many names a path that matches has, if that is fixed."""
+
+    def match(self, path: str) -> Match | None:
+        if not (found := self._whole.fullmatch(path)):
+            return None
+        pieces = list(zip(self._tokens, found.groups(), strict=True))
+        return Match(
+            next((text for token, text in pieces if token == ROUND), None),
+            "".join(token if token in self._names else text for token, text in pieces),
+        )
+
+    def _expression(self, position: int) -> str:
+        token = self._tokens[position]
+        if token == ROUND and (first := self._tokens.index(ROUND)) < position:
+            return f"\\{first + 1}"
+        if token == ROUND:
+            # After a star, a dash is more likely a separator than a sign.
+            starred = "".join(self._tokens[:position]).endswith("*")
+            return f"(?<![0-9])(?:{_DATE}|{_NUMBER})" if starred else f"{_DATE}|-?{_NUMBER}"
+        if token == "**/":
+            return "(?:.*?/)?"
+        if token.startswith("*"):
+            return "[^/]*?"
+        if position % 2 and token not in self._names:
+            return "[0-9]+"  # a piece's number, written as for `stitch`
+        return re.escape(self._names.get(token, token))

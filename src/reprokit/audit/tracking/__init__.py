@@ -1,0 +1,1 @@
+"""Notes what a run depends on, and tells whether that has changed."""

@@ -1,0 +1,1 @@
+"""Puts the records together as a result, and writes its reports."""

@@ -1,0 +1,198 @@
+"""The folder of results: who is at work in it, which files there are ours, and which must go.
+
+A user's own files may lie there too. Snakemake deletes a job's outputs and empties its log without
+asking, so all this is settled before it starts a job.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from reprokit import own_files
+from reprokit.audit.config.placeholders import fill
+from reprokit.audit.model import Plan
+from reprokit.audit.outputs import locks
+from reprokit.audit.plan.resolving import everywhere
+from reprokit.audit.workflow import job_spec
+from reprokit.audit.workflow.job_spec import PASSED
+from reprokit.core.errors import UsageError
+from reprokit.formats import split_location
+
+IN_CHARGE = "REPROKIT_IN_CHARGE"
+"""Names the results whose lock a command holds, for the workflow that it starts."""
+LOG = "snakemake.log"
+LOG_START = "# Written anew by each `reprokit audit`.\n"
+_MARK = ".made-by-reprokit"
+"""In the folder of an audit or a diff. It lists the configs that have written there."""
+_LOCKS = ".reprokit"
+_OVERVIEW = (PASSED, "report.html", "summary.md")
+_REPORTS = (*_OVERVIEW, "junit.xml", "result.json")
+_IN_A_LOG = re.compile(
+    rb"\A# Written anew by each `reprokit|\.snakemake/reprokit/|reprokit(: |[./]audit|/workflow/)"
+    rb"|\Ausage: snakemake|Nothing to be done"
+)
+_FIX = "move it away, or choose another `results`"
+
+
+@contextmanager
+def in_charge(results: Path) -> Iterator[None]:
+    """Keep other commands and workflows out. The one that this process starts is let in."""
+    if _is_invited(results):
+        yield
+        return
+    with locks.holding(results / _LOCKS / "command") as is_taken:
+        if not is_taken or locks.is_held(results / _LOCKS / "workflow"):
+            raise busy(results)
+        os.environ[IN_CHARGE] = str(results.resolve())
+        try:
+            yield
+        finally:
+            del os.environ[IN_CHARGE]
+
+
+def lock_for_workflow(results: Path) -> bool:
+    """Do the same for Snakemake, which may outlive a command that was killed. False if taken."""
+    if not locks.hold(results / _LOCKS / "workflow", wait=False):
+        return False
+    return _is_invited(results) or not locks.is_held(results / _LOCKS / "command")
+
+
+def _is_invited(results: Path) -> bool:
+    return os.environ.get(IN_CHARGE) == str(results.resolve())
+
+
+def busy(results: Path) -> UsageError:
+    return UsageError(f"another workflow is at work in {results}; wait for it to end")
+
+
+def _users_files(plan: Plan) -> set[Path]:
+    """Return the inputs, the sides of diffs and the golden copies, with their links resolved."""
+    cases = [case for audit in plan.audits for case in audit.cases]
+    paths = [source.path for case in cases for run in case.runs for source in run.recipe.inputs]
+    paths += [part.golden for case in cases for part in case.comparisons if part.golden]
+    paths += [split_location(side)[0] for diff in plan.diffs for side in diff.sides]
+    return {Path(os.path.realpath(path)) for path in paths}
+
+
+def check(plan: Plan) -> None:
+    """Refuse a plan that would write over a file of the user's, or into what it compares."""
+    taken = {path for path in _users_files(plan) if plan.results.resolve() in path.parents}
+    written = [plan.results / name for name in _OVERVIEW]
+    written += [folder / name for folder in _folders(plan) for name in _REPORTS]
+    written += [diff.record for diff in plan.diffs]
+    for path in written:
+        if _is_among(path, taken):
+            raise UsageError(f"{path} would be written, but is an input or lies in one; {_FIX}")
+        if path.is_dir() or own_files.is_foreign(path):
+            raise own_files.refusal(path, _FIX)
+    logs = [plan.results / "overview.log"]
+    logs += [plan.results / name / "report.log" for name in plan.names]
+    logs += [diff.folder / "diff.log" for diff in plan.diffs]
+    for path in logs:
+        check_log(path)
+
+
+def check_log(path: Path) -> None:
+    """A job's log may hold anything, so it counts as ours in a folder that is."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with path.open("rb") as file:
+        tells_of_us = _IN_A_LOG.search(file.read(1 << 20))
+    in_our_folder = (path.parent / _MARK).exists() or job_spec.read(path.with_name("result.json"))
+    if not (tells_of_us or in_our_folder):
+        raise own_files.refusal(path, _FIX)
+
+
+def claim(plan: Plan, configs: Iterable[str | Path]) -> None:
+    """Mark the plan's folders as ours, and delete the drafts of a workflow that was killed."""
+    for name in plan.names:
+        folder = plan.results / name
+        claimants = {*filter(os.path.exists, _claimants(folder)), *map(os.path.realpath, configs)}
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _MARK).write_bytes(os.fsencode("\0".join(sorted(claimants))))
+    cases = [case for audit in plan.audits for case in audit.cases]
+    folders = [plan.results, *_folders(plan), *(case.folder / "comparisons" for case in cases)]
+    for folder in folders:
+        own_files.sweep_drafts(folder, alone=True)
+    own_files.sweep_drafts(job_spec.FOLDER)
+
+
+def withdraw(results: Path, names: Iterable[str], keep: Collection[Path] = ()) -> None:
+    """Delete the overview, and whatever says that one of these audits passed.
+
+    Reports of a failure stay until they are replaced. All can be written again from the records.
+    """
+    paths = [results / name for name in _OVERVIEW]
+    for name in names:
+        cases = [path.parent for path in (results / name).glob("*/result.json")]
+        if any(map(_may_be_green, folders := [results / name, *cases])):
+            paths += [folder / file for folder in folders for file in _REPORTS]
+    for path in paths:
+        if not (_is_among(path, keep) or path.is_dir() or own_files.is_foreign(path)):
+            path.unlink(missing_ok=True)
+
+
+def withdraw_refused(results: Path, config: Mapping[str, Any], files: Iterable[str | Path]) -> None:
+    """Nothing has passed under a config that cannot be followed, as far as it could be read.
+
+    Its names may be mistyped too, so this takes every folder that no other config has claimed.
+    """
+    others_at_work = any(map(locks.is_held, (results / _LOCKS).glob("*")))
+    if not results.is_dir() or (others_at_work and not _is_invited(results)):
+        return
+    sections = [config.get(key) for key in ("audits", "diffs", "checks")]
+    entries = {
+        n: x for section in sections if isinstance(section, dict) for n, x in section.items()
+    }
+    own = set(map(os.path.realpath, files))
+    names = [
+        folder.name
+        for folder in results.iterdir()
+        if folder.name in entries
+        or own & _claimants(folder)
+        or (not _claimants(folder) and job_spec.read(folder / "result.json"))
+    ]
+    withdraw(results, names, keep=set(_paths_in(entries, results)))
+
+
+def _paths_in(value: object, results: Path) -> Iterator[Path]:
+    """Yield the files and folders in the results that a config names, such as a diff's sides."""
+    if isinstance(value, str) and "\0" not in value:
+        path = Path(os.path.realpath(split_location(fill(value, everywhere()))[0]))
+        if results.resolve() in path.parents:
+            yield path
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _paths_in(item, results)
+
+
+def _claimants(folder: Path) -> set[str]:
+    """Return the configs that have written into a folder."""
+    try:
+        return set(filter(None, os.fsdecode((folder / _MARK).read_bytes()).split("\0")))
+    except OSError:
+        return set()
+
+
+def _may_be_green(folder: Path) -> bool:
+    try:
+        passed = json.loads((folder / "result.json").read_bytes())["gate"]["passed"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return True
+    return bool(passed) or (folder / PASSED).exists()
+
+
+def _folders(plan: Plan) -> Iterator[Path]:
+    yield from (plan.results / name for name in plan.names)
+    yield from (case.folder for audit in plan.audits for case in audit.cases if case.name)
+
+
+def _is_among(path: Path, taken: Collection[Path]) -> bool:
+    real = Path(os.path.realpath(path))
+    return any(place in taken for place in (real, *real.parents))

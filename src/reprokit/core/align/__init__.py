@@ -1,0 +1,1 @@
+"""Views that put two nodes in the same order before they are compared."""

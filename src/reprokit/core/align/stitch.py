@@ -1,0 +1,255 @@
+"""Joins the pieces that ranks wrote into one tree, whatever the decomposition."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from reprokit.core.align import open_files
+from reprokit.core.align import pieces as families
+from reprokit.core.align.pieces import Family, Numbers
+from reprokit.core.blocks import Block
+from reprokit.core.errors import ReadError
+from reprokit.core.place import Attribute, Name
+from reprokit.core.rules import Settings, Stitch
+from reprokit.core.scope import Rulebook, Scope
+from reprokit.core.tree import Array, Deferred, Group, Node, Tree, Values, describe, opened
+
+Children = Mapping[Name, Tree]
+Same = Callable[[Node, Node, Settings], bool]
+Axis = int | str
+_Item = TypeVar("_Item")
+_NOTES_SHOWN = 3
+
+
+class Stitcher(NamedTuple):
+    """Follows one `stitch` rule among the members of one group."""
+
+    rule: Stitch
+    rulebook: Rulebook
+    scope: Scope
+    """The group's."""
+    same: Same
+
+    def gather(self, *sides: Children) -> list[Children] | None:
+        """The sides with each family of pieces under one name. None if none has a piece."""
+        found = [families.find(children, self.rule) for children in sides]
+        joined = [name for side in sides for name in families.already_joined(side, self.rule)]
+        names = sorted({*joined, *(name for side in found for name in side)})
+        if not names:
+            return None
+        namesakes: dict[str, list[Family]] = {name: [] for name in names}
+        for name in joined:
+            if isinstance(name, Family):
+                namesakes[name].append(name)
+        members = [dict(children) for children in sides]
+        for name in names:
+            pieces = [side.get(name, {}) for side in found]
+            self._gather(Family(name), namesakes[name], members, pieces)
+        return list(members)
+
+    def _gather(
+        self,
+        family: Family,
+        namesakes: list[Family],
+        sides: list[dict[Name, Tree]],
+        pieces: list[dict[str, Numbers]],
+    ) -> None:
+        """Move one family under its name. `namesakes` are its names from earlier gatherings."""
+        plain = families.whole_name(family)
+        family.pieces = {name for side in pieces for name in side}
+        family.pieces |= {name for earlier in namesakes for name in earlier.pieces}
+        for members, own in zip(sides, pieces, strict=True):
+            if own and family in members:
+                raise ReadError(f"{family!r} lies beside its own pieces; remove or rename it")
+            if own:
+                trees = [(numbers, members.pop(piece)) for piece, numbers in own.items()]
+                members[family] = Deferred(partial(self._whole, family, trees))
+            elif family in members:
+                members[family] = members.pop(family)  # the new key knows the other names
+            elif plain in members:
+                members[family] = members.pop(plain)
+                family.wholes = [plain]
+        if any(plain in members for members in sides):
+            family.wholes = []  # a rule for that name is about what still has it
+        elif not family.wholes:
+            family.unused = [plain]
+
+    def _whole(
+        self,
+        family: Family,
+        pieces: Sequence[tuple[Numbers, Tree]],
+        settings: Settings,
+        resources: ExitStack,
+    ) -> Tree:
+        ranges = _ranges([numbers for numbers, _ in pieces])
+        if len(pieces) <= open_files.MOST_OPEN:
+            nodes = {numbers: opened(tree, settings, resources) for numbers, tree in pieces}
+        else:
+            store = open_files.Shelf(self.rulebook, resources)
+            scope = self.rulebook.peek(self.scope, family)._replace(settings=settings)
+            nodes = {numbers: store.put(tree, scope) for numbers, tree in pieces}
+        axes = _by_name(self.rule.axes, nodes[min(nodes)], settings)
+
+        def level(outer: Numbers) -> Tree:
+            if (depth := len(outer)) == len(ranges):
+                return nodes[outer]
+            parts = [level((*outer, number)) for number in ranges[depth]]
+            return Deferred(partial(_join, parts, axes[depth], self.rule.halos[depth], self.same))
+
+        return level(())
+
+
+def _ranges(numbers: Sequence[Numbers]) -> list[range]:
+    """The pieces' numbers along each axis, once they are known to have no gap."""
+    present = set(numbers)
+    if len(present) < len(numbers):
+        raise ReadError("two pieces have the same number, as in 1 and 01; remove the stale one")
+    ranges = [range(min(1, *axis), max(axis) + 1) for axis in zip(*numbers, strict=True)]
+    if math.prod(axis.stop - axis.start for axis in ranges) > len(present):
+        first = (axis[: len(present) + 1] for axis in ranges)
+        gap = next(piece for piece in itertools.product(*first) if piece not in present)
+        raise ReadError(f"piece {'.'.join(map(str, gap))} is missing")
+    return ranges
+
+
+def _by_name(axes: Sequence[Axis], piece: Node, settings: Settings) -> Sequence[Axis]:
+    """Where dimensions have names, a number means that of the array with the most of them."""
+    dimensions: tuple[str, ...] = ()
+    for name, child in piece.children.items():
+        if not isinstance(name, Attribute):
+            try:
+                with ExitStack() as resources:
+                    node = opened(child, settings, resources)
+            except Exception:  # the walk reports it, unless a rule sets it aside
+                continue
+            dimensions = max(dimensions, getattr(node, "dimensions", ()), key=len)
+    known = range(-len(dimensions), len(dimensions))
+    return [dimensions[axis] if isinstance(axis, int) and axis in known else axis for axis in axes]
+
+
+def _join(
+    trees: Sequence[Tree],
+    axis: Axis | None,
+    halo: int,
+    same: Same,
+    settings: Settings,
+    resources: ExitStack,
+) -> Tree:
+    nodes = [opened(tree, settings, resources) for tree in trees]
+    first = nodes[0]
+    children: dict[Name, Tree] = {
+        name: Deferred(partial(_join_below, nodes, name, axis, halo, same))
+        for name in dict.fromkeys(name for node in nodes for name in node.children)
+    }
+    notes: dict[str, Any] = {
+        note: _in_brief(getattr(node, note) for node in nodes)
+        for note in ("warning", "undecoded", "skipped")
+    }
+    digits = max((node.digits or 0) for node in nodes) or None
+    if isinstance(first, Array) and (position := _position(first, axis)) is not None:
+        first = _concatenated(nodes, position, halo)
+        if halo:
+            cut = f"a halo of {halo} at both ends of each piece, along axis {position}"
+            notes["skipped"] = "; ".join(filter(None, [cut, notes["skipped"]]))
+    elif isinstance(first, Group):
+        first = _merged(first, nodes)
+    elif not all(same(_bare(first), _bare(node), settings) for node in nodes[1:]):
+        raise ReadError(
+            "it differs from piece to piece, and has no axis to be joined along; if it describes "
+            "the decomposition, set it aside with `ignore`"
+        )
+    return replace(first, children=children, digits=digits, **notes)
+
+
+def _join_below(
+    nodes: Sequence[Node],
+    name: Name,
+    axis: Axis | None,
+    halo: int,
+    same: Same,
+    settings: Settings,
+    resources: ExitStack,
+) -> Tree:
+    if not all(name in node.children for node in nodes):
+        raise ReadError("some of the pieces lack it")
+    along = None if isinstance(name, Attribute) else axis
+    return _join([node.children[name] for node in nodes], along, halo, same, settings, resources)
+
+
+def _in_brief(notes: Iterable[str | None]) -> str | None:
+    distinct = list(dict.fromkeys(filter(None, notes)))
+    if len(distinct) > _NOTES_SHOWN:
+        distinct[_NOTES_SHOWN:] = ["and the like in other pieces"]
+    return "; ".join(distinct) or None
+
+
+def _bare(node: Node) -> Node:
+    return replace(node, children={})
+
+
+def _merged(first: Group, nodes: Sequence[Node]) -> Group:
+    groups = [node for node in nodes if isinstance(node, Group) and node.type == first.type]
+    if len(groups) < len(nodes):
+        raise ReadError("its pieces are of different kinds")
+    identities = tuple(group.identity for group in groups)
+    return replace(
+        first,
+        steps=(),
+        identity=None if None in identities else identities,
+        forkable=all(group.forkable for group in groups),
+    )
+
+
+def _position(array: Array, axis: Axis | None) -> int | None:
+    if isinstance(axis, str):
+        return array.dimensions.index(axis) if axis in array.dimensions else None
+    rank = len(array.shape)
+    return axis % rank if axis is not None and -rank <= axis < rank else None
+
+
+def _concatenated(nodes: Sequence[Node], axis: int, halo: int) -> Array:
+    def across(node: Node) -> object:
+        return isinstance(node, Array) and (node.type, _at(node.shape, axis, 0))
+
+    arrays = [node for node in nodes if isinstance(node, Array)]
+    if odd := next((node for node in nodes if across(node) != across(nodes[0])), None):
+        raise ReadError(
+            f"{describe(nodes[0])} and {describe(odd)} cannot be joined along axis {axis}"
+        )
+    if len(named := {array.dimensions for array in arrays if any(array.dimensions)}) > 1:
+        raise ReadError(f"its pieces have the dimensions {' and '.join(map(str, sorted(named)))}")
+    if any(array.shape[axis] < 2 * halo for array in arrays):
+        raise ReadError(f"a piece is thinner than its two halos of {halo}")
+    starts = [0, *itertools.accumulate(array.shape[axis] - 2 * halo for array in arrays)]
+
+    def parts(block: Block) -> Iterator[Values]:
+        wanted = block.slices[axis]
+        first = bisect.bisect_right(starts, wanted.start) - 1
+        for i in range(first, bisect.bisect_left(starts, wanted.stop)):
+            low, high = max(wanted.start, starts[i]), min(wanted.stop, starts[i + 1])
+            if low < high:
+                inside = slice(low - starts[i] + halo, high - starts[i] + halo)
+                yield arrays[i].box(_at(block.slices, axis, inside))
+
+    def read(block: Block) -> Values:
+        found = list(parts(block))
+        if len({part.dtype.kind for part in found}) > 1:  # NumPy would round large integers
+            found = [part.astype(object) for part in found]
+        join = np.ma.concatenate if any(map(np.ma.isMA, found)) else np.concatenate
+        joined: Values = join(found, axis=axis)
+        return joined
+
+    return replace(arrays[0], shape=_at(arrays[0].shape, axis, starts[-1]), read=read, label=None)
+
+
+def _at(items: tuple[_Item, ...], position: int, item: _Item) -> tuple[_Item, ...]:
+    return (*items[:position], item, *items[position + 1 :])

@@ -1,0 +1,1 @@
+"""Walks two trees, and judges the leaves that it pairs."""

@@ -1,0 +1,184 @@
+"""Compares two leaves."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from reprokit.core.align import signs
+from reprokit.core.blocks import Block, Index, unravel
+from reprokit.core.compare import digests, provisos
+from reprokit.core.compare.digests import Digest
+from reprokit.core.compare.judge import judge
+from reprokit.core.compare.running_text import compare_lines
+from reprokit.core.diagnosis.growth import Scale
+from reprokit.core.evidence import clues, pictures
+from reprokit.core.evidence.budget import Budget
+from reprokit.core.numerics.deviation import Deviation, over_scale
+from reprokit.core.numerics.kernel import measure
+from reprokit.core.parallel import blockwise
+from reprokit.core.place import Attribute, Place, spell
+from reprokit.core.result import Finding, Printed, Result, Verdict
+from reprokit.core.rules import Settings
+from reprokit.core.tree import NUMBER, Array, Lines, Node, Values
+
+Locate = Callable[[Index], tuple[Index, str]]
+
+
+def compare_leaves(
+    place: Place,
+    reference: Node,
+    candidate: Node,
+    settings: Settings,
+    locate: Locate | None,
+    budget: Budget,
+) -> Result:
+    """`locate` translates the indices of rows that were moved."""
+    if doubt := provisos.doubtful_gap(reference, candidate):
+        return Result([Finding(spell(place), Verdict.ERROR, "unreadable", doubt)], [])
+    reference, candidate = provisos.with_strings(reference, candidate)
+    ended = None if settings.bitwise else provisos.without_junk(reference, candidate)
+    result = _compare(place, *(ended or (reference, candidate)), settings, locate, budget)
+    if ended:
+        result.findings.append(Finding(spell(place), Verdict.IGNORED, "ignored", provisos.JUNK))
+    return result
+
+
+def _compare(
+    place: Place,
+    reference: Node,
+    candidate: Node,
+    settings: Settings,
+    locate: Locate | None,
+    budget: Budget,
+) -> Result:
+    is_attribute = Attribute in map(type, place)
+    finding: Finding | None
+    if isinstance(reference, Digest) and isinstance(candidate, Digest):
+        finding = digests.judge(spell(place), reference, candidate, settings)
+        findings = [finding] if settings.only or finding.verdict is not Verdict.IDENTICAL else []
+        return Result(findings, [], compared=1, values=0 if is_attribute else reference.size)
+    if isinstance(reference, Lines) and isinstance(candidate, Lines):
+        finding, found, values = compare_lines(spell(place), reference, candidate, settings)
+    else:
+        assert isinstance(reference, Array)
+        assert isinstance(candidate, Array)
+        if problem := incompatibility(reference, candidate, settings):
+            return Result([Finding(spell(place), Verdict.DIFFERENT, *problem)], [], compared=1)
+        turned = 0
+        if settings.sign_axis is not None and not (settings.bitwise or is_attribute):
+            candidate, turned = signs.aligned(reference, candidate, settings.sign_axis)
+        found, finding = measure_arrays(reference, candidate, settings), None
+        worst = found.worst[0].index if found.worst else ()
+        if locate:
+            found = found.located(locate)
+        if label := reference.label:
+            found = found.located(lambda index: (index, label(index)))
+        values = 0 if reference.incidental else found.count - found.shared_masks
+        if found.differing or turned or settings.only or reference.type != candidate.type:
+            finding = judge(spell(place), found, settings, reference.numeric)
+            finding = _qualified(finding, (reference.type, candidate.type), turned)
+            finding = _pictured(finding, reference, candidate, worst, budget)
+
+    findings, warnings = [], []
+    if finding and finding.scaled is not None and found.differing:
+        finding = _examined(finding, found, reference, candidate, budget)
+    if finding and (settings.only or finding.verdict is not Verdict.IDENTICAL):
+        findings.append(finding)
+    if nans := found.shared_nans:
+        warnings.append(f"{spell(place)}: NaN on both sides in {nans:,} of {found.count:,} values")
+    printed = (
+        _printed(reference, candidate, found) if reference.digits or candidate.digits else None
+    )
+    return Result(findings, warnings, 1, 0 if is_attribute else values, printed)
+
+
+def _qualified(finding: Finding, types: tuple[str, str], turned: int) -> Finding:
+    if not finding.differing and types[0] != types[1] and NUMBER not in types:
+        message = f"equal values, stored as {types[0]} and {types[1]}"
+        finding = replace(finding, verdict=Verdict.CLOSE, reason="dtype", message=message)
+    if turned:
+        message = f"with {turned:,} of its vectors turned round, {finding.message}"
+        finding = replace(finding, message=message)
+        if finding.verdict is Verdict.IDENTICAL:
+            finding = replace(finding, verdict=Verdict.CLOSE, reason="sign")
+    return finding
+
+
+def _pictured(
+    finding: Finding, reference: Array, candidate: Array, worst: Index, budget: Budget
+) -> Finding:
+    fails = finding.verdict is Verdict.DIFFERENT and finding.scaled is not None
+    if not (fails and reference.size > 3 and budget.allows_picture(finding.scaled or 0)):
+        return finding
+    try:
+        return replace(finding, picture=pictures.of(reference, candidate, worst))
+    except OverflowError:
+        return finding
+
+
+def _examined(
+    finding: Finding, found: Deviation, reference: Node, candidate: Node, budget: Budget
+) -> Finding:
+    scale = Scale(*clues.precision(reference, candidate, found.worst))
+    finding = replace(finding, precision=scale.precision, printed=scale.printed or None)
+    noise = 0.0 if found.integers else scale.beyond * found.scale
+    arrays = isinstance(reference, Array) and isinstance(candidate, Array) and reference.size > 1
+    if arrays and not found.unlike and noise < found.max_abs < math.inf and budget.allows_clues():
+        seen = {}
+        with suppress(OverflowError):  # numbers in text may be beyond float64
+            seen = clues.examine(reference, candidate, found.max_abs, noise)  # type: ignore[arg-type]
+        return replace(finding, clues=seen)
+    return finding
+
+
+def _printed(reference: Node, candidate: Node, found: Deviation) -> Printed:
+    digits = min(node.digits for node in (reference, candidate) if node.digits)
+    if not found.max_rel:
+        return Printed(digits, digits, None)
+    return Printed(digits, digits, min(digits, int(-math.log10(min(found.max_rel, 1)))))
+
+
+def incompatibility(
+    reference: Array, candidate: Array, settings: Settings
+) -> tuple[str, str] | None:
+    """Why two arrays cannot be compared element by element: a reason and a message."""
+    if reference.shape != candidate.shape:
+        return "shape", f"shape {reference.shape} against {candidate.shape}"
+    names = zip(reference.dimensions, candidate.dimensions, strict=False)
+    if any(one and other and one != other for one, other in names):
+        return "shape", f"dimensions {reference.dimensions} against {candidate.dimensions}"
+    if reference.type == candidate.type:
+        return None
+    types = f"{reference.type} against {candidate.type}"
+    if not (reference.numeric and candidate.numeric):
+        return "dtype", types
+    if NUMBER in (reference.type, candidate.type) or (settings.any_dtype and not settings.bitwise):
+        return None
+    return "dtype", types if settings.bitwise else f"{types}; any_dtype judges them by value"
+
+
+def measure_arrays(reference: Array, candidate: Array, settings: Settings) -> Deviation:
+    """Stream two arrays of one shape through the kernel."""
+
+    def sweep(scale: float | None) -> Deviation:
+        def part(block: Block, r: Values, c: Values) -> Deviation:
+            return measure(
+                r, c, settings, numeric=numeric, printed=printed, scale=scale, start=block.start
+            )
+
+        total = blockwise.over(reference, candidate, part, operator.add) or Deviation()
+        return total.located(lambda index: (unravel(index[0], reference.shape), None))
+
+    numeric = reference.numeric
+    printed = reference.type == candidate.type == NUMBER
+    first = sweep(None)
+    if not (settings.scaled and first.mismatches):
+        return first
+    if over_scale(first.max_unexcused, first.scale) > settings.scaled:
+        return sweep(first.scale)  # only a failure pays for the exact count of mismatches
+    excused = tuple(replace(sample, fails=False) for sample in first.worst)
+    return replace(first, mismatches=0, max_unexcused=0.0, worst=excused)

@@ -1,0 +1,237 @@
+"""Compares running text: lines are paired by their words, and their numbers go to the kernel."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from reprokit.core.blocks import Index
+from reprokit.core.compare.judge import judge
+from reprokit.core.numerics.deviation import WORST_KEPT, Deviation, Sample
+from reprokit.core.numerics.kernel import measure, unlike
+from reprokit.core.result import Finding
+from reprokit.core.rules import Settings
+from reprokit.core.tree import Line, Lines, Number
+
+LOOK_AHEAD = 2000
+"""How many lines may be added or removed in one place before the sides lose each other."""
+_CHARACTERS_HELD = 1 << 21
+
+Pair = tuple[Line | None, Line | None]
+Likeness = Callable[[Line], Hashable]
+
+
+def compare_lines(
+    path: str, reference: Lines, candidate: Lines, settings: Settings
+) -> tuple[Finding, Deviation, int]:
+    """The finding, the deviation of the numbers, and how many lines were compared."""
+    settings = _one_by_one(settings)
+    numbers, changed, count = _sweep(reference, candidate, settings, _words)
+    if changed.count and numbers.mismatches:
+        # The verdict stands. But a line added among others with the same words has shifted those.
+        second = _sweep(reference, candidate, settings, _words_and_sizes)
+        if second[1].count and _faults(*second) < _faults(numbers, changed, count):
+            numbers, changed, count = second
+    if not changed.count:
+        finding = _each_its_own_scale(judge(path, numbers, settings))
+        if numbers.differing > 1 and numbers.max_rel < math.inf:
+            finding = replace(finding, clues=_farthest(reference, candidate) or None)
+        return finding, numbers, count
+    message = f"{changed.count:,} of {count:,} lines have other words or are on one side only"
+    if numbers.mismatches:
+        message += f", and {numbers.mismatches:,} numbers differ"
+    finding = judge(path, changed + numbers, settings, numeric=False)
+    return replace(finding, reason="text", message=message), numbers, count
+
+
+def _sweep(
+    reference: Lines, candidate: Lines, settings: Settings, likeness: Likeness
+) -> tuple[Deviation, Deviation, int]:
+    """The deviation of the numbers, that of the lines with no partner, and how many there are."""
+    numbers, changed, count = Deviation(), Deviation(), 0
+    for batch in _batches(_aligned(_Window(reference, likeness), _Window(candidate, likeness))):
+        alike = [(r, c) for r, c in batch if r and c and r.words == c.words]
+        others = [(r, c) for r, c in batch if not (r and c and r.words == c.words)]
+        numbers += _measure_numbers(alike, settings)
+        if others:
+            changed += unlike(len(others), tuple(map(_changed_line, others[:WORST_KEPT])))
+        count += len(batch)
+    return numbers, changed, count
+
+
+def _farthest(reference: Lines, candidate: Lines) -> dict[str, Any]:
+    """The number that is off the most for its size, which `scaled` and the diagnosis speak of."""
+    most, found = 0.0, {}
+    for r, c in zip(reference.read(), candidate.read(), strict=True):
+        for one, other in zip(r.values, c.values, strict=True) if r.text != c.text else ():
+            with suppress(ArithmeticError):
+                a, b = float(one), float(other)
+                if (share := abs(b - a) / max(abs(a), abs(b))) > most:
+                    most, found = share, {"line": r.number, "values": (a, b)}
+    return found
+
+
+def _faults(numbers: Deviation, changed: Deviation, count: int) -> int:
+    return numbers.mismatches + changed.count
+
+
+def _words(line: Line) -> Hashable:
+    return line.words
+
+
+def _words_and_sizes(line: Line) -> Hashable:
+    return line.words, *(x if isinstance(x, int) else f"{x:.2e}" for x in line.values)
+
+
+def _each_its_own_scale(finding: Finding) -> Finding:
+    if not finding.would_pass or finding.max_rel is None:
+        return finding
+    scaled = finding.max_rel / (1 - finding.max_rel) if finding.max_rel < 1 else math.inf
+    kept = {
+        k: v for k, v in finding.would_pass.items() if k not in ("scaled", "l2", "log_energy_ratio")
+    }
+    return replace(
+        finding, scaled=scaled, would_pass=kept | ({"scaled": scaled} if scaled < math.inf else {})
+    )
+
+
+def _one_by_one(settings: Settings) -> Settings:
+    """The numbers in a log have no common scale, so a large one must not excuse a small one.
+
+    Each is taken as an array of its own, for which these limits come down to an `rtol`.
+    """
+
+    def of_reference(limit: float) -> float:
+        return limit / (1 + limit)
+
+    if not settings.judges_elements:
+        limits = [] if settings.l2 is None else [of_reference(settings.l2)]
+        if settings.log_energy_ratio is not None:
+            limits.append(-math.expm1(-settings.log_energy_ratio / 2))
+        return replace(settings, rtol=min(limits), l2=None, log_energy_ratio=None)
+    if settings.scaled:
+        rtol = max(settings.rtol or 0.0, of_reference(settings.scaled))
+        return replace(settings, rtol=rtol, scaled=None)
+    return settings
+
+
+class _Window:
+    """The next lines of one side, and for each what its partner must share with it."""
+
+    def __init__(self, lines: Lines, likeness: Likeness) -> None:
+        self.keys: deque[Hashable] = deque()
+        self._source, self._likeness = lines.read(), likeness
+        self._lines: deque[Line] = deque()
+        self._held = 0
+        self.fill()
+
+    def fill(self) -> None:
+        while len(self.keys) < LOOK_AHEAD and self._held < _CHARACTERS_HELD:
+            if (line := next(self._source, None)) is None:
+                return
+            self._lines.append(line)
+            self.keys.append(self._likeness(line))
+            self._held += len(line.text)
+
+    def take(self) -> Line:
+        self.keys.popleft()
+        self._held -= len(self._lines[0].text)
+        return self._lines.popleft()
+
+
+def _aligned(left: _Window, right: _Window) -> Iterator[Pair]:
+    while left.keys or right.keys:
+        if left.keys and right.keys and left.keys[0] == right.keys[0]:
+            yield left.take(), right.take()
+        else:
+            skip_left, skip_right = _next_meeting(left.keys, right.keys)
+            for i in range(max(skip_left, skip_right)):
+                yield (
+                    left.take() if i < skip_left else None,
+                    right.take() if i < skip_right else None,
+                )
+        left.fill()
+        right.fill()
+
+
+def _next_meeting(left: deque[Hashable], right: deque[Hashable]) -> tuple[int, int]:
+    """How many lines to pass on each side to reach the nearest two that are alike."""
+    seen_left: dict[Hashable, int] = {}
+    seen_right: dict[Hashable, int] = {}
+    for i, (one, other) in enumerate(zip_longest(left, right)):
+        if one is not None:
+            seen_left.setdefault(one, i)
+        if other is not None:
+            seen_right.setdefault(other, i)
+        if one in seen_right:
+            return i, seen_right[one]
+        if other in seen_left:
+            return seen_left[other], i
+    return len(left), len(right)
+
+
+def _batches(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
+    batch, held = [], 0
+    for pair in pairs:
+        batch.append(pair)
+        held += 200 + sum(len(line.text) for line in pair if line)
+        if held >= _CHARACTERS_HELD:
+            yield batch
+            batch, held = [], 0
+    yield batch
+
+
+def _label(reference: Line | None, candidate: Line | None) -> str:
+    if reference and candidate:
+        other = f" against {candidate.number}" * (candidate.number != reference.number)
+        return f"line {reference.number}{other}"
+    if reference:
+        return f"line {reference.number} of the reference"
+    assert candidate
+    return f"line {candidate.number} of the candidate"
+
+
+def _changed_line(pair: Pair) -> Sample:
+    reference, candidate = (line.text if line else "(no line)" for line in pair)
+    number = next(line.number for line in pair if line)
+    return Sample((number,), reference, candidate, math.inf, True, _label(*pair))
+
+
+def _measure_numbers(pairs: list[tuple[Line, Line]], settings: Settings) -> Deviation:
+    """Indices are (line, position in the line), both from 1."""
+    by_dtype: dict[type, list[tuple[Number, Number, int, tuple[Line, Line]]]] = {}
+    for pair in pairs:
+        for position, (r, c) in enumerate(zip(pair[0].values, pair[1].values, strict=True), 1):
+            by_dtype.setdefault(_common_dtype(r, c), []).append((r, c, position, pair))
+    total = Deviation()
+    for dtype, rows in by_dtype.items():
+        reference, candidate, positions, lines = zip(*rows, strict=True)
+
+        def locate(index: Index) -> tuple[Index, str]:
+            position, pair = positions[index[0]], lines[index[0]]  # noqa: B023
+            which = f", number {position}" * (len(pair[0].values) > 1)
+            return (pair[0].number, position), _label(*pair) + which
+
+        part = measure(
+            np.array(reference, dtype), np.array(candidate, dtype), settings, printed=True
+        )
+        for sample in part.worst:
+            sample.line = lines[sample.index[0]][0].text.strip()[:160]
+        total += part.located(locate)
+    return total
+
+
+def _common_dtype(reference: Number, candidate: Number) -> type:
+    if not all(
+        isinstance(number, float) or (isinstance(number, int) and abs(number) <= 2**53)
+        for number in (reference, candidate)
+    ):
+        return object
+    return np.int64 if isinstance(reference, int) and isinstance(candidate, int) else np.float64

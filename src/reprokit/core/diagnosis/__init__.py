@@ -1,0 +1,1 @@
+"""Says whether a difference looks like rounding or like a bug."""

@@ -1,0 +1,1 @@
+"""Measures how far two blocks of values are apart."""

@@ -1,0 +1,1 @@
+"""Shares a comparison among threads, forked processes or MPI ranks."""

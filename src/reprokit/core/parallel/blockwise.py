@@ -1,0 +1,77 @@
+"""One pass over two arrays, block by block, shared among the workers."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import TypeVar
+
+from reprokit.core import blocks
+from reprokit.core.blocks import Block, grid, whole
+from reprokit.core.errors import ReadError, explain
+from reprokit.core.parallel import workers
+from reprokit.core.place import SIDES
+from reprokit.core.tree import Array, Values
+
+T = TypeVar("T")
+Part = Callable[[Block, Values, Values], T]
+
+
+def over(
+    reference: Array,
+    candidate: Array,
+    part: Part[T],
+    add: Callable[[T, T], T],
+    wanted: Callable[[Block], bool] | None = None,
+) -> T | None:
+    """The sum of every wanted block's part, which must not depend on the order. None for none."""
+    if (size := reference.size) <= blocks.BLOCK_SIZE:
+        block = whole(reference.shape)
+        return part(block, _read(reference, block, 0), _read(candidate, block, 1)) if size else None
+    if not (team := workers.current().team):
+        return _share((reference, candidate), filter(wanted, grid(reference.shape)), part, add)
+    own = filter(wanted, grid(reference.shape, part=team.rank, parts=team.size))
+    outcome: tuple[T | None, str | None]
+    try:
+        outcome = _share((reference, candidate), own, part, add), None
+    except Exception as error:
+        outcome = None, explain(error)
+    totals, problems = zip(*team.exchange(f"an array of {size:,} values", outcome), strict=True)
+    if problem := next(filter(None, problems), None):
+        raise ReadError(problem)
+    total: T = reduce(add, [total for total in totals if total is not None])
+    return total
+
+
+def _share(
+    sides: tuple[Array, Array], own: Iterator[Block], part: Part[T], add: Callable[[T, T], T]
+) -> T | None:
+    totals: dict[int, T] = {}
+
+    def fetch(block: Block, side: int) -> Callable[[], Values]:
+        """Now, if blocks must be read in order; or else in the thread that takes the block."""
+        if workers.is_concurrent(sides[side].read):
+            return partial(_read, sides[side], block, side)
+        values = _read(sides[side], block, side)
+        return lambda: values
+
+    def work(item: tuple[Block, Callable[[], Values], Callable[[], Values]]) -> None:
+        block, reference, candidate = item
+        found, thread = part(block, reference(), candidate()), threading.get_ident()
+        totals[thread] = add(totals[thread], found) if thread in totals else found
+
+    def items() -> Iterator[tuple[Block, Callable[[], Values], Callable[[], Values]]]:
+        for block in own:
+            workers.current().tell(None, block.start / sides[0].size)
+            yield block, fetch(block, 0), fetch(block, 1)
+
+    workers.drain(items(), work, most=sides[0].size // blocks.BLOCK_SIZE // 2)
+    return reduce(add, totals.values()) if totals else None
+
+
+def _read(array: Array, block: Block, side: int) -> Values:
+    try:
+        return array.flat(block)
+    except Exception as error:
+        raise ReadError(f"cannot read the {SIDES[side]}: {explain(error)}") from error

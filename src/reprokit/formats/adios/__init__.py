@@ -1,0 +1,1 @@
+"""Reads ADIOS files: BP3, BP4 and BP5."""

@@ -1,0 +1,54 @@
+"""What JSON, YAML and TOML hold, as a tree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+
+from reprokit.core.errors import ReadError
+from reprokit.core.objects import by_name, to_tree, uniform
+from reprokit.core.place import Name
+from reprokit.core.tree import LIST, NUMBER, Array, Group, Tree, later
+from reprokit.formats.text import numerals
+
+DEEPEST = 200
+TOO_DEEP = f"it is nested more than {DEEPEST} levels deep; `reader: text` compares it as text"
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """A YAML value with a tag of its own. Nothing that the tag names is loaded."""
+
+    tag: str
+    value: object
+
+
+def number(token: str) -> object:
+    """One that is too long to compute with must match as it is written."""
+    if numerals.WHOLE.fullmatch(token):
+        return numerals.parse(token)
+    return Tagged("long number", token)
+
+
+def from_document(value: object, depth: int = 0) -> Tree:
+    def below(item: object) -> Tree:
+        return later(from_document, item, depth + 1)
+
+    if depth > DEEPEST:
+        raise ReadError(TOO_DEEP)
+    children: dict[Name, Tree]
+    match value:
+        case dict():
+            return Group(children=by_name((key, below(item)) for key, item in value.items()))
+        case list():
+            if array := uniform(value, loose=True):
+                return array
+            children = {str(i): below(item) for i, item in enumerate(value)}
+            return Group(LIST, children=children)
+        case Tagged():
+            return Group(value.tag, children={"value": below(value.value)})
+        case int() | float() | Decimal() if not isinstance(value, bool):
+            return Array((), NUMBER, lambda _: np.asarray(value))
+    return to_tree(value)

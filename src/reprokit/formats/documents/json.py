@@ -1,0 +1,38 @@
+"""JSON files."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from reprokit.core.errors import ReadError
+from reprokit.core.rules import Settings
+from reprokit.core.tree import Tree
+from reprokit.formats.documents.document import TOO_DEEP, from_document, number
+from reprokit.formats.text.text_files import excerpt, read_text
+
+
+def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    return from_document(parse(read_text(path)))
+
+
+def parse(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_mapping, parse_float=number, parse_int=number)
+    except json.JSONDecodeError as error:
+        raise ReadError(
+            f"not valid JSON at line {error.lineno}, {excerpt(text, error.lineno, error.colno)}: "
+            f"{error.msg}; mend it, or compare it with `reader: text`"
+        ) from None
+    except RecursionError:
+        raise ReadError(TOO_DEEP) from None
+
+
+def _mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ReadError(f"the key {key!r} appears twice; `reader: text` compares both values")
+    return mapping

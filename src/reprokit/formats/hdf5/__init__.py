@@ -1,0 +1,1 @@
+"""Reads HDF5 files."""

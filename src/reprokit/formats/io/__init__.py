@@ -1,0 +1,1 @@
+"""What several readers share: regions of a file, archives and compression."""

@@ -1,0 +1,84 @@
+"""gzip, bzip2 or xz around any format."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from importlib import import_module
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+from reprokit.core.errors import ReadError
+from reprokit.core.rules import Settings
+from reprokit.formats.io import effort
+
+_MAGIC = {
+    ".gz": re.compile(rb"\x1f\x8b\x08"),
+    ".bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
+    ".xz": re.compile(rb"\xfd7zXZ\x00"),
+}
+_MOST_LAYERS = 4
+_PIECE = 1 << 20
+
+
+def unpacked(path: Path, resources: ExitStack, settings: Settings | None = None) -> Path:
+    """The file itself, or its content in a scratch file: most readers need to seek."""
+    most = effort.allowed(path.stat().st_size, settings)
+    for _ in range(_MOST_LAYERS + 1):
+        with path.open("rb") as file:
+            head = file.read(10)
+        if suffix := next((suffix for suffix in _MAGIC if _MAGIC[suffix].match(head)), None):
+            path = _unpack(path, suffix, most, resources)
+        elif path.suffix.lower() in _MAGIC:
+            raise ReadError(
+                f"{path.name} is damaged or not a {path.suffix} file; if not, rename it"
+            )
+        else:
+            return path
+    raise ReadError(f"it is compressed more than {_MOST_LAYERS} times over")
+
+
+def _unpack(path: Path, suffix: str, most: float, resources: ExitStack) -> Path:
+    import tempfile
+
+    name = path.stem if path.suffix.lower() in _MAGIC else path.name
+    target = Path(resources.enter_context(tempfile.TemporaryDirectory())) / name
+    with path.open("rb") as source, target.open("wb") as copy:
+        for piece in _pieces(source, suffix, path.name):
+            copy.write(piece)
+            if copy.tell() > most:
+                raise ReadError(
+                    f"it unpacks to over {most:,} bytes, out of all proportion to its size; unpack "
+                    "it yourself, or name its `reader` in a rule to have it read all the same"
+                )
+    return target
+
+
+def _pieces(source: BufferedReader, suffix: str, name: str) -> Iterator[bytes]:
+    try:
+        if suffix == ".gz":
+            with import_module("gzip").open(source) as file:
+                yield from iter(lambda: file.read(_PIECE), b"")
+        elif suffix == ".bz2":
+            yield from _streams(source, import_module("bz2").BZ2Decompressor)
+        else:
+            yield from _streams(source, import_module("lzma").LZMADecompressor)
+    except Exception as error:
+        raise ReadError(f"{name} is damaged or cut short ({error}); write it again") from None
+
+
+def _streams(source: BufferedReader, decoder_type: Any) -> Iterator[bytes]:
+    """`bz2.open` and `lzma.open` silently drop a damaged later stream, and all that follows it."""
+    data = b""
+    while data or (data := source.read(_PIECE)):
+        if not (data := data.lstrip(b"\0")):  # padding between streams
+            continue
+        decoder = decoder_type()
+        while not decoder.eof:
+            if decoder.needs_input and not data and not (data := source.read(_PIECE)):
+                raise EOFError("it ends inside a stream")
+            yield decoder.decompress(data, _PIECE)
+            data = b""
+        data = decoder.unused_data

@@ -1,0 +1,59 @@
+"""Files with no structure: as their bytes, or as elements of a type that a rule declares."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reprokit.core import arrays
+from reprokit.core.errors import ReadError
+from reprokit.core.rules import Settings
+from reprokit.core.tree import Array, Node, Tree
+from reprokit.formats.io.region import Region
+
+_UNKNOWN = (
+    "format unknown, so compared as bytes with no tolerance; if it holds plain numbers or "
+    "Fortran's records, add a rule with `reader` and `dtype`"
+)
+
+
+def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    warning = None if settings.reader else _UNKNOWN
+    return replace(as_bytes(entire(path, resources)), warning=warning)
+
+
+def read_typed(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    dtype, region = declared_dtype(settings), entire(path, resources)
+    if region.size % dtype.itemsize:
+        raise ReadError(
+            f"its {region.size:,} bytes are no whole number of {settings.dtype} elements; "
+            "the file is cut short, or the rule's dtype is wrong"
+        )
+    return as_elements(region, dtype)
+
+
+def declared_dtype(settings: Settings) -> np.dtype[Any]:
+    if settings.dtype is None:
+        raise ReadError(
+            f"the reader {settings.reader} needs the elements' type; "
+            "add the rule key dtype, such as `dtype: float64`"
+        )
+    return np.dtype(settings.dtype)
+
+
+def entire(path: Path, resources: ExitStack) -> Region:
+    return Region(resources.enter_context(path.open("rb")), 0, path.stat().st_size)
+
+
+def as_bytes(region: Region) -> Array:
+    shape = (region.size,)
+    return Array(shape, "byte", region.elements(np.dtype(np.uint8), shape))
+
+
+def as_elements(region: Region, dtype: np.dtype[Any]) -> Node:
+    shape = (region.size // dtype.itemsize,)
+    return arrays.typed(shape, dtype, region.elements(dtype, shape))

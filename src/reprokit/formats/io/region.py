@@ -1,0 +1,120 @@
+"""A stretch of a file, read block by block as an array."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import IO, Any
+
+import numpy as np
+
+from reprokit.core.arrays import Read
+from reprokit.core.blocks import Block, Shape
+from reprokit.core.errors import ReadError
+from reprokit.core.parallel.workers import concurrent
+from reprokit.core.tree import Values
+from reprokit.formats.io import effort
+
+CUT_SHORT = "the file is cut short; write or copy it again"
+MOST_AXES = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    file: IO[bytes]
+    start: int
+    size: int
+
+    @classmethod
+    def of(cls, data: bytes) -> Region:
+        return cls(io.BytesIO(data), 0, len(data))
+
+    def take(self, offset: int, size: int) -> bytes:
+        self.file.seek(self.start + offset)
+        if len(data := self.file.read(size)) < size:
+            raise ReadError(CUT_SHORT)
+        return data
+
+    def load(self) -> bytes:
+        return self.take(0, self.size)
+
+    def elements(
+        self, dtype: np.dtype[Any], shape: Shape, strides: Shape | None = None, first: int = 0
+    ) -> Read:
+        """`strides` and `first` count elements. Without strides they lie in C order."""
+        strides = c_strides(shape) if strides is None else strides
+        last = first + sum((length - 1) * step for length, step in zip(shape, strides, strict=True))
+        if 0 not in shape and (last + 1) * dtype.itemsize > self.size:
+            raise ReadError(f"an array of shape {shape} needs more than its {self.size:,} bytes")
+        width = dtype.itemsize
+        if not width:
+            effort.require_stored(math.prod(shape), effort.of_cells(shape, dtype), self.size)
+        on_disk = type(getattr(self.file, "raw", None)) is io.FileIO and not self.file.writable()
+
+        def in_order(block: Block) -> Values:
+            count = block.stop - block.start
+            if not width:
+                return np.zeros(count, dtype)
+            if on_disk:
+                offset = self.start + (first + block.start) * width
+                return read_at(self.file.fileno(), offset, count, dtype)
+            return np.frombuffer(self.take((first + block.start) * width, count * width), dtype)
+
+        def scattered(block: Block) -> Values:
+            steps = [step * width for step in strides]
+            view: Values = np.ndarray(shape, dtype, self._mapped(), first * width, steps)
+            return np.array(view[block.slices], order="C")
+
+        read = in_order if strides == c_strides(shape) or 0 in (*shape, width) else scattered
+        return concurrent(read) if on_disk and read is in_order else read
+
+    def _mapped(self) -> Any:
+        # Mapped anew for each block, so that the pages read do not pile up in memory.
+        if can_be_mapped(self.file):
+            return np.memmap(self.file, np.uint8, "r", self.start, self.size)
+        return self._loaded
+
+    @cached_property
+    def _loaded(self) -> bytes:
+        return self.load()
+
+
+def read_at(file: int, offset: int, count: int, dtype: np.dtype[Any]) -> Values:
+    """It moves no position, so threads can share the file. Mapping each block is slower."""
+    data, done = np.empty(count * dtype.itemsize, np.uint8), 0
+    while done < len(data):
+        if not (got := os.preadv(file, [data[done:].data], offset + done)):
+            raise ReadError(CUT_SHORT)
+        done += got
+    return np.frombuffer(data.data, dtype)
+
+
+def can_be_mapped(file: IO[bytes]) -> bool:
+    try:
+        file.fileno()
+    except OSError:
+        return False
+    return True
+
+
+def c_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def fortran_strides(shape: Shape) -> Shape:
+    return c_strides(shape[::-1])[::-1]
+
+
+def counts(values: object) -> Shape:
+    """A shape, strides or offsets that a file gives, once they are known to be such."""
+    if not (
+        isinstance(values, Sequence)
+        and len(values) <= MOST_AXES
+        and all(type(value) is int and 0 <= value < 2**63 for value in values)
+    ):
+        raise ReadError(f"an array's layout is damaged, or has over {MOST_AXES} axes")
+    return tuple(values)

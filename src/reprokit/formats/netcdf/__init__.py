@@ -1,0 +1,1 @@
+"""Reads NetCDF 3 and 4."""

@@ -1,0 +1,1 @@
+"""Reads pickles and torch checkpoints without running anything in them."""

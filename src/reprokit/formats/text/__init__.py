@@ -1,0 +1,1 @@
+"""Reads logs, tables of printed numbers, and CSV."""

@@ -1,0 +1,80 @@
+"""Runs of rows that hold only plain numerals, read by the C extension and in threads."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from functools import cache, partial
+from itertools import pairwise
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from reprokit.core.numerics import extension
+from reprokit.core.parallel import workers
+from reprokit.core.tree import Values
+
+FRACTION, POINT, GROUPED = 1, 2, 4
+"""A column's marks. It has a number that is no integer; a point that can only be decimal; a
+point that could part thousands, as in 1.234."""
+
+FEWEST_ROWS = 32
+"""Fewer are not worth an array for each column."""
+FIRST_BYTES, MOST_BYTES = 1 << 17, 1 << 22
+
+
+class Run(NamedTuple):
+    columns: Values
+    """float64, one row for each column."""
+    digits: list[int]
+    marks: list[int]
+    start: int
+    stop: int
+    """Where it lies in the file."""
+    tail: list[str]
+    """Its last two lines."""
+
+
+def runs(file: IO[bytes], start: int, width: int, delimiter: str) -> Iterator[Run]:
+    """The rows from that byte on, up to the first that is not plain. Blanks part the cells unless
+    there is a delimiter."""
+    buffer = bytearray(FIRST_BYTES)
+    while True:
+        file.seek(start)
+        end = buffer.rfind(b"\n", 0, file.readinto(buffer)) + 1  # type: ignore[attr-defined]
+        parts = min(workers.current().threads, end // FIRST_BYTES + 1)
+        cuts = sorted({buffer.rfind(b"\n", 0, end * i // parts) + 1 for i in range(parts + 1)})
+        spans = list(pairwise(cuts))
+        found = workers.each(partial(_read, width, delimiter.encode() or b"\0", buffer), spans)
+        for (first, last), run in zip(spans, found, strict=True):
+            whole = run.stop == last - first
+            if whole or run.columns.shape[1] >= FEWEST_ROWS:
+                yield run._replace(start=start, stop=start + run.stop)
+            if not whole:
+                return
+            start += run.stop
+        if not spans:
+            return
+        if len(buffer) < MOST_BYTES:
+            buffer = bytearray(min(8 * len(buffer), MOST_BYTES))
+
+
+def _read(width: int, delimiter: bytes, buffer: bytearray, span: tuple[int, int]) -> Run:
+    start, text = span[0], memoryview(buffer)[slice(*span)]
+    values = np.empty((len(text) // (2 * width), width))  # only what is filled takes memory
+    seen = np.zeros((width, 2), np.uint8)
+    rows, size = extension.c.read_rows(text, delimiter, _powers(), values, seen)
+    before = buffer.rfind(b"\n", start, max(buffer.rfind(b"\n", start, start + size - 1), start))
+    tail = buffer[max(before + 1, start) : start + size].decode().splitlines() if rows else []
+    return Run(values[:rows].T.copy(), seen[:, 0].tolist(), seen[:, 1].tolist(), 0, size, tail)
+
+
+@cache
+def _powers() -> bytes:
+    """From 10^-342 to 10^308: the leading 128 bits, and the power of two of the upper 64."""
+    table = []
+    for power in range(-342, 309):
+        wide = 10**power << 1300 if power >= 0 else (1 << 1300) // 10**-power
+        excess = wide.bit_length() - 128
+        table.append(struct.pack("=QQq", *divmod(wide >> excess, 2**64), excess + 64 - 1300))
+    return b"".join(table)

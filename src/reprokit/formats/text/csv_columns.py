@@ -1,0 +1,182 @@
+"""The columns of a delimited file: numbers with either decimal mark, truth values, or text."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+import numpy as np
+
+from reprokit.core.errors import ReadError
+from reprokit.core.tree import Array
+from reprokit.formats.text import numerals
+from reprokit.formats.text.c_rows import GROUPED, POINT
+from reprokit.formats.text.table import Parsed, Table
+
+WORDS = "words"
+"""Below a column of numbers: what stands in the cells that hold none."""
+MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"})
+
+# 007 is a code, whose zeros count.
+_NUMERAL = rf"(?![-+]?0[0-9]+(?![^\0])){numerals.NUMERAL}"
+_NUMBER = re.compile(_NUMERAL, re.ASCII)
+_NUMBERS = re.compile(rf"(?:{_NUMERAL}\0)*+", re.ASCII)
+_GROUPED = {
+    mark: re.compile(
+        rf"[-+]?[1-9][0-9]{{0,2}}([{other}' \u2019\xa0\u202f])[0-9]{{3}}(?:\1[0-9]{{3}})*"
+        rf"(?:[{mark}][0-9]*)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_CLEAR_FRACTION = re.compile(r"(?<![^\0])(?![-+]?[1-9][0-9]{0,2}\.[0-9]{3}\0)[^\0.]*\.")
+_LIST = re.compile(r"[0-9],[0-9]")
+
+
+def is_number(cell: str) -> bool:
+    return bool(_spelt(cell, ".") or _spelt(cell, ","))
+
+
+def is_word(cell: str) -> bool:
+    return cell not in MISSING and not is_number(cell)
+
+
+def _spelt(cell: str, mark: str) -> str:
+    """As a plain numeral, if it is a number with this decimal mark; else empty."""
+    cell = cell.replace("\u2212", "-")
+    if grouped := _GROUPED[mark].fullmatch(cell):
+        cell = cell.replace(grouped[1], "")
+    if mark == ",":
+        cell = "" if "." in cell else cell.replace(",", ".")
+    return cell if _NUMBER.fullmatch(cell) else ""
+
+
+def _is_doubtful(cell: str) -> bool:
+    return "" != _spelt(cell, ".") != _spelt(cell, ",") != ""
+
+
+def _plain(piece: Sequence[str]) -> tuple[str, str] | None:
+    """The quick way: if all are numerals with one mark, that and them, with points and joined."""
+    joined = "\0".join(piece) + "\0"
+    mark = "," if "," in joined and "." not in joined else "."
+    joined = joined.replace(mark, ".")
+    return (mark, joined) if _NUMBERS.fullmatch(joined) else None
+
+
+@dataclass
+class _Survey:
+    numbers: int = 0
+    words: int = 0
+    filled: int = 0
+    marks: set[str] = field(default_factory=set)
+    """Those that some cell shows to be decimal."""
+    doubts: set[str] = field(default_factory=set)
+    """Those that in some cell may as well part thousands."""
+    lists: bool = False
+    only_truths: bool = True
+
+    @property
+    def numeric(self) -> bool:
+        return not self.filled or (3 * self.numbers >= max(self.words, 1) and not self.lists)
+
+    def add(self, piece: Sequence[str]) -> None:
+        if isinstance(piece, Parsed):
+            if piece.marks & (GROUPED | POINT) == GROUPED:
+                self.doubts.add(".")
+            self._add_numerals(len(piece), "." * bool(piece.marks & POINT))
+        elif (plain := _plain(piece)) and ("." not in plain[1] or _CLEAR_FRACTION.search(plain[1])):
+            self._add_numerals(len(piece), plain[0] * ("." in plain[1]))
+        else:
+            self._add_cells(piece)
+
+    def _add_numerals(self, count: int, mark: str) -> None:
+        self.numbers += count
+        self.filled += count
+        self.only_truths = False
+        self.marks.update(mark)
+
+    def _add_cells(self, piece: Sequence[str]) -> None:
+        for cell, count in Counter(piece).items():
+            self.filled += count * bool(cell)
+            self.only_truths &= cell.lower() in ("true", "false")
+            point, comma = _spelt(cell, "."), _spelt(cell, ",")
+            if not (point or comma):
+                self.words += count * (cell not in MISSING)
+                self.lists |= bool(_LIST.search(cell))
+                continue
+            self.numbers += count
+            if point and comma and point != comma:
+                self.doubts.add("," if "," in cell else ".")
+            elif "." in (point or comma):
+                self.marks.add("." if point else ",")
+
+
+class Columns:
+    def __init__(self, table: Table, width: int, delimiter: str) -> None:
+        self._table, self._width, self._delimiter = table, width, delimiter
+        self._surveys: dict[int, _Survey] = {}
+
+    def is_empty(self, column: int) -> bool:
+        return not any(isinstance(x, Parsed) or any(x) for x in self._table.cells(column))
+
+    def array(self, column: int, is_key: bool, resources: ExitStack) -> Array:
+        table, survey = self._table, self._survey(column)
+        if survey.filled and survey.only_truths:
+            truths = ([cell.lower() == "true" for cell in piece] for piece in table.cells(column))
+            return table.array("bool", map(np.array, truths), resources)
+        if not survey.numeric or (is_key and survey.words):
+            return table.words(table.cells(column), resources)
+        mark, warning = self._mark(column, survey)
+        numbers = table.numbers((_numerals(x, mark) for x in table.cells(column)), resources)
+        if not survey.words:
+            return replace(numbers, warning=warning)
+        words = ([cell * is_word(cell) for cell in piece] for piece in table.cells(column))
+        return replace(numbers, warning=warning, children={WORDS: table.words(words, resources)})
+
+    def _survey(self, column: int) -> _Survey:
+        if column not in self._surveys:
+            survey = _Survey()
+            for piece in self._table.cells(column):
+                survey.add(piece)
+            self._surveys[column] = survey
+        return self._surveys[column]
+
+    def _mark(self, column: int, survey: _Survey) -> tuple[str, str | None]:
+        """What 1,234 and 1.234 mean is told by their column, or else by the others."""
+        marks = survey.marks
+        if not survey.doubts:
+            return min(marks, default="."), None
+        if not marks and ("," in survey.doubts or self._delimiter != ","):
+            others = filter(lambda other: other.numeric, map(self._survey, range(self._width)))
+            marks = {mark for other in others for mark in other.marks}
+        if len(marks) == 1:
+            return min(marks), None
+        mark = min(survey.doubts)
+        if len(survey.doubts) == 1 and len(survey.marks) < 2:
+            if mark == "." and self._delimiter == ";":
+                return mark, f"{self._doubt(column, mark)}; it was read as the first"
+            if mark == "." or self._delimiter == ";":  # which is used because the comma is decimal
+                return mark, None
+        raise ReadError(
+            f"{self._doubt(column, mark)}, as its mark is decimal or parts thousands, and no other "
+            "cell tells; save the file with decimal points and no marks between thousands"
+        )
+
+    def _doubt(self, column: int, mark: str) -> str:
+        cells = enumerate(chain.from_iterable(self._table.cells(column)))
+        row, cell = next((row, cell) for row, cell in cells if mark in cell and _is_doubtful(cell))
+        as_fraction, as_integer = cell.replace(mark, "."), cell.replace(mark, "")
+        return f"{cell!r} in {self._table.label((row,))} may be {as_fraction} or {as_integer}"
+
+
+def _numerals(piece: Sequence[str], mark: str) -> Sequence[str]:
+    if isinstance(piece, Parsed) and mark == ".":
+        return piece
+    if (plain := _plain(piece)) and (plain[0] == mark or "." not in plain[1]):
+        return plain[1].split("\0")[:-1]
+    other = "," if mark == "." else "."
+    spelt = {cell: _spelt(cell, mark) or _spelt(cell, other) for cell in set(piece)}
+    return [spelt[cell] for cell in piece]

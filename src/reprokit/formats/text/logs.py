@@ -1,0 +1,201 @@
+"""Text and logs: blocks of rows become tables, and the rest stays as lines."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+from reprokit.core.compare.provisos import JsonLines
+from reprokit.core.errors import ReadError
+from reprokit.core.place import Name
+from reprokit.core.rules import Settings
+from reprokit.core.spool import Spool
+from reprokit.core.tree import Deferred, Group, Tree, later
+from reprokit.formats.io import raw
+from reprokit.formats.text import log_rows, numerals, prose, tabs
+from reprokit.formats.text.log_rows import OVERFLOW, Row
+from reprokit.formats.text.table import Table, unnamed
+from reprokit.formats.text.text_files import WantedLines, weight_of_binary
+
+MOST_TABLES = 200_000
+"""Later rows stay as lines."""
+MOST_STRAY_LINES = 10
+"""How many lines may stand in one place inside a table."""
+
+_JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
+_PART_OF_A_ROW = re.compile(r"\s*[-+.0-9][-+.0-9eEdD\s]*")
+_OVERFLOWED = re.compile(r"[=:]\s*\*{3}")
+_STARS = "has stars where a number did not fit, so its value is not known"
+
+
+def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    lines = WantedLines(path, settings.ignore_lines)
+    # Binary data may follow a long header. As text, a byte 9 in it would equal a byte 32.
+    allowed = math.inf if settings.reader else path.stat().st_size
+    binary = 0.0
+
+    def source() -> Iterator[Row]:
+        nonlocal binary
+        for number, line in lines:
+            if (binary := binary + weight_of_binary(line)) > allowed:
+                return
+            if not line.isspace():
+                yield log_rows.split(number, line)
+
+    document = _Document(source(), lines, Spool(resources))
+    children = document.read()
+    if binary > allowed:
+        return raw.read(path, settings, resources)
+    if not children and not lines.note:
+        children = {prose.NAME: document.prose.lines()}
+    if path.suffix.lower() in _JSON_LINES and prose.NAME in children:
+        children[prose.NAME] = JsonLines(**vars(children[prose.NAME]))
+    return Group(children=children, skipped=lines.note, warning=document.warning, own_rows=True)
+
+
+@dataclass(frozen=True)
+class _Block:
+    names: Sequence[str]
+    numeric: tuple[bool, ...]
+    table: Table
+
+    def columns(self) -> dict[Name, Tree]:
+        names = self.names or map(unnamed, range(len(self.numeric)))
+        return {name: Deferred(partial(self._column, i)) for i, name in enumerate(names)}
+
+    def group(self) -> Tree:
+        return Group(children=self.columns(), own_rows=True)
+
+    def _column(self, column: int, settings: Settings, resources: ExitStack) -> Tree:
+        make = self.table.numbers if self.numeric[column] else self.table.words
+        return make(self.table.cells(column), resources)
+
+
+class _Document:
+    def __init__(self, source: Iterator[Row], lines: WantedLines, spool: Spool) -> None:
+        self.prose = prose.Prose(spool)
+        self.warning: str | None = None
+        self._source, self._lines, self._spool = source, lines, spool
+        self._ahead: deque[Row] = deque()
+        self._blocks: list[_Block] = []
+        self._tabs = tabs.Columns()
+
+    def read(self) -> dict[Name, Tree]:
+        while self._peek(0):
+            if len(self._blocks) < MOST_TABLES and (names := self._start()) is not None:
+                self._table(names)
+            else:
+                self._write(1)
+        main = next((block for block in self._blocks if block.names), None)
+        if len(self._blocks) == 1:
+            (main,) = self._blocks
+        children = main.columns() if main else {}
+        for number, block in enumerate(self._blocks, 1):
+            if block is not main:
+                children[f"table {number}"] = later(block.group)
+        if self.prose.written:
+            children[prose.NAME] = self.prose.lines()
+        return children
+
+    def _peek(self, position: int) -> Row | None:
+        while len(self._ahead) <= position:
+            if (row := next(self._source, None)) is None:
+                return None
+            if self._ahead and self._ahead[-1].cells:
+                self._ahead[-1] = tabs.in_view_of(self._ahead[-1], row)
+            self._ahead.append(self._tabs.shown(row))
+        return self._ahead[position]
+
+    def _write(self, count: int, after_row: int | None = None) -> None:
+        for _ in range(count):
+            row = self._ahead.popleft()
+            if not self.warning and _OVERFLOWED.search(row.line):
+                self.warning = f"line {row.number} {_STARS}"
+            self.prose.write(row.number, row.text, after_row)
+
+    def _start(self) -> Sequence[str] | None:
+        """If a table starts here, move to its first row and give its names, which may be none."""
+        line = self._ahead[0]
+        for position in range(1, MOST_STRAY_LINES + 2):
+            if not (below := self._peek(position)):
+                return None
+            if not (below.is_rule or below.is_message):
+                break
+        else:
+            return None
+        if line.only_numbers:
+            return () if self._ahead[1].numeric == line.numeric else None
+        if not (header := log_rows.header(line, below, self._peek(position + 1))):
+            return None
+        self._ahead.popleft()
+        if header.title:
+            self.prose.write(line.number, header.title)
+        self._write(position - 1, after_row=0)
+        return header.names
+
+    def _table(self, names: Sequence[str]) -> None:
+        block = _Block(names, self._ahead[0].numeric, Table(self._spool))
+        self._blocks.append(block)
+        self.prose.stand_in(self._ahead[0].number)
+        last: deque[Row] = deque(maxlen=2)
+        while row := self._peek(0):
+            if row.numeric == block.numeric:
+                block.table.append(row.number, row.line, row.cells)
+                last.append(self._ahead.popleft())
+                if not self.warning and OVERFLOW in row.cells and "***" in row.line:
+                    self.warning = f"line {row.number} {_STARS}"
+                if row.only_numbers and not self._ahead:
+                    tail = block.table.append_plain(self._lines, len(row.cells))
+                    last.extend(log_rows.split(0, line) for line in tail)
+            elif count := self._stray_lines(block, last):
+                self._write(count, block.table.length)
+            else:
+                _require_whole(row, len(block.numeric))
+                break
+        block.table.flush()
+
+    def _stray_lines(self, block: _Block, last: Sequence[Row]) -> int:
+        """How many lines interrupt the table, or 0 if it ends here.
+
+        Two tables must not be taken for one, since the larger values would excuse the other's.
+        """
+        strays: list[Row] = []
+        while (row := self._peek(len(strays))) and row.numeric != block.numeric:
+            if row.only_numbers or len(strays) == MOST_STRAY_LINES:
+                return 0
+            strays.append(row)
+        if not row:
+            return 0
+        if all(stray.is_message for stray in strays):
+            return len(strays)
+        after = self._peek(len(strays) + 1)
+        headers = filter(None, (log_rows.header(stray, row, after) for stray in strays))
+        if any(set(header.names) & set(block.names) for header in headers):
+            return 0
+        around = [*last, row, *([after] if after and after.numeric == row.numeric else [])]
+        return len(strays) if _counts_on(around) else 0
+
+
+def _counts_on(around: Sequence[Row]) -> bool:
+    """Whether the first column rises evenly, as a step or a time does."""
+    if len(around) < 3 or not all(row.numeric[0] and row.cells[0] for row in around):
+        return False
+    values = [float(numerals.as_fraction(numerals.parse(row.cells[0]))) for row in around]
+    gaps = [after - before for before, after in pairwise(values)]
+    return gaps[0] > 0 and all(math.isclose(gap, gaps[0], rel_tol=0.3) for gap in gaps)
+
+
+def _require_whole(row: Row, width: int) -> None:
+    unfinished = not row.line.endswith("\n") and _PART_OF_A_ROW.fullmatch(row.line)
+    if unfinished and len(row.line.split()) <= width:
+        raise ReadError(
+            f"it stops in the middle of a row, at line {row.number}; write the file again, "
+            "or end it with a line break if it is whole"
+        )

@@ -1,0 +1,51 @@
+"""Collects the lines that are no table's rows, in bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from reprokit.core.spool import Spool
+from reprokit.core.tree import Line, Lines
+from reprokit.formats.text import numerals
+
+NAME = "text"
+_CHARACTERS_HELD = 200_000
+
+
+class Prose:
+    def __init__(self, spool: Spool) -> None:
+        self.written = False
+        self._spool = spool
+        self._lines: list[Line] = []
+        self._stored: list[int] = []
+        self._held = self._digits = 0
+
+    def write(self, number: int, text: str, after_row: int | None = None) -> None:
+        """A line inside a table only matches one that follows as many rows."""
+        pieces = numerals.IN_TEXT.split(text)
+        words = [" ".join(piece.split()) for piece in pieces[::2]]
+        if after_row is not None:
+            words[0] += f"\n{after_row}"
+        if tokens := pieces[1::2]:
+            self._digits = max(self._digits, numerals.most_digits(tokens))
+        self.written = True
+        self._keep(Line(number, text, tuple(words), tuple(map(numerals.parse, tokens))))
+
+    def stand_in(self, number: int) -> None:
+        """For a table, so that its place among the lines is compared too."""
+        self._keep(Line(number, "(a table)", ("\n",), ()))
+
+    def lines(self) -> Lines:
+        return Lines(self._read, digits=self._digits or None)
+
+    def _keep(self, line: Line) -> None:
+        self._lines.append(line)
+        self._held += len(line.text) + 20
+        if self._held >= _CHARACTERS_HELD:
+            self._stored.append(self._spool.put(self._lines))
+            self._lines, self._held = [], 0
+
+    def _read(self) -> Iterator[Line]:
+        for handle in self._stored:
+            yield from self._spool.get(handle)
+        yield from self._lines

@@ -1,0 +1,163 @@
+"""Collects rows of printed cells and gives them back as columns, in bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reprokit.core.blocks import Block, Index
+from reprokit.core.parallel import workers
+from reprokit.core.spool import Column, Spool, concatenate
+from reprokit.core.tree import NUMBER, TEXT, Array, Values
+from reprokit.formats.text.c_rows import FEWEST_ROWS, FRACTION
+from reprokit.formats.text.numerals import as_fraction, parse_column
+from reprokit.formats.text.text_files import WantedLines
+
+MOST_COLUMNS = 100_000
+CHARACTERS_HELD = 2_000_000
+"""Each cell counts ten more than it has, for what Python adds to it."""
+
+
+class Parsed(Sequence[str]):
+    """A piece of a column whose numbers are read already. Its text is seldom needed."""
+
+    def __init__(self, run: _Stored, column: int) -> None:
+        self.digits, self.marks = run.digits[column], run.marks[column]
+        self._run, self._column = run, column
+
+    def __len__(self) -> int:
+        return self._run.length
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._cells[position]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def values(self) -> Values:
+        values = self._run.floats(self._column * len(self), len(self))
+        return values if self.marks & FRACTION else values.astype(np.int64)
+
+    @cached_property
+    def _cells(self) -> list[str]:
+        delimiter = self._run.delimiter or None
+        return [line.split(delimiter)[self._column].strip() for line in self._run.lines()]
+
+
+class _Stored(NamedTuple):
+    length: int
+    digits: list[int]
+    marks: list[int]
+    floats: Callable[[int, int], Values]
+    lines: Callable[[], list[str]]
+    delimiter: str
+
+
+class Table:
+    def __init__(self, spool: Spool) -> None:
+        self.length = 0
+        self._spool = spool
+        self._numbers = Column(spool)
+        self._pieces: list[Values | _Stored] = []
+        self._rows: list[Sequence[str]] = []
+        self._lines: list[int] = []
+        self._held = 0
+
+    def append(self, line: int, text: str, cells: Sequence[str]) -> None:
+        self.length += 1
+        self._lines.append(line)
+        self._rows.append(cells)
+        self._held += len(text) + 10 * len(cells)
+        if self._held >= CHARACTERS_HELD:
+            self.flush()
+
+    def append_plain(self, source: WantedLines, width: int, delimiter: str = "") -> list[str]:
+        """Take the rows of plain numerals that come next, if it is time to look for them again.
+
+        Gives the last two of their lines.
+        """
+        tail: list[str] = []
+        if len(self._rows) % FEWEST_ROWS == FEWEST_ROWS - 1:
+            for first, run in source.numbers(width, delimiter):
+                self.flush()
+                length = run.columns.shape[1]
+                floats = partial(self._spool.get_floats, self._spool.put_floats(run.columns))
+                lines = partial(source.again, run.start, run.stop)
+                self._pieces.append(
+                    _Stored(length, run.digits, run.marks, floats, lines, delimiter)
+                )
+                self._numbers.refer(length, partial(np.arange, first, first + length))
+                self.length += length
+                tail = [*tail, *run.tail][-2:]
+        return tail
+
+    def flush(self) -> None:
+        workers.current().tell(None, None)
+        if self._rows:
+            columns = zip(*self._rows, strict=True)
+            self._pieces.append(np.array([self._spool.put(cells) for cells in columns]))
+            self._numbers.append(np.array(self._lines))
+            self._rows, self._lines, self._held = [], [], 0
+
+    def cells(self, column: int) -> Iterator[Sequence[str]]:
+        """A column, piece by piece."""
+        self.flush()
+        for piece in self._pieces:
+            if isinstance(piece, _Stored):
+                yield Parsed(piece, column)
+            else:
+                yield self._spool.get(int(piece[column]))
+
+    def label(self, index: Index) -> str:
+        (row,) = index
+        return f"line {self._numbers.read(Block((), row, row + 1))[0]}"
+
+    def array(self, type: str, pieces: Iterable[Values], resources: ExitStack) -> Array:
+        column = Column(Spool(resources))
+        for piece in pieces:
+            column.append(piece)
+        return Array((self.length,), type, column.read, label=self.label)
+
+    def words(self, pieces: Iterable[Sequence[str]], resources: ExitStack) -> Array:
+        return self.array(TEXT, (np.array(cells, dtype=object) for cells in pieces), resources)
+
+    def numbers(self, pieces: Iterable[Sequence[str]], resources: ExitStack) -> Array:
+        """Of numerals; a cell that is empty is masked."""
+        column = Column(Spool(resources))
+        fractional, digits = False, 0
+        for cells in pieces:
+            if isinstance(cells, Parsed):
+                fractional |= bool(cells.marks & FRACTION)
+                digits = max(digits, cells.digits)
+                column.refer(len(cells), cells.values)
+                continue
+            gaps = "" in cells
+            values, most = parse_column([cell or "0" for cell in cells] if gaps else cells)
+            fractional |= not isinstance(values[0], int | np.integer)
+            digits = max(digits, most)
+            column.append(np.ma.array(values, mask=[not c for c in cells]) if gaps else values)
+
+        def read(block: Block) -> Values:
+            parts = column.pieces(block)
+            return concatenate(list(map(_as_fractions, parts)) if fractional else parts)
+
+        return Array((self.length,), NUMBER, read, digits=digits or None, label=self.label)
+
+
+def unnamed(column: int) -> str:
+    return f"column {column + 1}"
+
+
+def _as_fractions(values: Values) -> Values:
+    if values.dtype.kind == "f":
+        return values
+    plain = np.asarray(values)
+    if values.dtype.kind == "i" and plain.min() >= -(2**53) and plain.max() <= 2**53:
+        return values.astype(np.float64)
+    fractions = values.astype(object)
+    np.ma.getdata(fractions)[:] = list(map(as_fraction, plain.tolist()))
+    return fractions

@@ -1,0 +1,53 @@
+"""Tells the empty cells of tab-separated text from tabs that only indent or align it.
+
+A cell is empty if a line next to it, with as many tabs, has something in that column.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container
+
+from reprokit.formats.text import log_rows
+from reprokit.formats.text.log_rows import EMPTY, Row
+
+_BLANK_CELL = re.compile(r"^ *\t|\t *(?:\t|$)")
+
+
+class Columns:
+    """The columns that are filled in the lines so far, as long as these have equally many tabs."""
+
+    def __init__(self) -> None:
+        self._tabs = 0
+        self._filled: set[int] = set()
+
+    def shown(self, row: Row) -> Row:
+        """Return the next line, with `EMPTY` in each blank cell below one that is filled."""
+        tabs = row.line.count("\t")
+        if tabs != self._tabs:
+            self._tabs, self._filled = tabs, set()
+        if not tabs:
+            return row
+        if len(self._filled) <= tabs:
+            self._filled |= _filled(row)
+        return _marked(row, self._filled) if _BLANK_CELL.search(row.line) else row
+
+
+def in_view_of(row: Row, below: Row) -> Row:
+    """Return a row with `EMPTY` in each blank cell above one that is filled."""
+    tabs = row.line.count("\t")
+    if tabs and tabs == below.line.count("\t") and _BLANK_CELL.search(row.line):
+        return _marked(row, _filled(below))
+    return row
+
+
+def _filled(row: Row) -> set[int]:
+    return {i for i, cell in enumerate(row.text.split("\t")) if cell.strip()}
+
+
+def _marked(row: Row, filled: Container[int]) -> Row:
+    cells = row.text.split("\t")
+    marked = [EMPTY if i in filled and not cell.strip() else cell for i, cell in enumerate(cells)]
+    if marked == cells:
+        return row
+    return log_rows.split(row.number, "\t".join(marked) + row.line[len(row.text) :])

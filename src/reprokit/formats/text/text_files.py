@@ -1,0 +1,149 @@
+"""Text as people save it: with any line ending, a byte-order mark, or in Windows' Latin-1."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from reprokit.core.errors import ReadError
+from reprokit.core.numerics import extension
+from reprokit.formats.text import c_rows
+from reprokit.formats.text.c_rows import Run
+
+LONGEST_LINE = 1 << 24
+LARGEST_DOCUMENT = 1 << 30
+"""In bytes, for the formats that are parsed as a whole."""
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_WINDOWS = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 160)}
+
+
+def looks_like_text(head: bytes) -> bool:
+    if encoding := _wide_encoding(head):
+        text = head.decode(encoding, errors="replace")
+        return sum(map(str.isascii, text)) > len(text) * 0.7 and not _CONTROL.search(text)
+    text = head.decode(errors="surrogateescape")
+    if _CONTROL.search(text[:16]) or weight_of_binary(text) > len(text):
+        return False
+    return len(_UNDECODED.findall(text)) <= len(head) * 0.3
+
+
+def weight_of_binary(text: str) -> float:
+    """Above the length of the whole, it is no text. Fortran prints zeros for an unset string."""
+    if not _CONTROL.search(text):
+        return 0
+    return math.inf if _CONTROL.search(text.replace("\0", "")) else 20 * text.count("\0")
+
+
+def excerpt(text: str, line: int, column: int) -> str:
+    """What stands around a place, with tabs and no-break spaces made visible. Both count from 1."""
+    found = next(iter(text.split("\n", line)[line - 1 : line]), "")
+    return repr(found[max(column - 40, 0) : column + 40]).replace("\\xa0", "<no-break space>")
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > LARGEST_DOCUMENT:
+        raise ReadError(
+            f"it has over {LARGEST_DOCUMENT:,} bytes, too many to hold in memory; "
+            "`reader: text` compares it line by line"
+        )
+    return "".join(WantedLines(path, ()).all(LARGEST_DOCUMENT))
+
+
+class WantedLines:
+    """A file's lines with their numbers, less those that `ignore_lines` sets aside."""
+
+    def __init__(self, path: Path, unwanted: Sequence[str]) -> None:
+        self.number = 0
+        """Of the last line that was read."""
+        self._path = path
+        self._unwanted = [re.compile(expression) for expression in unwanted]
+        self._skipped = 0
+        self._file: io.TextIOWrapper | None = None
+        self._offset = 0
+        """Where in a narrow file the next line starts."""
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        for line in self.all(LONGEST_LINE):
+            if self._unwanted and any(x.search(line.removesuffix("\n")) for x in self._unwanted):
+                self._skipped += 1
+            else:
+                yield self.number, unicodedata.normalize("NFC", line)
+
+    def all(self, longest: int) -> Iterator[str]:
+        with self._path.open("rb") as raw:
+            encoding = _wide_encoding(head := raw.read(4))
+            self._offset = raw.seek(3 * head.startswith(codecs.BOM_UTF8))
+            self._file = _decoding(raw, encoding)
+            try:
+                while line := self._file.readline(longest + 2):
+                    self.number += 1
+                    yield self._tidied(line, longest)
+            except UnicodeError:
+                raise ReadError(
+                    f"it starts as {encoding} text, but is cut short or damaged; save it again"
+                ) from None
+            finally:
+                self._file.close()
+                self._file = None
+
+    def numbers(self, width: int, delimiter: str = "") -> Iterator[tuple[int, Run]]:
+        """In place of the next lines, while they are plain rows: each run and its first line."""
+        file = self._file
+        if not (extension.enabled and file and file.encoding == "utf-8") or self._unwanted:
+            return
+        raw = cast(BinaryIO, file.detach())
+        try:
+            for run in c_rows.runs(raw, self._offset, width, delimiter):
+                first, self._offset = self.number + 1, run.stop
+                self.number += run.columns.shape[1]
+                yield first, run
+        finally:
+            raw.seek(self._offset)
+            self._file = _decoding(raw, None)
+
+    def again(self, start: int, stop: int) -> list[str]:
+        """The lines of a run."""
+        with self._path.open("rb") as file:
+            file.seek(start)
+            return file.read(stop - start).decode().splitlines(keepends=True)
+
+    def _tidied(self, line: str, longest: int) -> str:
+        self._offset += len(line if line.isascii() else line.encode(errors="surrogateescape"))
+        if "\r" in line:
+            line = line.rstrip("\r\n") + "\n"
+        if len(line) > longest:
+            raise ReadError(
+                f"it has a line of over {longest:,} characters; "
+                "the rule `reader: bytes` compares it as it is"
+            )
+        if not line.isascii() and _UNDECODED.search(line):
+            return line.encode(errors="surrogateescape").decode("latin-1").translate(_WINDOWS)
+        return line
+
+    @property
+    def note(self) -> str | None:
+        count = self._skipped
+        return f"{count:,} line{'s' * (count > 1)} set aside by ignore_lines" if count else None
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    return next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
+
+
+def _decoding(raw: BinaryIO, wide: str | None) -> io.TextIOWrapper:
+    errors = "strict" if wide else "surrogateescape"
+    return io.TextIOWrapper(raw, wide or "utf-8", errors, newline="")

@@ -1,0 +1,1 @@
+"""Finds the layers in which two backends of a network part."""

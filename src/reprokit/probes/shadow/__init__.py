@@ -1,0 +1,1 @@
+"""Checks a backend against a reference while a program runs."""

@@ -1,0 +1,257 @@
+"""Runs a reference beside a candidate, on a sample of its calls."""
+
+from __future__ import annotations
+
+import logging
+import os
+import pickle
+import random
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from pathlib import Path
+from types import GeneratorType, MethodType
+from typing import Any, Literal
+
+from reprokit import api, own_files
+from reprokit.core.compare.comparer import PICTURES, Comparison
+from reprokit.core.errors import UsageError, explain, suggest
+from reprokit.core.objects import to_tree
+from reprokit.core.place import Item
+from reprokit.core.result import Finding, Result, Verdict
+from reprokit.core.rules import TOLERANCES, parse_rule
+from reprokit.core.tree import Group, later
+from reprokit.probes import copies
+from reprokit.probes.copies import Call, copied
+from reprokit.probes.shadow.totals import Totals
+from reprokit.report import terminal, wording
+
+FORMAT = 1
+"""Of a saved failure."""
+DEFAULTS = {"rtol": 1e-4, "atol": 1e-5}
+
+_log = logging.getLogger("reprokit")
+_EVERY_LEAF = parse_rule({"only": "/"})
+
+
+def shadow(
+    reference: Callable[..., Any],
+    candidate: Callable[..., Any],
+    rate: float = 0.2,
+    *,
+    project: Callable[..., Any] | None = None,
+    seed: int | None = None,
+    show: Literal["verdict", "errors", "histogram"] | None = None,
+    on_failure: Literal["log", "raise"] | Callable[[Result], object] = "log",
+    save: str | os.PathLike[str] | None = None,
+    rules: api.Rules = (),
+    **options: Any,
+) -> Shadow:
+    """The candidate, checked against the reference on a share `rate` of its calls.
+
+    `project(output, *args, **kwargs)` gives what is compared. One `seed` samples the same calls on
+    every rank. `save` names a file for the first failing input. `options` and `rules` are those of
+    `diff`; where they give no tolerance, it is rtol 1e-4 or atol 1e-5.
+    """
+    if not (callable(reference) and callable(candidate)):
+        raise UsageError("the reference and the candidate must be functions, or callable")
+    if not (isinstance(rate, int | float) and 0 <= rate <= 1):
+        raise UsageError(f"rate is {rate!r}, but must be a number from 0 to 1")
+    if show not in (None, *terminal.OF_A_CHECK):
+        raise UsageError(f"show is {show!r}; {suggest(show, terminal.OF_A_CHECK)}")
+    if on_failure not in ("log", "raise") and not callable(on_failure):
+        raise UsageError(f"on_failure is {on_failure!r}, but must be 'log', 'raise' or a function")
+    own = api.rules_of(rules, options)
+    # A default must not be a floor below a tolerance that the user gave.
+    cleared = [
+        replace(rule, settings=tuple(dict.fromkeys(DEFAULTS).items()))
+        for rule in own
+        if TOLERANCES & dict(rule.settings).keys()
+    ]
+    comparison = Comparison((_EVERY_LEAF, parse_rule(DEFAULTS), *cleared, *own))
+    return Shadow(reference, candidate, rate, project, seed, show, on_failure, save, comparison)
+
+
+class Shadow:
+    """What `shadow` gives. Calling it calls the candidate."""
+
+    def __init__(
+        self,
+        reference: Callable[..., Any],
+        candidate: Callable[..., Any],
+        rate: float,
+        project: Callable[..., Any] | None,
+        seed: int | None,
+        show: str | None,
+        on_failure: str | Callable[[Result], object],
+        save: str | os.PathLike[str] | None,
+        comparison: Comparison,
+    ) -> None:
+        self._reference, self._candidate, self._project = reference, candidate, project
+        self._rate, self._draw = rate, random.Random(None if seed is None else int(seed)).random
+        self._show, self._on_failure, self._save = show, on_failure, save
+        self._comparison, self._lock = comparison, threading.Lock()
+        self._calls, self._totals = 0, Totals()
+        self._failure: Call | None = None
+        self._written: list[Item] = []
+        """The arguments to which the reference has been seen to write."""
+        self._about = {"reference": _name(reference), "candidate": _name(candidate), "rate": rate}
+        limits = ", ".join(f"{key} {x:g}" for key, x in comparison.scope().settings.allowed.items())
+        start = "{candidate} is checked against {reference} on {rate:.3g} of its calls"
+        start = f"{start.format(**self._about)}, with {limits or 'no tolerance'}"
+        _log.info("%s", start)
+        if show:
+            terminal.show([("shadow", f"{start}; showing the {show}")], sys.stderr)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not (number := self.due()):
+            return self._candidate(*args, **kwargs)
+        shared: list[Any] = []
+        given = copied((args, kwargs), shared)
+        try:
+            answer = self._candidate(*args, **kwargs)
+        except Exception as error:
+            crash = Result.error("raised", f"the candidate raised {explain(error)}")
+            self._note(crash, given, number)
+            raise
+        kept, problem = copied(answer), "a {} among the arguments cannot be copied"
+        if spent := [part for part in shared if isinstance(part, GeneratorType)]:
+            result = Result.error("raised", f"{problem.format(_name(type(spent[0])))}; pass a list")
+        else:
+            notes = [
+                f"{problem.format(_name(type(x)))}, so both sides get that one" for x in shared
+            ]
+            result = self._check(given, (args, kwargs), kept) + Result([], notes)
+        self._note(result, given, number)
+        return kept if copies.differ(kept, answer) else answer  # the reference wrote over it
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def due(self) -> int:
+        """Count a call. Its number if it is sampled, or else 0. `record` takes its outputs."""
+        with self._lock:
+            self._calls += 1
+            return self._calls if self._draw() < self._rate else 0
+
+    def record(self, expected: Any, answer: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Add a check of two outputs that were made elsewhere, as by backends that take batches."""
+        given = copied((args, kwargs))
+        self._note(self._compare(expected, answer, given), given, self._calls)
+
+    def totals(self) -> Totals:
+        """So far. They can be pickled and added up, and have a `result()`."""
+        with self._lock:
+            totals = replace(self._totals, calls=self._calls)
+        if totals.checks:
+            totals += replace(Totals.of(self._comparison.loose_ends(), "all"), checks=0)
+        return totals
+
+    def result(self, comm: Any = None) -> Result:
+        """Of all checks so far. With an MPI communicator, of all its ranks, which must all ask."""
+        if comm is None:
+            return self.totals().result(self._about)
+        parts = [part.named(f"rank {i}") for i, part in enumerate(comm.allgather(self.totals()))]
+        return reduce(add, parts).result(self._about)  # type: ignore[no-any-return]
+
+    def replay(self, path: str | os.PathLike[str] | None = None) -> Result:
+        """Check the first failing input again, or the one in a pickle that `save` wrote."""
+        if path is None and self._failure is None:
+            raise UsageError("no check has failed; name a file that `save` wrote")
+        saved = {"format": FORMAT, "call": self._failure}
+        if (
+            path is not None
+            and (saved := pickle.loads(Path(path).read_bytes()))["format"] != FORMAT
+        ):
+            raise UsageError(f"{path} has format {saved['format']}, not {FORMAT}; upgrade reprokit")
+        given: Any = saved["call"]
+        args, kwargs = copied(given)
+        result = self._check(given, (args, kwargs), copied(self._candidate(*args, **kwargs)))
+        return _without_identical(result)
+
+    def _check(self, given: Call, left: Call, answer: Any) -> Result:
+        """`left` are the arguments as the candidate left them."""
+        args, kwargs = copied(given)
+        try:
+            expected = self._reference(*args, **kwargs)
+        except Exception as error:
+            return Result.error("raised", f"the reference raised {explain(error)}")
+        result = Result([], [])
+        if self._project or expected is not None or answer is not None:
+            result = self._compare(expected, answer, given)
+        # A candidate that returns its answer may use up an argument. Any other writing counts.
+        self._written = names = copies.written(given, (args, kwargs), self._written)
+        if copies.is_status(expected):
+            names = copies.written(given, left, names)
+        sides = [copies.by_name(side) for side in ((args, kwargs), left)]
+        r, c = (Group(children={x: later(to_tree, side[x]) for x in names}) for side in sides)
+        return result + self._comparison.compare(r, c)
+
+    def _compare(self, expected: Any, answer: Any, given: Call) -> Result:
+        sides = [expected, answer]
+        for i, side in enumerate(sides if self._project else ()):
+            args, kwargs = copied(given)
+            try:
+                sides[i] = self._project(side, *args, **kwargs)  # type: ignore[misc]
+            except Exception as error:
+                return Result.error("raised", f"the projection raised {explain(error)}")
+            if sides[i] is None:
+                return Result.error("raised", "the projection gave None; return what to compare")
+        return self._comparison.compare(
+            later(to_tree, sides[0]),
+            later(to_tree, sides[1]),
+            pictures=PICTURES * (self._failure is None),
+        )
+
+    def _note(self, result: Result, given: Call, number: int) -> None:
+        when = f"call {number}"
+        failed = any(f.verdict in (Verdict.DIFFERENT, Verdict.ERROR) for f in result.findings)
+        part = replace(Totals.of(result, when), failures=int(failed))
+        with self._lock:
+            self._totals += part
+            failures = self._totals.failures
+            if first := failed and self._failure is None:
+                self._failure = given
+        if self._show:
+            terminal.show(terminal.OF_A_CHECK[self._show](result.to_json(), when), sys.stderr)
+        if first and self._save:
+            self._write(given)
+        if not failed:
+            return
+        result = _without_identical(result)
+        if callable(self._on_failure):
+            self._on_failure(result)
+        elif self._on_failure == "raise" and result.verdict is Verdict.DIFFERENT:
+            raise api.Mismatch(result)
+        elif failures <= 8 or failures.bit_count() == 1:  # ever more seldom
+            name = wording.visible(self._about["candidate"])
+            _log.warning("%s, %s, failure %d:\n%s", name, when, failures, api.Mismatch(result))
+
+    def _write(self, given: Call) -> None:
+        from reprokit.launch.watch import Seen
+
+        path = os.fspath(self._save or "").replace(
+            "{rank}", str(Seen.placed_by(os.environ).rank or 0)
+        )
+        try:
+            own_files.check_replaceable(Path(path))
+            own_files.write(Path(path), pickle.dumps({"format": FORMAT, "call": given}))
+        except Exception as error:
+            problem = f"the failing input could not be saved in {path}: {explain(error)}"
+            _log.warning("%s", problem)
+            with self._lock:
+                self._totals += Totals(warnings={problem: None})
+
+
+def _name(backend: object) -> str:
+    return str(getattr(backend, "__qualname__", type(backend).__qualname__))
+
+
+def _without_identical(result: Result) -> Result:
+    def counts(finding: Finding) -> bool:
+        return finding.verdict is not Verdict.IDENTICAL
+
+    return replace(result, findings=list(filter(counts, result.findings)))
