@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 import yaml
 
-from reprokit.core.compare.comparer import Comparison
+from reprokit.core.compare.comparer import Comparer
 from reprokit.core.objects import to_tree
 from reprokit.formats.own import fingerprint, golden_value
 from reprokit.job import Job
@@ -194,7 +194,7 @@ def fortran(table):
 
 
 def digests(table):
-    tree = fingerprint.stored(*Comparison(()).digested(to_tree(table.arrays)))
+    tree = fingerprint.stored(*Comparer(()).digested(to_tree(table.arrays)))
     return fingerprint.as_text({"": tree}, {})
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from reprokit.core.compare.comparer import Comparison
+from reprokit.core.compare.comparer import Comparer
 from reprokit.core.objects import to_tree
 from reprokit.core.place import Item, spell
 from reprokit.core.result import Verdict
@@ -64,7 +64,7 @@ def _settle(value: Any, known: dict[int, Any], seen: set[int], shared: list[Any]
 def differ(before: Any, after: Any) -> bool:
     if before is after:
         return False
-    found = Comparison(()).compare(later(to_tree, before), later(to_tree, after))
+    found = Comparer(()).compare(later(to_tree, before), later(to_tree, after))
     return found.verdict is Verdict.DIFFERENT
 
 

@@ -10,7 +10,7 @@ from rule_mutations import break_one, lay_out, make_outputs, make_plan
 import reprokit
 from reprokit import formats
 from reprokit.core.align import open_files
-from reprokit.core.compare.comparer import Comparison
+from reprokit.core.compare.comparer import Comparer
 from reprokit.core.rules import parse_rules
 from reprokit.formats.own import fingerprint
 
@@ -26,7 +26,7 @@ def written(folder, files, random):
 
 
 def hashed(folder, rules):
-    tree = fingerprint.stored(*Comparison(parse_rules(rules)).digested(formats.at(folder)))
+    tree = fingerprint.stored(*Comparer(parse_rules(rules)).digested(formats.at(folder)))
     path = folder.with_name("fingerprint.json")
     path.write_text(fingerprint.as_text({"": tree}, {}))
     return path

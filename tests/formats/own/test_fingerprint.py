@@ -7,7 +7,7 @@ from helpers import ROOT, reasons, sole
 
 import reprokit
 from reprokit import formats
-from reprokit.core.compare.comparer import Comparison
+from reprokit.core.compare.comparer import Comparer
 from reprokit.core.errors import ReadError
 from reprokit.core.objects import to_tree
 from reprokit.core.rules import parse_rules
@@ -20,7 +20,7 @@ X = np.sqrt(np.arange(12.0)).reshape(3, 4)
 @pytest.fixture
 def stored(tmp_path):
     def store(value, *rules):
-        tree = fingerprint.stored(*Comparison(parse_rules(rules)).digested(to_tree(value)))
+        tree = fingerprint.stored(*Comparer(parse_rules(rules)).digested(to_tree(value)))
         (path := tmp_path / "fingerprint.json").write_text(fingerprint.as_text({"": tree}, {}))
         return path
 

@@ -13,7 +13,7 @@ from reprokit.audit.execute.running import FINISHED, VOID
 from reprokit.audit.model import Agreement, Comparison, Run, Side
 from reprokit.audit.outputs import golden
 from reprokit.audit.outputs.rounds import FINAL, STREAMS, Collection, Round, of_run
-from reprokit.core.compare.comparer import Comparison as Walker
+from reprokit.core.compare.comparer import Comparer
 from reprokit.core.diagnosis.classify import loses_step
 from reprokit.core.errors import ReadError
 from reprokit.core.place import SIDES
@@ -69,7 +69,7 @@ def agree(agreement: Agreement, records: Records) -> Json:
 class _Comparer:
     def __init__(self, comparison: Comparison, records: Records) -> None:
         self._comparison, self._records = comparison, records
-        self._walker = Walker(comparison.rules)
+        self._comparer = Comparer(comparison.rules)
         self._overall = Result([], [])
         self._pictures = _PICTURES
 
@@ -92,7 +92,7 @@ class _Comparer:
             self._pictures = _PICTURES
             rounds = self._replayed(rounds, sides)
         if all(side.whole for side in sides):
-            self._overall += self._walker.loose_ends() + emptiness(rounds)
+            self._overall += self._comparer.loose_ends() + emptiness(rounds)
         strays = (self._records[side.run.record].get("strays", []) for side in self._planned)
         left_out = {
             name for names in (*strays, *(s.found.left_out() for s in sides)) for name in names
@@ -198,7 +198,7 @@ class _Comparer:
 
     def _compare(self, sides: Sequence[_Side], round: Round) -> Result:
         reference, candidate = (side.found.tree(round) for side in sides)
-        result = self._walker.compare(reference, candidate, pictures=self._pictures)
+        result = self._comparer.compare(reference, candidate, pictures=self._pictures)
         if result.verdict is Verdict.DIFFERENT:
             self._pictures = 0
         for side in sides:

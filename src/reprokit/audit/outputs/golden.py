@@ -14,7 +14,7 @@ from reprokit import own_files, report
 from reprokit.audit.model import Comparison
 from reprokit.audit.outputs import rounds, run_folder
 from reprokit.audit.outputs.rounds import FINAL, Collection, Round
-from reprokit.core.compare.comparer import Comparison as Walker
+from reprokit.core.compare.comparer import Comparer
 from reprokit.core.errors import ReadError, UsageError
 from reprokit.core.result import Json
 from reprokit.formats.own import fingerprint
@@ -93,10 +93,10 @@ def store(
     draft: Path, found: Collection, comparison: Comparison, origin: Json, *, hashed: bool
 ) -> None:
     if hashed:
-        walker = Walker(comparison.rules)
+        comparer = Comparer(comparison.rules)
         trees = {
             "" if round == FINAL else found.spellings[round]: fingerprint.stored(
-                *walker.digested(found.tree(round))
+                *comparer.digested(found.tree(round))
             )
             for round in sorted(found.rounds)
         }

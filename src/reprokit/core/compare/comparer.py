@@ -21,7 +21,7 @@ _PARTLY = (
 _UNCOMPARED = "nothing that was compared; what it names is empty, or another rule sets it aside"
 
 
-class Comparison:
+class Comparer:
     """Compares any number of pairs under one set of rules, then says which rules met nothing."""
 
     def __init__(self, rules: tuple[Rule, ...]) -> None:
@@ -64,9 +64,9 @@ class Comparison:
 
 
 def compare(reference: Tree, candidate: Tree, rules: tuple[Rule, ...]) -> Result:
-    comparison = Comparison(rules)
-    result = comparison.compare(reference, candidate, pictures=PICTURES)
+    comparer = Comparer(rules)
+    result = comparer.compare(reference, candidate, pictures=PICTURES)
     if not result.compared and all(f.verdict is Verdict.IGNORED for f in result.findings):
         cause = "the rules set everything aside" if result.findings else "both sides are empty"
         result += Result.error("nothing_compared", f"nothing was compared: {cause}")
-    return result + comparison.loose_ends()
+    return result + comparer.loose_ends()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from reprokit import api
-from reprokit.core.compare.comparer import Comparison
+from reprokit.core.compare.comparer import Comparer
 from reprokit.core.compare.judge import judge
 from reprokit.core.compare.tally import Tally
 from reprokit.core.errors import UsageError, explain
@@ -79,7 +79,7 @@ def check_grads(
         raise UsageError(
             f"{min(odd)} has no meaning for a derivative; use rtol, atol, ignore or only"
         )
-    checker = _Checker(Comparison(parsed), seed, optional=bool(framework) and modes is None)
+    checker = _Checker(Comparer(parsed), seed, optional=bool(framework) and modes is None)
     library = frameworks.load(framework) if framework else None
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         for case, call in _cases(args, kwargs or {}, argnums):
@@ -170,7 +170,7 @@ def _chosen(name: int | str, position: int, value: Any) -> str:
 
 
 class _Checker:
-    def __init__(self, comparison: Comparison, seed: int, *, optional: bool) -> None:
+    def __init__(self, comparison: Comparer, seed: int, *, optional: bool) -> None:
         """`optional`: nobody asked for the forward mode, which many functions lack."""
         self.tally = Tally()
         self._comparison, self._optional = comparison, optional

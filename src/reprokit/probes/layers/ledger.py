@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from reprokit import own_files
-from reprokit.core.compare.comparer import PICTURES, Comparison
+from reprokit.core.compare.comparer import PICTURES, Comparer
 from reprokit.core.compare.tally import Tally
 from reprokit.core.errors import UsageError, explain
 from reprokit.core.objects import to_tree
@@ -82,7 +82,7 @@ class Ledger:
     """Capturing the layers changed the final outputs."""
 
     def __post_init__(self) -> None:
-        self.comparison = Comparison(self.rules)
+        self.comparison = Comparer(self.rules)
         self._culprits: list[tuple[list[Layer], Json, Result]] = []
         # An earlier run's culprit must not be taken for this one's.
         for manifest in self.dump.glob(f"*/{MANIFEST}") if self.dump else ():

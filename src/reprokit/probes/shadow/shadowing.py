@@ -17,7 +17,7 @@ from types import GeneratorType, MethodType
 from typing import Any, Literal
 
 from reprokit import api, own_files
-from reprokit.core.compare.comparer import PICTURES, Comparison
+from reprokit.core.compare.comparer import PICTURES, Comparer
 from reprokit.core.errors import UsageError, explain, suggest
 from reprokit.core.objects import to_tree
 from reprokit.core.place import Item
@@ -71,7 +71,7 @@ def shadow(
         for rule in own
         if TOLERANCES & dict(rule.settings).keys()
     ]
-    comparison = Comparison((_EVERY_LEAF, parse_rule(DEFAULTS), *cleared, *own))
+    comparison = Comparer((_EVERY_LEAF, parse_rule(DEFAULTS), *cleared, *own))
     return Shadow(reference, candidate, rate, project, seed, show, on_failure, save, comparison)
 
 
@@ -88,7 +88,7 @@ class Shadow:
         show: str | None,
         on_failure: str | Callable[[Result], object],
         save: str | os.PathLike[str] | None,
-        comparison: Comparison,
+        comparison: Comparer,
     ) -> None:
         self._reference, self._candidate, self._project = reference, candidate, project
         self._rate, self._draw = rate, random.Random(None if seed is None else int(seed)).random
