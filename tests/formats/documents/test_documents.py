@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import reprokit
 from reprokit.core.errors import UsageError
 from reprokit.formats.documents.document import DEEPEST
-from reprokit.formats.documents.yaml import load_settings
+from reprokit.formats.documents.yaml import dump_settings, load_settings
 
 TEXTS = {
     ".json": '{"name": "café",\n "run": {"dt": 1e-6, "steps": 10, "done": true},\n'
@@ -211,3 +211,29 @@ def test_bad_settings_name_the_fix(tmp_path, text, message):
 def test_missing_settings_are_a_usage_error(tmp_path):
     with pytest.raises(UsageError, match="cannot read"):
         load_settings(tmp_path / "absent.yaml")
+
+
+def test_dumped_settings_load_equal_and_numbers_keep_their_spelling(tmp_path):
+    numbers = ["3.10", "1e-6", "007", "+5", "-.5", "1.", "1E+400", "9" * 40]
+    text = (
+        f"numbers: &n [{', '.join(numbers)}]\n"
+        "again: *n\n"
+        "texts: ['3.10', '1e-6', 'true', 'null', '', no, 0x10, 12:30, 2024-01-02, '{x}', é😀]\n"
+        "others: [true, false, null, {}, [], !mine [1], !mine 2]\n"
+        "3.10: {'<<': a, b: \"two\\nlines \"}\n"
+    )
+    (tmp_path / "a.yaml").write_text(text)
+    settings = load_settings(tmp_path / "a.yaml")
+    (tmp_path / "b.yaml").write_text(dump_settings(settings))
+    again = load_settings(tmp_path / "b.yaml")
+    assert again == settings
+    assert list(again) == list(settings)
+    assert [str(number) for number in again["numbers"]] == numbers
+
+
+@given(st.dictionaries(st.text(), st.lists(st.text()), min_size=1))
+def test_any_text_in_dumped_settings_stays_the_same_text(settings):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "settings.yaml")
+        path.write_text(dump_settings(settings))
+        assert load_settings(path) == settings

@@ -64,6 +64,26 @@ def load_settings(path: Path) -> Any:
     return documents[0]
 
 
+def dump_settings(value: Any) -> str:
+    """Write settings as YAML that `load_settings` reads back equal, with numbers as spelt."""
+    return yaml.dump(value, Dumper=_SettingsDumper, sort_keys=False, allow_unicode=True)
+
+
+class _SettingsDumper(yaml.SafeDumper):
+    def represent_data(self, data: Any) -> yaml.Node:
+        """Quote all text and no number. PyYAML follows YAML 1.1, in which 1e-6 is text."""
+        if isinstance(data, _Spelling):
+            implied_tag = self.resolve(yaml.ScalarNode, data.text, (True, False))  # type: ignore[no-untyped-call]
+            return yaml.ScalarNode(implied_tag, data.text)
+        if isinstance(data, str):
+            return yaml.ScalarNode(self.DEFAULT_SCALAR_TAG, data, style='"')
+        if isinstance(data, Tagged):
+            node = self.represent_data(data.value)
+            node.tag = data.tag
+            return node
+        return super().represent_data(data)
+
+
 def _unshared(value: Any, depth: int) -> Any:
     """With a copy for each alias, so that a change in one place stays there."""
     if depth > DEEPEST:
