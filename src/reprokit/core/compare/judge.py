@@ -6,6 +6,7 @@ import math
 import os.path
 from dataclasses import replace
 
+from reprokit.core.finding import Histogram
 from reprokit.core.numerics.deviation import Deviation, Sample
 from reprokit.core.result import Finding, Verdict
 from reprokit.core.rules import Settings
@@ -39,11 +40,11 @@ def judge(path: str, found: Deviation, settings: Settings, numeric: bool = True)
         rms=found.rms,
         l2=norms["l2"],
         log_energy_ratio=norms["log_energy_ratio"],
-        histogram={
-            "zero": found.count - binned,
-            "bins": sorted(found.histogram.items()),
-            "infinite": found.infinite_errors,
-        },
+        histogram=Histogram(
+            zero=found.count - binned,
+            bins=sorted(found.histogram.items()),
+            infinite=found.infinite_errors,
+        ),
         allowed=settings.allowed,
         would_pass=_would_pass(found, norms),
     )

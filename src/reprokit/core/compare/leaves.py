@@ -17,6 +17,7 @@ from reprokit.core.compare.running_text import compare_lines
 from reprokit.core.diagnosis.growth import Scale
 from reprokit.core.evidence import clues, pictures
 from reprokit.core.evidence.budget import Budget
+from reprokit.core.finding import Clues
 from reprokit.core.numerics.deviation import Deviation, over_scale
 from reprokit.core.numerics.kernel import measure
 from reprokit.core.parallel import blockwise
@@ -128,7 +129,7 @@ def _examined(
     noise = 0.0 if found.integers else scale.beyond * found.scale
     arrays = isinstance(reference, Array) and isinstance(candidate, Array) and reference.size > 1
     if arrays and not found.unlike and noise < found.max_abs < math.inf and budget.allows_clues():
-        seen = {}
+        seen = Clues()
         with suppress(OverflowError):  # numbers in text may be beyond float64
             seen = clues.examine(reference, candidate, found.max_abs, noise)  # type: ignore[arg-type]
         return replace(finding, clues=seen)

@@ -8,12 +8,12 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 
 from reprokit.core.blocks import Index
 from reprokit.core.compare.judge import judge
+from reprokit.core.finding import Clues
 from reprokit.core.numerics.deviation import WORST_KEPT, Deviation, Sample
 from reprokit.core.numerics.kernel import measure, unlike
 from reprokit.core.result import Finding
@@ -42,7 +42,7 @@ def compare_lines(
     if not changed.count:
         finding = _each_its_own_scale(judge(path, numbers, settings))
         if numbers.differing > 1 and numbers.max_rel < math.inf:
-            finding = replace(finding, clues=_farthest(reference, candidate) or None)
+            finding = replace(finding, clues=_farthest(reference, candidate))
         return finding, numbers, count
     message = f"{changed.count:,} of {count:,} lines have other words or are on one side only"
     if numbers.mismatches:
@@ -66,15 +66,15 @@ def _sweep(
     return numbers, changed, count
 
 
-def _farthest(reference: Lines, candidate: Lines) -> dict[str, Any]:
+def _farthest(reference: Lines, candidate: Lines) -> Clues | None:
     """The number that is off the most for its size, which `scaled` and the diagnosis speak of."""
-    most, found = 0.0, {}
+    most, found = 0.0, None
     for r, c in zip(reference.read(), candidate.read(), strict=True):
         for one, other in zip(r.values, c.values, strict=True) if r.text != c.text else ():
             with suppress(ArithmeticError):
                 a, b = float(one), float(other)
                 if (share := abs(b - a) / max(abs(a), abs(b))) > most:
-                    most, found = share, {"line": r.number, "values": (a, b)}
+                    most, found = share, Clues(line=r.number, values=(a, b))
     return found
 
 

@@ -44,4 +44,4 @@ class Budget:
 
 def _was_examined(finding: Finding) -> bool:
     """The clues of running text cost little, and do not count."""
-    return finding.clues is not None and "line" not in finding.clues
+    return finding.clues is not None and finding.clues.line is None

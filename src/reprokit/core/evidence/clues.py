@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from reprokit.core.align import signs
 from reprokit.core.blocks import Block, whole
+from reprokit.core.finding import Clues
 from reprokit.core.numerics.deviation import Sample
 from reprokit.core.parallel import blockwise
 from reprokit.core.tree import Array, Node, Values, is_masked
@@ -48,12 +48,15 @@ def _printed_singles(values: Sequence[object], digits: int) -> bool:
     return digits > 8 and len(long) > 2 and singles
 
 
-def examine(reference: Array, candidate: Array, largest: float, noise: float) -> dict[str, Any]:
-    """`largest` is their largest error, and `noise` one that rounding could explain."""
-    clues: dict[str, Any] = {}
+def examine(reference: Array, candidate: Array, largest: float, noise: float) -> Clues:
+    """Find out whether the values were rearranged, or else where the large errors lie.
+
+    `largest` is their largest error, and `noise` one that rounding could explain.
+    """
+    clues = None
     with np.errstate(all="ignore"):
         if reference.size <= SORTED_AT_MOST:
-            clues |= _rearranged(reference, candidate, noise)
+            clues = _rearranged(reference, candidate, noise)
         return clues or _bands(reference, candidate, largest)
 
 
@@ -66,20 +69,20 @@ def _all_of(array: Array) -> Values:
     return _wide(array.flat(whole(array.shape))).reshape(array.shape)
 
 
-def _rearranged(reference: Array, candidate: Array, noise: float) -> dict[str, Any]:
+def _rearranged(reference: Array, candidate: Array, noise: float) -> Clues | None:
     r = _all_of(reference)
     for axis in dict.fromkeys([0, r.ndim - 1]):
         turned, count = signs.aligned(reference, candidate, axis)
         if count and r.shape[axis] > 1 and abs(_all_of(turned) - r).max() <= noise:
-            return {"sign_axis": axis}
+            return Clues(sign_axis=axis)
     ordered = np.sort(r, axis=None)
     if abs(np.sort(_all_of(candidate), axis=None) - ordered).max() > noise:
-        return {}
+        return None
     names_rows = r.ndim == 1 and (r == r.real.round()).all() and np.diff(ordered).all()
-    return {"reordered": True, "could_be_key": bool(names_rows)}
+    return Clues(reordered=True, could_be_key=bool(names_rows))
 
 
-def _bands(reference: Array, candidate: Array, largest: float) -> dict[str, Any]:
+def _bands(reference: Array, candidate: Array, largest: float) -> Clues:
     """The ranges that hold the large errors, along the axis where they are narrowest."""
     shape = reference.shape
     axes = [axis for axis, length in enumerate(shape) if length <= 1 << 24]
@@ -101,12 +104,12 @@ def _bands(reference: Array, candidate: Array, largest: float) -> dict[str, Any]
     count, bits = blockwise.over(reference, candidate, marks, add) or (0, [])
     touched = {axis: _unpacked(x, shape[axis]) for axis, x in zip(axes, bits, strict=True)}
     if count == 1 or not touched:
-        return {"elements": count}
+        return Clues(elements=count)
     axis = min(touched, key=lambda axis: touched[axis].mean())
     edges = np.flatnonzero(np.diff(touched[axis], prepend=False, append=False)).reshape(-1, 2)
     if touched[axis].mean() > 0.6 or not 0 < len(edges) <= _MOST_BANDS:
-        return {}
-    return {"elements": count, "axis": axis, "length": shape[axis], "bands": edges.tolist()}
+        return Clues()
+    return Clues(elements=count, axis=axis, length=shape[axis], bands=edges.tolist())
 
 
 def _unpacked(bits: int, length: int) -> Values:

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from binascii import b2a_base64
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from reprokit.core.blocks import Block, Index, Shape
+from reprokit.core.finding import Picture
 from reprokit.core.parallel import blockwise
 from reprokit.core.tree import Array, Values
 
@@ -51,7 +52,8 @@ class _Span(NamedTuple):
         return cls(part.start, slice(first, last + 1), [0, *inner, part.stop - part.start])
 
 
-def of(reference: Array, candidate: Array, worst: Index) -> dict[str, Any]:
+def of(reference: Array, candidate: Array, worst: Index) -> Picture:
+    """Draw the two arrays and their difference along their longest axes, through `worst`."""
     shape = reference.shape
     longest = sorted(range(len(shape)), key=lambda axis: (shape[axis], axis))[-2:]
     axes = sorted(axis for axis in longest if shape[axis] > 1)
@@ -93,18 +95,18 @@ def of(reference: Array, candidate: Array, worst: Index) -> dict[str, Any]:
         most = float(np.abs(change[np.isfinite(change)]).max(initial=0))
         steps = np.sign(change) * np.ceil(abs(change) / (most or 1) * (LEVELS // 2))
         levels = [(x / 2 - low / 2) / ((high / 2 - low / 2) or 1) * LEVELS for x in (r, c)]
-    return {
-        "axes": axes,
-        "names": [reference.dimensions[a] for a in axes] if reference.dimensions else None,
-        "shape": shape,
-        "through": worst,
-        "size": list(size.values()),
-        "spot": [worst[axis] * size[axis] // shape[axis] for axis in axes],
-        "range": (low, high),
-        "largest": most,
-        "complex": is_complex,
-        "pixels": list(map(_encoded, [*levels, steps + LEVELS // 2])),
-    }
+    return Picture(
+        axes=axes,
+        names=[reference.dimensions[a] for a in axes] if reference.dimensions else None,
+        shape=shape,
+        through=worst,
+        size=list(size.values()),
+        spot=[worst[axis] * size[axis] // shape[axis] for axis in axes],
+        range=(low, high),
+        largest=most,
+        complex=is_complex,
+        pixels=list(map(_encoded, [*levels, steps + LEVELS // 2])),
+    )
 
 
 def _errors(r: Values, c: Values) -> Values:

@@ -18,7 +18,8 @@ from reprokit.core.compare.tally import Tally
 from reprokit.core.errors import UsageError, explain
 from reprokit.core.numerics.kernel import measure
 from reprokit.core.place import Place, spell
-from reprokit.core.result import Finding, Json, Result, Verdict
+from reprokit.core.probe_details import GradientsDetails, TaylorTest
+from reprokit.core.result import Finding, Result, Verdict
 from reprokit.core.rules import Settings
 from reprokit.probes.gradients import derivatives, frameworks
 from reprokit.probes.gradients.derivatives import Problem
@@ -175,7 +176,7 @@ class _Checker:
         self.tally = Tally()
         self._comparison, self._optional = comparison, optional
         self._random = np.random.default_rng(seed)
-        self._curves: dict[str, Json] = {}
+        self._curves: dict[str, TaylorTest] = {}
         self._seed = seed
 
     def chains(
@@ -257,9 +258,8 @@ class _Checker:
         ranked = sorted(result.findings, key=lambda finding: finding.verdict.passed)
         kept = [f.path for f in ranked if f.path in self._curves][:_CURVES_KEPT]
         curves = {path: self._curves[path] for path in kept}
-        sides = {"reference": "finite differences", "candidate": "the derivative"}
-        extras = {"kind": "gradients", "diagnosis": None, "seed": self._seed, "taylor": curves}
-        return replace(result, extras=sides | extras)
+        details = GradientsDetails(seed=self._seed, taylor=curves)
+        return replace(result, sides=("finite differences", "the derivative"), details=details)
 
 
 def _trouble(problem: Problem) -> str | None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reprokit.core.probe_details import TaylorTest
 from reprokit.core.tree import Values
 
 SAFETY = 4
@@ -98,11 +99,9 @@ def _without(rows: Values, growth: float) -> Values:
     return (growth * rows[:-1] - rows[1:]) / (growth - 1)
 
 
-def taylor(steps: Sequence[float], change: Values, claimed: Values) -> dict[str, list[float]]:
+def taylor(steps: Sequence[float], change: Values, claimed: Values) -> TaylorTest:
     """|f(x + h v) - f(x)|, and what the derivative leaves of it, which should fall as h^2."""
     left = np.abs(change - np.outer(steps, claimed)).max(axis=1)
     kept = np.isfinite(left)
     columns = np.array(steps), np.abs(change).max(axis=1), left
-    return dict(
-        zip(("steps", "change", "remainder"), (x[kept].tolist() for x in columns), strict=True)
-    )
+    return TaylorTest(*(column[kept].tolist() for column in columns))

@@ -14,6 +14,7 @@ import numpy as np
 
 from reprokit.core.errors import explain
 from reprokit.core.place import Place, spell
+from reprokit.core.probe_details import TaylorTest
 from reprokit.core.result import Verdict
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Values
@@ -43,7 +44,7 @@ class Trial:
     slope: Slope | None
     epsilon: float
     settings: Settings
-    taylor: dict[str, list[float]]
+    taylor: TaylorTest
     line: str
     typical: float
     """The claim's size along most such lines: on this one its terms may happen to cancel."""

@@ -64,13 +64,11 @@ def compare_layers(
             graphs.Search((reference, candidate), model, inputs, outputs, ledger).run(strategy)
         else:
             _of_onnx(model, (reference, candidate), inputs, ledger).run(strategy)
-    names = (
+    reference_name, candidate_name = (
         x if isinstance(x, str) else getattr(x, "__name__", type(x).__name__)
         for x in (reference, candidate)
     )
-    return ledger.result(
-        {**dict(zip(("reference", "candidate"), names, strict=True)), "strategy": strategy}
-    )
+    return ledger.result((reference_name, candidate_name), strategy)
 
 
 def _types(module: Any) -> set[Any]:

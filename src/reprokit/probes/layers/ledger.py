@@ -17,7 +17,8 @@ from reprokit.core.compare.tally import Tally
 from reprokit.core.errors import UsageError, explain
 from reprokit.core.objects import to_tree
 from reprokit.core.place import Name
-from reprokit.core.result import Json, Result, Verdict, to_json
+from reprokit.core.probe_details import Culprit, LayerResult, LayersDetails, LayerStatus
+from reprokit.core.result import Result, Verdict
 from reprokit.core.rules import Rule
 from reprokit.core.tree import Group, Tree, later
 
@@ -37,7 +38,8 @@ class Layers(Result):
     @property
     def culprits(self) -> list[str]:
         """The names of the layers at fault, in the order in which they run."""
-        return [name for culprit in self.extras["culprits"] for name in culprit["nodes"]]
+        assert isinstance(self.details, LayersDetails)
+        return [name for culprit in self.details.culprits for name in culprit.nodes]
 
 
 @dataclass
@@ -83,7 +85,7 @@ class Ledger:
 
     def __post_init__(self) -> None:
         self.comparison = Comparer(self.rules)
-        self._culprits: list[tuple[list[Layer], Json, Result]] = []
+        self._culprits: list[tuple[list[Layer], Culprit, Result]] = []
         # An earlier run's culprit must not be taken for this one's.
         for manifest in self.dump.glob(f"*/{MANIFEST}") if self.dump else ():
             if added := [p for p in manifest.parent.iterdir() if not _DUMPED.fullmatch(p.name)]:
@@ -109,8 +111,7 @@ class Ledger:
         self, layers: Sequence[Layer], message: str, evidence: Result, save: Callable[[Path], None]
     ) -> None:
         """`save` puts what is needed to run them again into a folder."""
-        entry: Json = {"nodes": [x.name for x in layers], "ops": [x.op for x in layers]}
-        entry |= {"message": message, "scaled": to_json(size(evidence))}
+        entry = Culprit([x.name for x in layers], [x.op for x in layers], message, size(evidence))
         for layer in layers:
             layer.blamed = True
         if self.dump:
@@ -118,15 +119,16 @@ class Ledger:
             folder = self.dump / f"{len(self._culprits) + 1}-{slug}"
             if folder.exists():
                 raise UsageError(f"{folder} is not a culprit that reprokit dumped; move it away")
-            own_files.write(folder / MANIFEST, json.dumps({"format": FORMAT, **entry}, indent=1))
+            manifest = json.dumps({"format": FORMAT, **entry.to_json()}, indent=1)
+            own_files.write(folder / MANIFEST, manifest)
             try:
                 save(folder)
-                entry["dump"] = str(folder)
+                entry = replace(entry, dump=str(folder))
             except Exception as error:
                 self.tally.warnings.append(f"{folder} could not be written: {explain(error)}")
         self._culprits.append((list(layers), entry, evidence))
 
-    def result(self, about: Json) -> Layers:
+    def result(self, sides: tuple[str, str], strategy: str) -> Layers:
         total, order = Tally(), {id(layer): i for i, layer in enumerate(self.layers)}
         self._culprits.sort(key=lambda culprit: order[id(culprit[0][-1])])
         for _, _, evidence in self._culprits:
@@ -141,20 +143,19 @@ class Ledger:
         total.add(self.comparison.loose_ends())
         if not total.compared and not total.result().errors:
             total.note((), Verdict.ERROR, "nothing_compared", "nothing was compared")
-        extras = {
-            **about,
-            "kind": "layers",
-            "diagnosis": None,
-            "summary": self._summary(total.result()),
-            "culprits": [entry for _, entry, _ in self._culprits],
-            "layers": [
-                {"name": x.name, "op": x.op, "status": x.status}
-                | {"within": to_json(size(x.within)), "alone": to_json(size(x.alone))}
+        details = LayersDetails(
+            strategy=strategy,
+            summary=self._summary(total.result()),
+            culprits=[entry for _, entry, _ in self._culprits],
+            layers=[
+                LayerResult(x.name, x.op, LayerStatus(x.status), size(x.within), size(x.alone))
                 for x in self.layers
             ],
-        }
+        )
         warnings = list(dict.fromkeys(total.warnings))
-        return Layers(total.findings, warnings, total.compared, total.values, extras=extras)
+        return Layers(
+            total.findings, warnings, total.compared, total.values, sides=sides, details=details
+        )
 
     def _summary(self, total: Result) -> str:
         counts = Counter(layer.status for layer in self.layers)

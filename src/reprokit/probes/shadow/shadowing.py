@@ -98,10 +98,12 @@ class Shadow:
         self._failure: Call | None = None
         self._written: list[Item] = []
         """The arguments to which the reference has been seen to write."""
-        self._about = {"reference": _name(reference), "candidate": _name(candidate), "rate": rate}
+        self._names = _name(reference), _name(candidate)
         limits = ", ".join(f"{key} {x:g}" for key, x in comparison.scope().settings.allowed.items())
-        start = "{candidate} is checked against {reference} on {rate:.3g} of its calls"
-        start = f"{start.format(**self._about)}, with {limits or 'no tolerance'}"
+        start = (
+            f"{_name(candidate)} is checked against {_name(reference)} on {rate:.3g} of its calls, "
+            f"with {limits or 'no tolerance'}"
+        )
         _log.info("%s", start)
         if show:
             terminal.show([("shadow", f"{start}; showing the {show}")], sys.stderr)
@@ -153,9 +155,9 @@ class Shadow:
     def result(self, comm: Any = None) -> Result:
         """Of all checks so far. With an MPI communicator, of all its ranks, which must all ask."""
         if comm is None:
-            return self.totals().result(self._about)
+            return self.totals().result(self._names, self._rate)
         parts = [part.named(f"rank {i}") for i, part in enumerate(comm.allgather(self.totals()))]
-        return reduce(add, parts).result(self._about)  # type: ignore[no-any-return]
+        return reduce(add, parts).result(self._names, self._rate)  # type: ignore[no-any-return]
 
     def replay(self, path: str | os.PathLike[str] | None = None) -> Result:
         """Check the first failing input again, or the one in a pickle that `save` wrote."""
@@ -227,7 +229,7 @@ class Shadow:
         elif self._on_failure == "raise" and result.verdict is Verdict.DIFFERENT:
             raise api.Mismatch(result)
         elif failures <= 8 or failures.bit_count() == 1:  # ever more seldom
-            name = wording.visible(self._about["candidate"])
+            name = wording.visible(self._names[1])
             _log.warning("%s, %s, failure %d:\n%s", name, when, failures, api.Mismatch(result))
 
     def _write(self, given: Call) -> None:

@@ -7,7 +7,9 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from reprokit.core.finding import Histogram
 from reprokit.core.numerics.deviation import WORST_KEPT, Sample
+from reprokit.core.probe_details import ShadowDetails
 from reprokit.core.result import Finding, Result, Verdict, worst
 
 MOST_PLACES = 1000
@@ -69,7 +71,7 @@ class Totals:
             path = _OTHERS
         self.places[path] = _joined(self.places[path], place) if path in self.places else place
 
-    def result(self, about: dict[str, Any] | None = None) -> Result:
+    def result(self, sides: tuple[str, str] | None = None, rate: float | None = None) -> Result:
         findings = []
         for path, (finding, when, checks) in self.places.items():
             share = f"in {checks[finding.verdict]:,} of {self.checks:,} checks, first in {when}"
@@ -84,9 +86,11 @@ class Totals:
             if not self.checks:
                 cause = f"none of {self.calls:,} calls was sampled; raise `rate`"
             findings += Result.error("nothing_compared", f"nothing was compared: {cause}").findings
-        counts = {"calls": self.calls, "checks": self.checks, "failures": self.failures}
-        extras = {"kind": "shadow", **(about or {}), **counts}
-        return Result(findings, list(self.warnings), self.compared, self.values, extras=extras)
+        details = ShadowDetails(
+            rate=rate, calls=self.calls, checks=self.checks, failures=self.failures
+        )
+        warnings = list(self.warnings)
+        return Result(findings, warnings, self.compared, self.values, sides=sides, details=details)
 
 
 def _labelled(finding: Finding, label: str) -> Finding:
@@ -129,9 +133,9 @@ def _figures(one: Finding, other: Finding) -> dict[str, Any]:
             for name in shared
             if all(limits) and any(name in x for x in limits)
         },
-        "histogram": {
-            "zero": first["zero"] + second["zero"],
-            "bins": sorted((Counter(dict(first["bins"])) + Counter(dict(second["bins"]))).items()),
-            "infinite": first["infinite"] + second["infinite"],
-        },
+        "histogram": Histogram(
+            zero=first.zero + second.zero,
+            bins=sorted((Counter(dict(first.bins)) + Counter(dict(second.bins))).items()),
+            infinite=first.infinite + second.infinite,
+        ),
     }

@@ -1,0 +1,90 @@
+"""What the checks inside a process add to a result: shadows, gradients and layers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import ClassVar
+
+from reprokit.core.stored import Stored
+
+
+class ProbeDetails(Stored):
+    """The base of these additions. In JSON their fields stand beside those of the result."""
+
+    kind: ClassVar[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShadowDetails(ProbeDetails):
+    """Of a shadow's `calls`, `checks` were sampled, and `failures` of those did not pass."""
+
+    kind = "shadow"
+    rate: int | float | None = None
+    calls: int
+    checks: int
+    failures: int
+
+
+@dataclass(frozen=True)
+class TaylorTest(Stored):
+    """A function's change over each step, and what the derivative leaves of it."""
+
+    steps: list[float]
+    change: list[float]
+    remainder: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientsDetails(ProbeDetails):
+    """The seed of a check of gradients, and its Taylor tests by the path of their finding."""
+
+    kind = "gradients"
+    seed: object = None
+    taylor: dict[str, TaylorTest]
+
+
+@dataclass(frozen=True)
+class Culprit(Stored):
+    """A layer that is at fault, or several that fail only as a whole."""
+
+    nodes: list[str]
+    ops: list[str]
+    message: str
+    scaled: float | None
+    dump: str | None = None
+    """The folder in which it was saved."""
+
+
+class LayerStatus(StrEnum):
+    CLEAN = "clean"
+    CULPRIT = "culprit"
+    INHERITS = "inherits"
+    NOT_COMPARED = "not compared"
+
+
+@dataclass(frozen=True)
+class LayerResult(Stored):
+    """How one layer compares."""
+
+    name: str
+    op: str
+    status: LayerStatus
+    within: float | None
+    """Its `scaled` error in the network."""
+    alone: float | None
+    """Its `scaled` error on the reference's inputs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayersDetails(ProbeDetails):
+    """Every layer of a network, and those that are at fault."""
+
+    kind = "layers"
+    strategy: str
+    summary: str
+    culprits: list[Culprit]
+    layers: list[LayerResult]
+
+
+DETAILS_BY_KIND = {one.kind: one for one in (ShadowDetails, GradientsDetails, LayersDetails)}
