@@ -17,9 +17,9 @@ from reprokit.core.parallel import workers
 EAGER = """
     import os, sys
     from reprokit import cli
-    from reprokit.core import dealing, sweeps
-    dealing.WORTH_A_FORK, dealing.LARGE_LEAF = 0, 500_000
-    rank, read = os.environ.get("PMI_RANK", "0"), sweeps._read
+    from reprokit.core.parallel import blockwise, distribution
+    distribution.WORTH_A_FORK, distribution.LARGE_LEAF = 0, 500_000
+    rank, read = os.environ.get("PMI_RANK", "0"), blockwise._read
 
     def noted(array, block, side):
         with open(f"reads.{rank}.{os.getpid()}", "a") as file:
@@ -28,7 +28,7 @@ EAGER = """
             exec(fault)
         return read(array, block, side)
 
-    sweeps._read = noted
+    blockwise._read = noted
     cli.run()
 """
 DIFF = [sys.executable, "eager.py", "diff", "a", "b", "--json", "r.json", "--rules", "rules.yaml"]

@@ -10,7 +10,8 @@ import numpy as np
 from reprokit.core.blocks import Block, Shape, whole
 from reprokit.core.parallel.workers import concurrent
 from reprokit.core.place import Name
-from reprokit.core.tree import TEXT, Array, Group, Node, Tree, Values, is_masked
+from reprokit.core.rules import Settings
+from reprokit.core.tree import NUMBER, TEXT, Array, Group, Node, Tree, Values, is_masked
 
 Read = Callable[[Block], Values]
 Leaf = Callable[[Shape, "np.dtype[Any]", Read], Node]
@@ -56,6 +57,25 @@ def in_memory(values: Values, leaf: Leaf = plain) -> Node:
         return values[block.slices] if values.shape else values
 
     return typed(values.shape, values.dtype, concurrent(read), leaf)
+
+
+def incompatibility(
+    reference: Array, candidate: Array, settings: Settings
+) -> tuple[str, str] | None:
+    """Why two arrays cannot be compared element by element: a reason and a message."""
+    if reference.shape != candidate.shape:
+        return "shape", f"shape {reference.shape} against {candidate.shape}"
+    names = zip(reference.dimensions, candidate.dimensions, strict=False)
+    if any(one and other and one != other for one, other in names):
+        return "shape", f"dimensions {reference.dimensions} against {candidate.dimensions}"
+    if reference.type == candidate.type:
+        return None
+    types = f"{reference.type} against {candidate.type}"
+    if not (reference.numeric and candidate.numeric):
+        return "dtype", types
+    if NUMBER in (reference.type, candidate.type) or (settings.any_dtype and not settings.bitwise):
+        return None
+    return "dtype", types if settings.bitwise else f"{types}; any_dtype judges them by value"
 
 
 def as_text(values: Values) -> Values:

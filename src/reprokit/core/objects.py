@@ -21,7 +21,6 @@ import numpy as np
 
 from reprokit.core import arrays
 from reprokit.core.blocks import Shape, whole
-from reprokit.core.compare.scalar_batch import Members
 from reprokit.core.devices import from_device
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Item, Name
@@ -35,6 +34,7 @@ from reprokit.core.tree import (
     Deferred,
     Group,
     Node,
+    PlainChildren,
     Tree,
     Values,
     constant,
@@ -307,7 +307,7 @@ class _Identity:
 def _group(members: Mapping[Any, object], owner: object) -> Group:
     children: dict[Name, Tree] = {name: later(to_tree, item) for name, item in members.items()}
     if type(owner) in (dict, list, tuple):
-        children = Members(children, owner)
+        children = PlainChildren(children, owner)
     return Group(_class_name(type(owner)), _Identity(owner), children=children)
 
 

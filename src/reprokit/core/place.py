@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -27,6 +28,16 @@ class Item:
         return self.spelling
 
 
+class Family(str):
+    """The name of joined pieces, such as `u.{rank}.npy`, with its other names for the rules."""
+
+    pieces: Collection[str] = ()
+    wholes: Collection[str] = ()
+    """The name under which a side has it in one piece, if one does."""
+    unused: Collection[str] = ()
+    """The name that it would have in one piece, if nothing has that name."""
+
+
 Name = str | Attribute | Item
 Place = tuple[Name, ...]
 
@@ -39,6 +50,11 @@ def spell(place: Place) -> str:
     """A place as users read and write it: `fields/T@units`. The top is `.`."""
     parts = (str(name) if isinstance(name, Attribute) else f"/{name}" for name in place)
     return "".join(parts).removeprefix("/") or "."
+
+
+def in_attribute(place: Place) -> bool:
+    """Tell whether a place is an attribute, or lies inside one."""
+    return Attribute in map(type, place)
 
 
 @lru_cache(maxsize=4096)

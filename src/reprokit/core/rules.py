@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any
@@ -167,6 +167,9 @@ class Settings:
             return {"bitwise": True}
         return {name: limit for name in _LIMITS if (limit := getattr(self, name)) is not None}
 
+
+Setting = tuple[str, Hashable]
+"""A field of `Settings`, and a value for it."""
 
 TOLERANCES = frozenset({*_LIMITS, "bitwise"})
 KEYS = {key.name: key for key in fields(Settings)}

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from reprokit.core.align.pieces import Family
 from reprokit.core.globs import Progress
-from reprokit.core.place import Attribute, Name
-from reprokit.core.rules import Rule, Settings
+from reprokit.core.place import Attribute, Family, Name
+from reprokit.core.rules import Rule, Setting, Settings
 
 VOLATILE_ATTRIBUTES = frozenset(
     {
@@ -57,25 +56,29 @@ class Scope(NamedTuple):
 
 
 @dataclass
-class Met:
-    """What the globs have met so far."""
+class RuleUsage:
+    """Which parts of the rules have met something so far."""
 
     touched: set[str] = field(default_factory=set)
+    """The globs that matched a name, or part of one."""
     applied: set[str] = field(default_factory=set)
+    """The `match` globs whose rules held somewhere in full."""
     selections: set[Selection] = field(default_factory=set)
-    """Those under which something was judged."""
+    """The `only` globs under which something was judged."""
+    alignments: set[Setting] = field(default_factory=set)
+    """The settings for which an alignment found something to work on."""
 
-    def add(self, other: Met) -> None:
+    def add(self, other: RuleUsage) -> None:
         self.touched |= other.touched
         self.applied |= other.applied
         self.selections |= other.selections
+        self.alignments |= other.alignments
 
 
 class Rulebook:
     def __init__(self, rules: tuple[Rule, ...]) -> None:
         self.rules = rules
-        self.stitches = dict.fromkeys(piece for rule in rules for piece in rule.get("stitch", ()))
-        self.met = Met()
+        self.usage = RuleUsage()
         self._matches = dict.fromkeys(glob for rule in rules for glob in rule.match)
         self._selections = [
             (position, glob) for position, rule in enumerate(rules) for glob in rule.get("only", ())
@@ -111,25 +114,25 @@ class Rulebook:
 
     def judged(self, scope: Scope) -> None:
         """Note that what lies at this place has a say in the verdict."""
-        self.met.selections |= scope.selections
+        self.usage.selections |= scope.selections
 
     def unmet_matches(self) -> list[str]:
-        return [glob for glob in self._matches if glob not in self.met.applied]
+        return [glob for glob in self._matches if glob not in self.usage.applied]
 
     def unmet_selections(self) -> list[str]:
         """The `only` globs under which nothing was compared."""
         unmet = []
         for position, glob in self._selections:
             match = self.rules[position].match
-            idle = match and self.met.applied.isdisjoint(match) and glob in self.met.touched
-            if (position, glob) not in self.met.selections and not idle:
+            idle = match and self.usage.applied.isdisjoint(match) and glob in self.usage.touched
+            if (position, glob) not in self.usage.selections and not idle:
                 unmet.append(glob)
         return list(dict.fromkeys(unmet))
 
     def _noted(self, scope: Scope) -> Scope:
         if scope.progress.touching:
-            self.met.touched |= scope.progress.touching
-            self.met.applied |= scope.applied
+            self.usage.touched |= scope.progress.touching
+            self.usage.applied |= scope.applied
         return scope
 
     def _scope(self, progress: Progress) -> Scope:

@@ -118,6 +118,28 @@ class Aside(Node):
     reason: str
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Digest(Node):
+    """Stands for a leaf in a fingerprint. No reader of values makes one."""
+
+    type: str
+    shape: Shape
+    values: str
+    """A hash that is equal for equal values, however they are stored."""
+    signs: str
+    """A hash of the signs of zeros and NaNs, which `values` does not see."""
+    inexact: bool
+    """Whether it holds numbers to which tolerances apply without `integers`."""
+    figures: dict[str, float]
+    """The `min`, `max` and `mean` of its finite numbers, if it has any."""
+    incidental: bool = False
+    dimensions: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return 0 if self.incidental else math.prod(self.shape)
+
+
 class Small(NamedTuple):
     """An array of plain numbers with no attributes, as its bytes in C order."""
 
@@ -147,6 +169,17 @@ class Deferred:
 
 
 Tree = Node | Deferred
+
+
+class PlainChildren(dict[Name, Tree]):
+    """The children of a dict, list or tuple, which keep hold of it for a fast path.
+
+    A view with other children does not keep this type, and so does not take that path.
+    """
+
+    def __init__(self, children: dict[Name, Tree], source: object) -> None:
+        super().__init__(children)
+        self.source = source
 
 
 def opened(tree: Tree, settings: Settings, resources: ExitStack) -> Node:

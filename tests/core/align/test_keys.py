@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import reprokit
-from reprokit.core.align import keys
+from reprokit.core.align import join
 
 
 def particles(order):
@@ -26,7 +26,7 @@ def particles(order):
 
 @given(st.permutations(range(12)), st.permutations(range(12)), st.integers(1, 40))
 def test_rows_move_whole_in_any_order(one, other, window):
-    with mock.patch.object(keys, "WINDOW", window):
+    with mock.patch.object(join, "WINDOW", window):
         assert reprokit.diff(particles(one), particles(other), key="id").verdict == "identical"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from reprokit.core.place import Name
 from reprokit.core.rules import PIECE, Stitch
@@ -12,17 +12,7 @@ from reprokit.core.rules import PIECE, Stitch
 Numbers = tuple[int, ...]
 
 
-class Family(str):
-    """The name of joined pieces, such as `u.{rank}.npy`, with its other names for the rules."""
-
-    pieces: Collection[str] = ()
-    wholes: Collection[str] = ()
-    """The name under which a side has it in one piece, if one does."""
-    unused: Collection[str] = ()
-    """The name that it would have in one piece, if nothing has that name."""
-
-
-def find(names: Iterable[Name], rule: Stitch) -> dict[str, dict[str, Numbers]]:
+def find_families(names: Iterable[Name], rule: Stitch) -> dict[str, dict[str, Numbers]]:
     """For each family, the names of its pieces with their numbers."""
     tokens = _tokens(rule)
     expression = re.compile("".join(f"({_expression(token)})" for token in tokens))

@@ -6,8 +6,32 @@ from dataclasses import replace
 
 import numpy as np
 
+from reprokit.core.align.base import Adjustment, Aligned, Alignment, Site
+from reprokit.core.arrays import incompatibility
 from reprokit.core.blocks import Block, grid
-from reprokit.core.tree import Array, Values
+from reprokit.core.place import in_attribute
+from reprokit.core.tree import Array, Node, Values
+
+
+class Signs(Alignment):
+    """Negates each of the candidate's vectors that is then nearer to the reference's."""
+
+    rule_key = "sign_axis"
+    has_canonical_form = False
+
+    def apply(self, reference: Node, candidate: Node, site: Site) -> Aligned | None:
+        settings = site.scope.settings
+        if settings.sign_axis is None or settings.bitwise or in_attribute(site.place):
+            return None
+        if not (isinstance(reference, Array) and isinstance(candidate, Array)):
+            return None
+        if incompatibility(reference, candidate, settings):
+            return None
+        candidate, turned = aligned(reference, candidate, settings.sign_axis)
+        if not turned:
+            return None
+        adjustment = Adjustment("sign", f"with {turned:,} of its vectors turned round")
+        return Aligned(reference, candidate, adjustments=(adjustment,))
 
 
 def aligned(reference: Array, candidate: Array, axis: int) -> tuple[Array, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -14,35 +14,57 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from reprokit.core.align import open_files
-from reprokit.core.align import pieces as families
-from reprokit.core.align.pieces import Family, Numbers
+from reprokit.core.align.base import Alignment, AreSame, Site
+from reprokit.core.align.pieces import Numbers, already_joined, find_families, whole_name
 from reprokit.core.blocks import Block
 from reprokit.core.errors import ReadError
-from reprokit.core.place import Attribute, Name
+from reprokit.core.place import Attribute, Family, Name
+from reprokit.core.result import Result
 from reprokit.core.rules import Settings, Stitch
 from reprokit.core.scope import Rulebook, Scope
 from reprokit.core.tree import Array, Deferred, Group, Node, Tree, Values, describe, opened
 
 Children = Mapping[Name, Tree]
-Same = Callable[[Node, Node, Settings], bool]
 Axis = int | str
 _Item = TypeVar("_Item")
 _NOTES_SHOWN = 3
 
 
-class Stitcher(NamedTuple):
+class Pieces(Alignment):
+    """Puts one lazy node in place of each family of pieces among a group's members."""
+
+    rule_key = "stitch"
+
+    def regroup(self, reference: Node, candidate: Node, site: Site) -> tuple[Node, Node]:
+        names = reference.children.keys() | candidate.children.keys()
+        scopes = (self.rulebook.peek(site.scope, name) for name in names)
+        for rule in sorted({rule for scope in scopes for rule in scope.settings.stitch}, key=repr):
+            stitcher = _Stitcher(rule, self.rulebook, site.scope, self.are_same)
+            if sides := stitcher.gather(reference.children, candidate.children):
+                self.mark_used(rule)
+                reference = replace(reference, children=sides[0])
+                candidate = replace(candidate, children=sides[1])
+        return reference, candidate
+
+    def unused_rules(self) -> Result:
+        given = (stitch for rule in self.rulebook.rules for stitch in rule.get("stitch", ()))
+        unused = [stitch for stitch in dict.fromkeys(given) if not self.was_used(stitch)]
+        return Result([], [f"stitch: {stitch.pattern!r} met no piece" for stitch in unused])
+
+
+class _Stitcher(NamedTuple):
     """Follows one `stitch` rule among the members of one group."""
 
     rule: Stitch
     rulebook: Rulebook
     scope: Scope
     """The group's."""
-    same: Same
+    are_same: AreSame
 
     def gather(self, *sides: Children) -> list[Children] | None:
         """The sides with each family of pieces under one name. None if none has a piece."""
-        found = [families.find(children, self.rule) for children in sides]
-        joined = [name for side in sides for name in families.already_joined(side, self.rule)]
+        found = [find_families(children, self.rule) for children in sides]
+        joined = [name for side in sides for name in already_joined(side, self.rule)]
         names = sorted({*joined, *(name for side in found for name in side)})
         if not names:
             return None
@@ -64,7 +86,7 @@ class Stitcher(NamedTuple):
         pieces: list[dict[str, Numbers]],
     ) -> None:
         """Move one family under its name. `namesakes` are its names from earlier gatherings."""
-        plain = families.whole_name(family)
+        plain = whole_name(family)
         family.pieces = {name for side in pieces for name in side}
         family.pieces |= {name for earlier in namesakes for name in earlier.pieces}
         for members, own in zip(sides, pieces, strict=True):
@@ -103,7 +125,9 @@ class Stitcher(NamedTuple):
             if (depth := len(outer)) == len(ranges):
                 return nodes[outer]
             parts = [level((*outer, number)) for number in ranges[depth]]
-            return Deferred(partial(_join, parts, axes[depth], self.rule.halos[depth], self.same))
+            return Deferred(
+                partial(_join, parts, axes[depth], self.rule.halos[depth], self.are_same)
+            )
 
         return level(())
 
@@ -140,14 +164,14 @@ def _join(
     trees: Sequence[Tree],
     axis: Axis | None,
     halo: int,
-    same: Same,
+    are_same: AreSame,
     settings: Settings,
     resources: ExitStack,
 ) -> Tree:
     nodes = [opened(tree, settings, resources) for tree in trees]
     first = nodes[0]
     children: dict[Name, Tree] = {
-        name: Deferred(partial(_join_below, nodes, name, axis, halo, same))
+        name: Deferred(partial(_join_below, nodes, name, axis, halo, are_same))
         for name in dict.fromkeys(name for node in nodes for name in node.children)
     }
     notes: dict[str, Any] = {
@@ -162,7 +186,7 @@ def _join(
             notes["skipped"] = "; ".join(filter(None, [cut, notes["skipped"]]))
     elif isinstance(first, Group):
         first = _merged(first, nodes)
-    elif not all(same(_bare(first), _bare(node), settings) for node in nodes[1:]):
+    elif not all(are_same(_bare(first), _bare(node), settings) for node in nodes[1:]):
         raise ReadError(
             "it differs from piece to piece, and has no axis to be joined along; if it describes "
             "the decomposition, set it aside with `ignore`"
@@ -175,14 +199,16 @@ def _join_below(
     name: Name,
     axis: Axis | None,
     halo: int,
-    same: Same,
+    are_same: AreSame,
     settings: Settings,
     resources: ExitStack,
 ) -> Tree:
     if not all(name in node.children for node in nodes):
         raise ReadError("some of the pieces lack it")
     along = None if isinstance(name, Attribute) else axis
-    return _join([node.children[name] for node in nodes], along, halo, same, settings, resources)
+    return _join(
+        [node.children[name] for node in nodes], along, halo, are_same, settings, resources
+    )
 
 
 def _in_brief(notes: Iterable[str | None]) -> str | None:

@@ -1,15 +1,19 @@
-"""Walks under one set of rules, and what is left to say when they are over."""
+"""The way into the core: compares trees under a set of rules, and reports the unused rules."""
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from functools import reduce
 
-from reprokit.core.align.keys import Key
-from reprokit.core.compare.walk import Walk
+from reprokit.core.align.aligner import Aligner
+from reprokit.core.align.base import Site
+from reprokit.core.compare import fingerprint
+from reprokit.core.compare.parallel_walk import ParallelWalk
+from reprokit.core.compare.walk import are_same
 from reprokit.core.evidence.budget import Budget
 from reprokit.core.place import Place
 from reprokit.core.result import Result, Verdict
-from reprokit.core.rules import Rule, Stitch
+from reprokit.core.rules import Rule, Settings
 from reprokit.core.scope import Rulebook, Scope
 from reprokit.core.tree import Deferred, Tree, opened
 
@@ -26,44 +30,44 @@ class Comparer:
 
     def __init__(self, rules: tuple[Rule, ...]) -> None:
         self._rulebook = Rulebook(rules)
-        self._found: set[Key | Stitch] = set()
+        self._aligner = Aligner(self._rulebook, are_same)
 
     def compare(self, reference: Tree, candidate: Tree, *, pictures: int = 0) -> Result:
-        """So many of the worst leaves that fail get pictures."""
-        return Walk(self._rulebook, self._found, Budget(pictures)).of(reference, candidate)
+        """Compare two trees. At most `pictures` of the worst leaves that fail get a picture."""
+        return ParallelWalk(self._aligner, Budget(pictures)).compare(reference, candidate)
 
     def scope(self, place: Place = ()) -> Scope:
-        """The rules at a place that the caller judges itself, unless they set it aside."""
+        """Return the rules at a place that the caller judges itself, and count them as used."""
         scope = reduce(self._rulebook.below, place, self._rulebook.top())
         if not scope.aside:
             self._rulebook.judged(scope)
         return scope
 
     def digested(self, tree: Tree) -> tuple[Tree, Scope, Rulebook]:
-        """The tree with digests for leaves, and the rules as they stand at its top."""
-        digester, top = Walk(self._rulebook, self._found).digester, self._rulebook.top()
-        view = Deferred(lambda rules, held: digester.view(opened(tree, rules, held), top, held, {}))
-        return view, top, self._rulebook
+        """Return the tree's fingerprint, the rules at its top, and the rulebook for those below."""
+        top = self._rulebook.top()
+
+        def open_view(settings: Settings, resources: ExitStack) -> Tree:
+            node = opened(tree, settings, resources)
+            return fingerprint.view(node, Site((), top, {}, resources), self._aligner)
+
+        return Deferred(open_view), top, self._rulebook
 
     def loose_ends(self) -> Result:
-        book = self._rulebook
+        """Report the rules that have met nothing so far, as warnings or errors."""
+        touched = self._rulebook.usage.touched
         result = Result([], [])
-        for glob in book.unmet_matches():
-            met = _PARTLY if glob in book.met.touched else "nothing"
+        for glob in self._rulebook.unmet_matches():
+            met = _PARTLY if glob in touched else "nothing"
             result += Result([], [f"{glob!r} in a rule met {met}"])
-        unmet = (rule.pattern for rule in book.stitches if rule not in self._found)
-        result += Result([], [f"stitch: {pattern!r} met no piece" for pattern in unmet])
-        for glob in book.unmet_selections():
-            met = _UNCOMPARED if glob in book.met.touched else "nothing; check its spelling"
+        for glob in self._rulebook.unmet_selections():
+            met = _UNCOMPARED if glob in touched else "nothing; check its spelling"
             result += Result.error("unmet_rule", f"only: {glob!r} met {met}")
-        for key in dict.fromkeys(rule.get("key") for rule in book.rules):
-            if key and key not in self._found:
-                message = f"key: no column or array {', '.join(key)!r} lies where the rule applies"
-                result += Result.error("unmet_rule", f"{message}; check its spelling")
-        return result
+        return result + self._aligner.unused_rules()
 
 
 def compare(reference: Tree, candidate: Tree, rules: tuple[Rule, ...]) -> Result:
+    """Compare one pair of trees in full. To compare nothing at all is an error."""
     comparer = Comparer(rules)
     result = comparer.compare(reference, candidate, pictures=PICTURES)
     if not result.compared and all(f.verdict is Verdict.IGNORED for f in result.findings):

@@ -4,36 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
+from reprokit.core.align.aligner import needs_both_sides
 from reprokit.core.blocks import Shape, grid
 from reprokit.core.result import Finding, Verdict
 from reprokit.core.rules import Settings
-from reprokit.core.tree import NUMBER, Array, Lines, Node, Values
+from reprokit.core.tree import NUMBER, Array, Digest, Lines, Node, Values
 
 _EXACT = 2**53
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Digest(Node):
-    type: str
-    shape: Shape
-    values: str
-    """A hash that is equal for equal values, however they are stored."""
-    signs: str
-    """A hash of the signs of zeros and NaNs, which `values` does not see."""
-    inexact: bool
-    """Whether it holds numbers to which tolerances apply without `integers`."""
-    figures: dict[str, float]
-    incidental: bool = False
-    dimensions: tuple[str, ...] = ()
-
-    @property
-    def size(self) -> int:
-        return 0 if self.incidental else math.prod(self.shape)
 
 
 def of(node: Array | Lines) -> Digest:
@@ -158,7 +140,7 @@ def judge(path: str, reference: Digest, candidate: Digest, settings: Settings) -
         if value != candidate.figures.get(name)
     )
     message = f"the hashes differ ({changes})" if changes else "the hashes differ"
-    lenient = (settings.allowed or settings.sign_axis is not None) and not settings.bitwise
+    lenient = (settings.allowed or needs_both_sides(settings)) and not settings.bitwise
     if lenient and (
         reference.inexact or candidate.inexact or (settings.integers and reference.figures)
     ):

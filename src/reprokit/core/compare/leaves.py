@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from reprokit.core.align import signs
+from reprokit.core.align.base import Adjustment, Aligned
+from reprokit.core.arrays import incompatibility
 from reprokit.core.blocks import Block, Index, unravel
 from reprokit.core.compare import digests, provisos
-from reprokit.core.compare.digests import Digest
 from reprokit.core.compare.judge import judge
 from reprokit.core.compare.running_text import compare_lines
 from reprokit.core.diagnosis.growth import Scale
@@ -21,29 +20,21 @@ from reprokit.core.finding import Clues
 from reprokit.core.numerics.deviation import Deviation, over_scale
 from reprokit.core.numerics.kernel import measure
 from reprokit.core.parallel import blockwise
-from reprokit.core.place import Attribute, Place, spell
+from reprokit.core.place import Place, in_attribute, spell
 from reprokit.core.result import Finding, Printed, Result, Verdict
 from reprokit.core.rules import Settings
-from reprokit.core.tree import NUMBER, Array, Lines, Node, Values
-
-Locate = Callable[[Index], tuple[Index, str]]
+from reprokit.core.tree import NUMBER, Array, Digest, Lines, Node, Values
 
 
-def compare_leaves(
-    place: Place,
-    reference: Node,
-    candidate: Node,
-    settings: Settings,
-    locate: Locate | None,
-    budget: Budget,
-) -> Result:
-    """`locate` translates the indices of rows that were moved."""
+def compare_leaves(place: Place, aligned: Aligned, settings: Settings, budget: Budget) -> Result:
+    """Compare two arrays, two texts or two digests."""
+    reference, candidate = aligned.reference, aligned.candidate
     if doubt := provisos.doubtful_gap(reference, candidate):
         return Result([Finding(spell(place), Verdict.ERROR, "unreadable", doubt)], [])
     reference, candidate = provisos.with_strings(reference, candidate)
-    ended = None if settings.bitwise else provisos.without_junk(reference, candidate)
-    result = _compare(place, *(ended or (reference, candidate)), settings, locate, budget)
-    if ended:
+    trimmed = None if settings.bitwise else provisos.without_junk(reference, candidate)
+    result = _compare(place, *(trimmed or (reference, candidate)), aligned, settings, budget)
+    if trimmed:
         result.findings.append(Finding(spell(place), Verdict.IGNORED, "ignored", provisos.JUNK))
     return result
 
@@ -52,11 +43,11 @@ def _compare(
     place: Place,
     reference: Node,
     candidate: Node,
+    aligned: Aligned,
     settings: Settings,
-    locate: Locate | None,
     budget: Budget,
 ) -> Result:
-    is_attribute = Attribute in map(type, place)
+    is_attribute = in_attribute(place)
     finding: Finding | None
     if isinstance(reference, Digest) and isinstance(candidate, Digest):
         finding = digests.judge(spell(place), reference, candidate, settings)
@@ -69,19 +60,17 @@ def _compare(
         assert isinstance(candidate, Array)
         if problem := incompatibility(reference, candidate, settings):
             return Result([Finding(spell(place), Verdict.DIFFERENT, *problem)], [], compared=1)
-        turned = 0
-        if settings.sign_axis is not None and not (settings.bitwise or is_attribute):
-            candidate, turned = signs.aligned(reference, candidate, settings.sign_axis)
         found, finding = measure_arrays(reference, candidate, settings), None
         worst = found.worst[0].index if found.worst else ()
-        if locate:
+        for locate in aligned.locators:
             found = found.located(locate)
         if label := reference.label:
             found = found.located(lambda index: (index, label(index)))
         values = 0 if reference.incidental else found.count - found.shared_masks
-        if found.differing or turned or settings.only or reference.type != candidate.type:
+        retyped = reference.type != candidate.type
+        if found.differing or aligned.adjustments or settings.only or retyped:
             finding = judge(spell(place), found, settings, reference.numeric)
-            finding = _qualified(finding, (reference.type, candidate.type), turned)
+            finding = _qualified(finding, (reference.type, candidate.type), aligned.adjustments)
             finding = _pictured(finding, reference, candidate, worst, budget)
 
     findings, warnings = [], []
@@ -97,15 +86,17 @@ def _compare(
     return Result(findings, warnings, 1, 0 if is_attribute else values, printed)
 
 
-def _qualified(finding: Finding, types: tuple[str, str], turned: int) -> Finding:
+def _qualified(
+    finding: Finding, types: tuple[str, str], adjustments: tuple[Adjustment, ...]
+) -> Finding:
+    """Say in a finding that the types differ or the values were adjusted: `close` at best."""
     if not finding.differing and types[0] != types[1] and NUMBER not in types:
         message = f"equal values, stored as {types[0]} and {types[1]}"
         finding = replace(finding, verdict=Verdict.CLOSE, reason="dtype", message=message)
-    if turned:
-        message = f"with {turned:,} of its vectors turned round, {finding.message}"
-        finding = replace(finding, message=message)
+    for adjustment in adjustments:
+        finding = replace(finding, message=f"{adjustment.description}, {finding.message}")
         if finding.verdict is Verdict.IDENTICAL:
-            finding = replace(finding, verdict=Verdict.CLOSE, reason="sign")
+            finding = replace(finding, verdict=Verdict.CLOSE, reason=adjustment.reason)
     return finding
 
 
@@ -141,25 +132,6 @@ def _printed(reference: Node, candidate: Node, found: Deviation) -> Printed:
     if not found.max_rel:
         return Printed(digits, digits, None)
     return Printed(digits, digits, min(digits, int(-math.log10(min(found.max_rel, 1)))))
-
-
-def incompatibility(
-    reference: Array, candidate: Array, settings: Settings
-) -> tuple[str, str] | None:
-    """Why two arrays cannot be compared element by element: a reason and a message."""
-    if reference.shape != candidate.shape:
-        return "shape", f"shape {reference.shape} against {candidate.shape}"
-    names = zip(reference.dimensions, candidate.dimensions, strict=False)
-    if any(one and other and one != other for one, other in names):
-        return "shape", f"dimensions {reference.dimensions} against {candidate.dimensions}"
-    if reference.type == candidate.type:
-        return None
-    types = f"{reference.type} against {candidate.type}"
-    if not (reference.numeric and candidate.numeric):
-        return "dtype", types
-    if NUMBER in (reference.type, candidate.type) or (settings.any_dtype and not settings.bitwise):
-        return None
-    return "dtype", types if settings.bitwise else f"{types}; any_dtype judges them by value"
 
 
 def measure_arrays(reference: Array, candidate: Array, settings: Settings) -> Deviation:

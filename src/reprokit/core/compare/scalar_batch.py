@@ -1,4 +1,4 @@
-"""A short cut through dicts, lists and tuples of plain Python values, which can be millions.
+"""A fast path for dicts, lists and tuples of plain Python values, which can be millions.
 
 It measures all their floats in one batch, and settles the leaves that are equal or differ only in
 their last digits. It leaves every other leaf, and any other kind of tree, to the walk.
@@ -6,19 +6,27 @@ their last digits. It leaves every other leaf, and any other kind of tree, to th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import lru_cache, partial
 from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 
+from reprokit.core.align import aligner
+from reprokit.core.align.base import Aligned, Site
+from reprokit.core.compare.leaves import compare_leaves
 from reprokit.core.compare.tally import Tally
+from reprokit.core.evidence.budget import Budget
 from reprokit.core.numerics import c_kernel, extension
-from reprokit.core.place import Name, Place, natural_order
+from reprokit.core.objects import to_tree
+from reprokit.core.pair import Pair, open_both
+from reprokit.core.place import Place, natural_order
 from reprokit.core.result import Finding, Postponed
 from reprokit.core.rules import Settings
-from reprokit.core.tree import Tree
+from reprokit.core.scope import Scope
+from reprokit.core.tree import Node, PlainChildren, later
 
 QUIET = 1e-13
 """A relative error of which the diagnosis has nothing to say but that it is rounding."""
@@ -30,25 +38,37 @@ _EXACT = {str, int, bool, type(None)}
 Leaf = tuple[Place, object, object]
 
 
-class Members(dict[Name, Tree]):
-    """The children of a dict, list or tuple. A view that has others does not keep this type."""
-
-    def __init__(self, children: dict[Name, Tree], source: object) -> None:
-        super().__init__(children)
-        self.source = source
-
-
 class _NotPlain(Exception):
-    pass
+    """The two sides hold more than plain values, or do not have the same names."""
 
 
-def applies(settings: Settings) -> bool:
-    reshaping = settings.key or settings.stitch or settings.sign_axis is not None
+def collect(reference: Node, candidate: Node, site: Site) -> ScalarBatch | None:
+    """Return all leaves below two nodes as one batch, or None if the walk must take them."""
+    r, c = reference.children, candidate.children
+    if not (isinstance(r, PlainChildren) and isinstance(c, PlainChildren)):
+        return None
+    if type(r.source) is not type(c.source) or not _rules_allow_batch(site.scope):
+        return None
+    batch = ScalarBatch()
+    try:
+        batch.add(site.place, r.source, c.source, _DEEPEST)
+    except _NotPlain:
+        return None
+    return batch
+
+
+def _rules_allow_batch(scope: Scope) -> bool:
+    """Tell whether the same rules hold for all leaves below, and judge them one by one."""
+    if scope.aside or not scope.progress.finished or not extension.enabled:
+        return False
+    settings = scope.settings
     norms = settings.l2 is not None or settings.log_energy_ratio is not None
-    return extension.enabled and not (reshaping or norms or settings.only or settings.bitwise)
+    return not (norms or settings.only or settings.bitwise or aligner.may_apply(settings))
 
 
-class Sieve:
+class ScalarBatch:
+    """The leaves of two plain trees, with all their floats in one list for each side."""
+
     def __init__(self) -> None:
         self._leaves: list[Leaf] = []
         self._floats: tuple[list[float], list[float]] = [], []
@@ -58,20 +78,10 @@ class Sieve:
         self.repeats = 0
         """How often it has entered a container again, along another path."""
 
-    def takes(self, place: Place, reference: Any, candidate: Any) -> bool:
-        """Whether both are plain throughout, and have the same names everywhere."""
-        try:
-            self._enter(place, reference, candidate, _DEEPEST)
-        except _NotPlain:
-            return False
-        return True
-
-    def sift(
-        self, settings: Settings, tally: Tally, finding: Callable[[Leaf], Finding]
-    ) -> Iterator[Leaf]:
-        """Add to the tally what is settled, and give out the rest, all in the walk's order."""
+    def settle(self, scope: Scope, tally: Tally) -> Iterator[Pair]:
+        """Add what is equal or close to the tally, and yield the rest, all in the walk's order."""
         r, c = (np.array(side, np.float64) for side in self._floats)
-        seen = c_kernel.glance(c_kernel.records(r, c, self._ends, settings))
+        seen = c_kernel.glance(c_kernel.records(r, c, self._ends, scope.settings))
         sizes = np.diff(self._ends, prepend=0)
         settled = (sizes > 0) & (seen.mismatches == 0) & (seen.max_rel <= QUIET)
         settled[np.searchsorted(self._ends, np.flatnonzero(np.isnan(r)), side="right")] = False
@@ -81,16 +91,20 @@ class Sieve:
         tally.values += self._equal_values + int(sizes[settled].sum())
         close = settled & (scaled >= 0)
         leaves = compress(self._leaves, close.tolist())
-        postponed = iter(Postponed.close(scaled[close].tolist(), finding, leaves))
+        make_finding = partial(_finding, scope.settings)
+        postponed = iter(Postponed.close(scaled[close].tolist(), make_finding, leaves))
         unsettled = np.flatnonzero(~settled)
         before = np.diff(np.cumsum(close)[unsettled], prepend=0)
         for i, count in zip(unsettled.tolist(), before.tolist(), strict=True):
             tally.findings += islice(postponed, count)
-            yield self._leaves[i]
+            place, reference, candidate = self._leaves[i]
+            yield Pair(place, later(to_tree, reference), later(to_tree, candidate), scope, {})
         tally.findings += postponed
 
-    def _enter(self, place: Place, reference: Any, candidate: Any, depth: int) -> None:
-        self.repeats += id(reference) in self._distinct
+    def add(self, place: Place, reference: Any, candidate: Any, depth: int) -> None:
+        """Add the leaves of two containers, to at most `depth` levels, or raise `_NotPlain`."""
+        if id(reference) in self._distinct:
+            self.repeats += 1
         self._distinct.add(id(reference))
         tangled = self.repeats > _MOST_PATHS * len(self._distinct)
         if not depth or tangled or len(reference) != len(candidate):
@@ -103,7 +117,8 @@ class Sieve:
             raise _NotPlain
         r_floats, c_floats = self._floats
         for name, r, c in members:
-            if (kind := type(r)) is not type(c):
+            kind = type(r)
+            if kind is not type(c):
                 raise _NotPlain
             if kind is float:
                 r_floats.append(r)
@@ -114,21 +129,30 @@ class Sieve:
                     self._equal_values += 1
                     continue
             elif kind is dict or kind is tuple:
-                self._enter((*place, name), r, c, depth - 1)
+                self.add((*place, name), r, c, depth - 1)
                 continue
             elif kind is not list:
                 raise _NotPlain
-            elif (kinds := {*map(type, r), *map(type, c)}) == {float} and len(r) == len(c):
-                r, c = r.copy(), c.copy()  # the caller may change them before a finding is read
-                r_floats += r
-                c_floats += c
-            elif kinds and kinds <= {dict, tuple}:
-                self._enter((*place, name), r, c, depth - 1)
-                continue
-            elif not (len(kinds) < 2 and kinds <= {str, int, bool} and len(r) == len(c)):
-                raise _NotPlain
+            else:
+                kinds = {*map(type, r), *map(type, c)}
+                if kinds == {float} and len(r) == len(c):
+                    r, c = r.copy(), c.copy()  # the caller may change them before a finding is read
+                    r_floats += r
+                    c_floats += c
+                elif kinds and kinds <= {dict, tuple}:
+                    self.add((*place, name), r, c, depth - 1)
+                    continue
+                elif not (len(kinds) < 2 and kinds <= {str, int, bool} and len(r) == len(c)):
+                    raise _NotPlain
             self._leaves.append(((*place, name), r, c))
             self._ends.append(len(r_floats))
+
+
+def _finding(settings: Settings, leaf: Leaf) -> Finding:
+    """Work out the whole finding of a leaf that was settled as close."""
+    place, reference, candidate = leaf
+    r, c = open_both(to_tree(reference), to_tree(candidate), settings, ExitStack())
+    return compare_leaves(place, Aligned(r, c), settings, Budget()).findings[0]
 
 
 @lru_cache(maxsize=64)

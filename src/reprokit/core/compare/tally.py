@@ -26,5 +26,9 @@ class Tally:
     def note(self, place: Place, verdict: Verdict, reason: str, message: str) -> None:
         self.findings.append(Finding(spell(place), verdict, reason, message))
 
+    def set_aside(self, place: Place, why: str) -> None:
+        """List a place as not compared."""
+        self.note(place, Verdict.IGNORED, "ignored", why)
+
     def result(self) -> Result:
         return Result(self.findings, self.warnings, self.compared, self.values, self.printed)

@@ -9,8 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from reprokit.core.compare import decimals
-from reprokit.core.numerics import c_kernel
+from reprokit.core.numerics import c_kernel, decimals
 from reprokit.core.numerics.deviation import TINY, WORST_KEPT, Deviation, Sample
 from reprokit.core.numerics.distance import Distances, bits, distances, magnitude, widened
 from reprokit.core.numerics.histogram import count_by_size

@@ -8,15 +8,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from reprokit.core.compare.digests import Digest
 from reprokit.core.compare.fingerprint import Fingerprint
-from reprokit.core.compare.walk import MANY_GROUPS
+from reprokit.core.compare.links import MANY_GROUPS
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Name, natural_order
 from reprokit.core.result import Json
 from reprokit.core.rules import Settings
 from reprokit.core.scope import Rulebook, Scope
-from reprokit.core.tree import Aside, Group, Node, Tree, opened
+from reprokit.core.tree import Aside, Digest, Group, Node, Tree, opened
 from reprokit.formats.own.frozen_tree import key_of, name_of
 
 FORMAT = 1
