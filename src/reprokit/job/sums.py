@@ -70,7 +70,10 @@ def _blocks(values: Values) -> Iterator[Values]:
 
 def _extremes(values: Values) -> tuple[float, float]:
     """Only their larger size counts, unless one is not finite."""
-    if extension.takes(values, "float64") and (largest := extension.c.largest(values)) < math.inf:
+    if (
+        extension.takes(values, "float64")
+        and (largest := extension.native.largest(values)) < math.inf
+    ):
         return -largest, largest
     ends = np.array([(block.min(), block.max()) for block in _blocks(values)], np.float64)
     return float(ends.min(initial=0)), float(ends.max(initial=0))
@@ -95,7 +98,7 @@ def _on_grid(values: Values, exponent: int) -> int:
     whole steps, and the bits of the result count them."""
     coarse, fine = (np.ldexp(1.5, exponent + 52 - bits) for bits in (_BITS, 2 * _BITS))
     if extension.takes(values, "float64"):
-        parts = (extension.c.on_grid(block, coarse, fine) for block in _blocks(values))
+        parts = (extension.native.on_grid(block, coarse, fine) for block in _blocks(values))
         return builtins.sum((high << _BITS) + low for high, low in parts)
     total, scratch = 0, np.empty(min(len(values), _BLOCK))
     for block in _blocks(values):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from reprokit.core.align.base import Adjustment, Aligned
 from reprokit.core.arrays import incompatibility
 from reprokit.core.blocks import Block, Index, unravel
-from reprokit.core.compare import digests, provisos
+from reprokit.core.compare import digests, special_leaves
 from reprokit.core.compare.judge import judge
 from reprokit.core.compare.running_text import compare_lines
 from reprokit.core.diagnosis.growth import Scale
@@ -29,13 +29,15 @@ from reprokit.core.tree import NUMBER, Array, Digest, Lines, Node, Values
 def compare_leaves(place: Place, aligned: Aligned, settings: Settings, budget: Budget) -> Result:
     """Compare two arrays, two texts or two digests."""
     reference, candidate = aligned.reference, aligned.candidate
-    if doubt := provisos.doubtful_gap(reference, candidate):
+    if doubt := special_leaves.doubtful_gap(reference, candidate):
         return Result([Finding(spell(place), Verdict.ERROR, "unreadable", doubt)], [])
-    reference, candidate = provisos.with_strings(reference, candidate)
-    trimmed = None if settings.bitwise else provisos.without_junk(reference, candidate)
+    reference, candidate = special_leaves.with_strings(reference, candidate)
+    trimmed = None if settings.bitwise else special_leaves.without_junk(reference, candidate)
     result = _compare(place, *(trimmed or (reference, candidate)), aligned, settings, budget)
     if trimmed:
-        result.findings.append(Finding(spell(place), Verdict.IGNORED, "ignored", provisos.JUNK))
+        result.findings.append(
+            Finding(spell(place), Verdict.IGNORED, "ignored", special_leaves.JUNK)
+        )
     return result
 
 

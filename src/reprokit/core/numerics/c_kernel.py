@@ -51,7 +51,7 @@ def records(
     excused = _excused(settings.scaled, scale) if settings.scaled and scale else 0.0
     limits = (max(atol, excused), settings.rtol or 0.0, settings.ulp or 0, False)
     limits = (0.0, 0.0, 0, True) if settings.bitwise else limits
-    return extension.c.measure(r, c, r.itemsize, ends, limits, histogram.packed_tables())
+    return extension.native.measure(r, c, r.itemsize, ends, limits, histogram.packed_tables())
 
 
 def glance(found: list[bytes]) -> Glance:

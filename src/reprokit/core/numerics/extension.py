@@ -11,11 +11,11 @@ if TYPE_CHECKING:
 
 BUILT = False
 with suppress(ImportError):
-    from reprokit.core import _native as c
+    from reprokit.core import _native as native
 
     BUILT = True
 
-__all__ = ["BUILT", "KERNEL", "c", "enabled", "takes"]
+__all__ = ["BUILT", "KERNEL", "enabled", "native", "takes"]
 
 enabled = BUILT and os.environ.get("REPROKIT_KERNEL", "").lower() != "numpy"
 KERNEL = "C kernel" if enabled else "NumPy kernel" + ", as the C one was not built" * (not BUILT)

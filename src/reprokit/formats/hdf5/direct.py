@@ -119,6 +119,6 @@ def _inflater() -> Callable[[bytes, int], bytes]:
 
 def _unshuffle(planes: bytes, values: Values, width: int) -> None:
     if extension.enabled:
-        extension.c.unshuffle(planes, values, width)
+        extension.native.unshuffle(planes, values, width)
     else:
         values.reshape(-1, width)[...] = np.frombuffer(planes, np.uint8).reshape(width, -1).T

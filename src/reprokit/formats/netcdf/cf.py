@@ -14,7 +14,7 @@ import numpy as np
 
 from reprokit.core.arrays import Read, as_text
 from reprokit.core.blocks import Block, Index, Shape, whole
-from reprokit.core.compare.provisos import CStrings
+from reprokit.core.compare.special_leaves import CStrings
 from reprokit.core.parallel.workers import concurrent
 from reprokit.core.place import Item
 from reprokit.core.rules import Settings

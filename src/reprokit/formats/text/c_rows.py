@@ -63,7 +63,7 @@ def _read(width: int, delimiter: bytes, buffer: bytearray, span: tuple[int, int]
     start, text = span[0], memoryview(buffer)[slice(*span)]
     values = np.empty((len(text) // (2 * width), width))  # only what is filled takes memory
     seen = np.zeros((width, 2), np.uint8)
-    rows, size = extension.c.read_rows(text, delimiter, _powers(), values, seen)
+    rows, size = extension.native.read_rows(text, delimiter, _powers(), values, seen)
     before = buffer.rfind(b"\n", start, max(buffer.rfind(b"\n", start, start + size - 1), start))
     tail = buffer[max(before + 1, start) : start + size].decode().splitlines() if rows else []
     return Run(values[:rows].T.copy(), seen[:, 0].tolist(), seen[:, 1].tolist(), 0, size, tail)

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from reprokit.core.compare.provisos import Gap, Gapped
+from reprokit.core.compare.special_leaves import Gap, Gapped
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Item, Name
 from reprokit.core.rules import Settings

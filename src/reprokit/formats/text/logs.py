@@ -12,7 +12,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from reprokit.core.compare.provisos import JsonLines
+from reprokit.core.compare.special_leaves import JsonLines
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
