@@ -3,7 +3,7 @@ from helpers import needs
 from projects import Project
 from repositories import BROKEN, CHANGED, SOLVER, Repository
 
-from reprokit.audit.bisect import line_between, search
+from reprokit.audit.bisect import search, versions_between
 from reprokit.audit.config.loading import validated
 from reprokit.audit.plan.planning import make_plan
 from reprokit.core.result import Verdict
@@ -68,7 +68,7 @@ def test_what_lies_between_when_the_good_end_was_merged(tmp_path, axes, ref, end
     repository.commit(CHANGED, "Plant", "v2")
     audit = {"command": "x", "software": {"git": str(repository.folder), "ref": ref}, "vary": axes}
     config = validated({"audits": {"a": audit}})
-    line = line_between(config["audits"]["a"], make_plan(config).audits[0], *ends)
+    line = versions_between(config["audits"]["a"], make_plan(config).audits[0], *ends)
     assert (line.axis, [line.notes.get(value, value) for value in line.values]) == ("r", expected)
 
 

@@ -2,7 +2,7 @@ rule report:
     """Write the result and the reports of one audit or diff."""
     input:
         jobs.needs("report"),
-        order=jobs.order("report"),
+        spec=jobs.spec("report"),
     output:
         result=jobs.path("{job}/result.json"),
         junit=jobs.path("{job}/junit.xml"),
@@ -17,7 +17,7 @@ rule report:
     params:
         python=jobs.python,
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} 1 1 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} 1 1 2>{log:q}"
 
 
 rule overview:

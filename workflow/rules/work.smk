@@ -6,7 +6,7 @@
 rule fetch:
     """Download one environment here, since a compute node may have no network."""
     input:
-        order=jobs.order("fetch"),
+        spec=jobs.spec("fetch"),
     output:
         jobs.path("{job}/fetch.json"),
     log:
@@ -20,14 +20,14 @@ rule fetch:
     params:
         python=jobs.python,
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} 2>{log:q}"
 
 
 rule build:
     """Build one environment, which all audits share."""
     input:
         jobs.needs("build"),
-        order=jobs.order("build"),
+        spec=jobs.spec("build"),
     output:
         jobs.path("{job}/build.json"),
     log:
@@ -41,14 +41,14 @@ rule build:
     params:
         python=jobs.python,
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} 2>{log:q}"
 
 
 rule run:
     """Run the user's command once, in a fresh folder."""
     input:
         jobs.needs("run"),
-        order=jobs.order("run"),
+        spec=jobs.spec("run"),
     output:
         jobs.path("{job}/run.json"),
     log:
@@ -63,14 +63,14 @@ rule run:
         python=jobs.python,
         launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
 
 
 rule after:
     """Run the user's `after` in that folder."""
     input:
         jobs.needs("after"),
-        order=jobs.order("after"),
+        spec=jobs.spec("after"),
     output:
         jobs.path("{job}/after.json"),
     log:
@@ -84,14 +84,14 @@ rule after:
     params:
         python=jobs.python,
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} 2>{log:q}"
 
 
 rule replay:
     """Run each round again, from the reference's checkpoint before it."""
     input:
         jobs.needs("replay"),
-        order=jobs.order("replay"),
+        spec=jobs.spec("replay"),
     output:
         jobs.path("{job}/replay.json"),
     log:
@@ -106,14 +106,14 @@ rule replay:
         python=jobs.python,
         launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
 
 
 rule compare:
     """Compare two runs, round by round."""
     input:
         jobs.needs("compare"),
-        order=jobs.order("compare"),
+        spec=jobs.spec("compare"),
     output:
         jobs.path("{job}.json"),
     log:
@@ -128,14 +128,14 @@ rule compare:
         python=jobs.python,
         launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
 
 
 rule agree:
     """Sort the values of an axis into groups that agree."""
     input:
         jobs.needs("agree"),
-        order=jobs.order("agree"),
+        spec=jobs.spec("agree"),
     output:
         jobs.path("{job}.json"),
     log:
@@ -150,14 +150,14 @@ rule agree:
         python=jobs.python,
         launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
 
 
 rule diff:
     """Compare two things that exist, or that other rules make."""
     input:
         jobs.needs("diff"),
-        order=jobs.order("diff"),
+        spec=jobs.spec("diff"),
     output:
         jobs.path("{job}/diff.json"),
     log:
@@ -172,4 +172,4 @@ rule diff:
         python=jobs.python,
         launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
-        "{params.python:q} -P -m reprokit.audit do {input.order:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"

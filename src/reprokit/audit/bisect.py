@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reprokit.audit.config.placeholders import text, used
+from reprokit.audit.config.placeholders import as_text, used
 from reprokit.audit.config.unused_axes import BUILT_IN
 from reprokit.audit.model import Audit
 from reprokit.audit.tracking import git
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json, Verdict
+from reprokit.formats.documents.yaml import dump_settings
 
 _COMMIT = "bisected"
 
 
 @dataclass(frozen=True)
-class Line:
+class Versions:
     """The versions from the good one to the bad one."""
 
     axis: str
@@ -33,14 +33,14 @@ class Line:
     def config(self, site: Json, name: str, versions: Sequence[str], repeats: int) -> str:
         vary = self.audit["vary"] | {self.axis: {key: self.values[key] for key in versions}}
         audit = self.audit | {"vary": vary, "repeats": repeats}
-        return _yaml(site | {"audits": {name: audit}})
+        return dump_settings(site | {"audits": {name: audit}})
 
 
-def line_between(written: Json, planned: Audit, good: str, bad: str) -> Line:
+def versions_between(written: Json, planned: Audit, good: str, bad: str) -> Versions:
     dropped = ("combine", "compare_to", "expect", "golden", "resume")
     audit = {key: value for key, value in written.items() if key not in dropped}
     axes = {
-        axis: values if isinstance(values, Mapping) else {text(value): value for value in values}
+        axis: values if isinstance(values, Mapping) else {as_text(value): value for value in values}
         for axis, values in audit.get("vary", {}).items()
     }
     audit["vary"] = {axis: dict([next(iter(values.items()))]) for axis, values in axes.items()}
@@ -49,11 +49,12 @@ def line_between(written: Json, planned: Audit, good: str, bad: str) -> Line:
     # Where the axis is the ref and nothing else, the commits between its values can be searched.
     apart = used([{key: item for key, item in audit.items() if key != "software"}], {})
     exact = [axis for axis in axes if audit.get("software", {}).get("ref") == f"{{{axis}}}"]
-    if (listing := _axis_with(axes, good, bad)) and (listing not in exact or listing in apart):
+    listing = _axis_with(axes, good, bad)
+    if listing and (listing not in exact or listing in apart):
         names = list(axes[listing])
         start, end = names.index(good), names.index(bad)
         between = names[start : end + 1] if start < end else names[end : start + 1][::-1]
-        return Line(listing, {name: axes[listing][name] for name in between}, audit, {})
+        return Versions(listing, {name: axes[listing][name] for name in between}, audit, {})
     if not (software and software.git and "software" in audit):
         known = "; ".join(f"{axis}: {', '.join(values)}" for axis, values in axes.items())
         raise UsageError(f"no axis lists both {good} and {bad} ({known}), and there is no `git`")
@@ -65,11 +66,11 @@ def line_between(written: Json, planned: Audit, good: str, bad: str) -> Line:
     # An axis that chose the ref now runs over the commits, so its rules' `when` still apply.
     axis = exact[0] if exact else next((axis for axis in axes if axis in in_ref), _COMMIT)
     audit["software"] = audit["software"] | {"ref": f"{{{axis}}}"}
-    return Line(axis, {commit: commit for commit in subjects}, audit, subjects)
+    return Versions(axis, {commit: commit for commit in subjects}, audit, subjects)
 
 
 def _axis_with(axes: Mapping[str, Mapping[str, Any]], good: str, bad: str) -> str | None:
-    """The user's own axes come before ranks and threads, which may list the same numbers."""
+    """Return the axis that lists both. The user's own come before ranks and threads."""
     listing = [axis for axis, values in axes.items() if good in values and bad in values]
     listing = [axis for axis in listing if axis not in BUILT_IN] or listing
     if len(listing) > 1:
@@ -78,7 +79,7 @@ def _axis_with(axes: Mapping[str, Mapping[str, Any]], good: str, bad: str) -> st
 
 
 def _commits(repository: str, good: str, bad: str) -> dict[str, str]:
-    """Along the first parents: a merge counts as one step."""
+    """Return the subject of each commit along the first parents: a merge counts as one step."""
     ends = [git.resolve(repository, ref) for ref in (good, bad)]
     with tempfile.TemporaryDirectory() as scratch:
         if not os.path.isdir(repository):
@@ -94,24 +95,18 @@ def _commits(repository: str, good: str, bad: str) -> dict[str, str]:
 
 
 def search(count: int, test: Callable[[int], Verdict]) -> tuple[int, list[int]]:
-    """Of versions 0 (good) to count-1 (bad): the first known to differ, and those just before it
-    that could not be tested."""
+    """Search the versions from 0 (good) to count-1 (bad).
+
+    Returns the first that is known to differ, and those just before it that could not be tested.
+    """
     good, bad, skipped = 0, count - 1, set()
     while untried := [i for i in range(good + 1, bad) if i not in skipped]:
         middle = untried[len(untried) // 2]
-        if (verdict := test(middle)) is Verdict.ERROR:
+        verdict = test(middle)
+        if verdict is Verdict.ERROR:
             skipped.add(middle)
         elif verdict.passed:
             good = middle
         else:
             bad = middle
     return bad, list(range(good + 1, bad))
-
-
-def _yaml(value: Any) -> str:
-    """As JSON, but with numbers as they were spelt."""
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_yaml(key)}: {_yaml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_yaml, value))}]"
-    return text(value) if isinstance(value, int | float) else json.dumps(value, ensure_ascii=False)

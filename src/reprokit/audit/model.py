@@ -1,17 +1,19 @@
-"""A plan is pure data: the runs, and the comparisons between them."""
+"""The plan as pure data: the runs, and the comparisons between them."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from reprokit.audit.config.placeholders import used
-from reprokit.core.result import Json
 from reprokit.core.rules import Rule
+from reprokit.report.results import Role
+
+Label = str | int | float
+"""A value of an axis, as results show it."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Resume:
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    settings: Json
+    settings: Mapping[str, Label]
     """Its axis values that are not the baseline's, and its repeat after the first."""
     recipe: Recipe
     after: str | None
@@ -113,14 +115,9 @@ class Run:
     def replays(self) -> bool:
         return bool(self.resume and self.resume.at is None)
 
-    @property
-    def needs(self) -> list[Path]:
-        """The records of its build, and of the run that it resumes."""
-        software, resume = self.recipe.software, self.resume
-        return [
-            *([software.record] if software else []),
-            *([resume.source.record] if resume else []),
-        ]
+    def of_round(self, label: str) -> Run:
+        """Return a replay's run of one round."""
+        return replace(self, folder=self.folder / f"round.{label}")
 
     @property
     def work(self) -> Path:
@@ -128,7 +125,7 @@ class Run:
 
     @property
     def record(self) -> Path:
-        """What is known of it once it is ready to be compared."""
+        """The file that holds what is known of it once it is ready to be compared."""
         if self.replays:
             return self.folder / "replay.json"
         return self.folder / ("after.json" if self.after else "run.json")
@@ -143,8 +140,8 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Crew:
-    """Who makes a comparison. That never shows in its result."""
+class ComparisonResources:
+    """The ranks and threads that make a comparison. They never show in its result."""
 
     ranks: int = 1
     threads: int = 1
@@ -152,18 +149,11 @@ class Crew:
     """None leaves it to the site."""
     resources: tuple[tuple[str, int | str], ...] = ()
 
-    @classmethod
-    def of(cls, written: Mapping[str, Any]) -> Crew:
-        """From an audit or a diff in the config."""
-        asked = written.get("comparing", {})
-        resources = tuple(asked.get("resources", {}).items())
-        launcher = asked.get("launcher", written.get("site_launcher"))
-        return cls(asked.get("ranks", 1), asked.get("threads", 1), launcher, resources)
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Comparison:
     record: Path
+    role: Role
     reference: Side
     candidate: Side
     checkpoints: tuple[Checkpoint, ...]
@@ -171,7 +161,7 @@ class Comparison:
     rules: tuple[Rule, ...]
     expected_by: str | None
     """The part of the config that says `expect: different` of it."""
-    crew: Crew
+    resources: ComparisonResources
     golden: str | None = None
     """If given, this copy takes the place of the reference's files."""
 
@@ -190,14 +180,14 @@ class Agreement:
     runs: tuple[Run, ...]
     pairs: tuple[tuple[Comparison, ...], ...]
     """For each run, its comparisons with all those before it. Few of them are made."""
-    crew: Crew
+    resources: ComparisonResources
 
 
 @dataclass(frozen=True)
 class Case:
     name: str | None
     folder: Path
-    baseline: Json
+    baseline: Mapping[str, Label]
     runs: tuple[Run, ...]
     comparisons: tuple[Comparison, ...]
     agreements: tuple[Agreement, ...]
@@ -220,7 +210,7 @@ class Diff:
     """None where `reference` is the saved result of a check that was made elsewhere."""
     rules: tuple[Rule, ...]
     expect: str | None
-    crew: Crew
+    resources: ComparisonResources
 
     @property
     def sides(self) -> list[str]:
@@ -229,10 +219,6 @@ class Diff:
     @property
     def record(self) -> Path:
         return self.folder / "diff.json"
-
-
-Work = Software | Run | Comparison | Agreement | Diff | Audit
-"""What one job is about."""
 
 
 @dataclass(frozen=True)
@@ -247,7 +233,7 @@ class Plan:
 
 
 def digest(value: object) -> str:
-    """A hash of plain data and dataclasses."""
+    """Return a hash of plain data and dataclasses."""
 
     def plain(item: object) -> object:
         return asdict(item) if is_dataclass(item) and not isinstance(item, type) else str(item)

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from reprokit import own_files
 from reprokit.audit.model import Plan
-from reprokit.audit.verdict.results import exit_status
+from reprokit.audit.verdict import gate
 from reprokit.audit.workflow import job_spec, results_folder
 from reprokit.cli import subparser, workflow
+from reprokit.core.diff_result import Gate
 from reprokit.core.errors import UsageError
 from reprokit.report import terminal
 
@@ -34,13 +35,13 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def run(config: Path, options: Sequence[str], vet: Callable[[int], None] | None = None) -> int:
-    """`vet` gets the exit status before the verdict is shown, and may raise in its place."""
+    """Run a config's audits. `vet` gets the exit status before the verdict is shown."""
     only_tells = workflow.only_tells(options)
     plan = None
     if not workflow.given(options, *_CHANGING_THE_CONFIG):
         plan = workflow.load(config, withdraw=not only_tells)[1]
     if only_tells:
-        return 2 * workflow.run(config, options)
+        return 2 if workflow.run(config, options) else 0
     with results_folder.in_charge(plan.results) if plan else nullcontext():
         if plan:  # now, since Snakemake may refuse an option before it reads the workflow
             targets = [Path(os.path.abspath(option)) for option in options]
@@ -65,13 +66,13 @@ def _to_the_verdict(
     finally:
         outcome.unlink(missing_ok=True)
     # To Snakemake a gate that fails is an error; the summary says it better.
-    if failed and not any(gate["status"] for gate in reached):
+    if failed and not any(status for status, _ in reached):
         workflow.explain_failure(plan, options)
     if not reached and not failed:
         raise UsageError("no gate was reached, so there is no verdict; name no target, or `passed`")
-    status = exit_status({2 * failed, *(gate["status"] for gate in reached)})
+    status = gate.combined([Gate(2 if failed else 0), *(Gate(exit) for exit, _ in reached)]).exit
     if vet:
         vet(status)
-    for gate in reached:
-        terminal.show(gate["rows"])
+    for _, rows in reached:
+        terminal.show(rows)
     return status

@@ -15,6 +15,7 @@ from reprokit.cli import subparser, workflow
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json, Verdict, worst
 from reprokit.report import wording
+from reprokit.report.results import ComparisonOutcome
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -33,7 +34,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _search(config: Json, plan: Plan, asked: argparse.Namespace, options: Sequence[str]) -> None:
     planned = workflow.audit_named(plan, asked.name)
-    line = bisect.line_between(config["audits"][asked.name], planned, asked.good, asked.bad)
+    line = bisect.versions_between(config["audits"][asked.name], planned, asked.good, asked.bad)
     site = {key: value for key, value in config.items() if key not in ("audits", "diffs")}
     versions, stories = list(line.values), {}
 
@@ -41,12 +42,13 @@ def _search(config: Json, plan: Plan, asked: argparse.Namespace, options: Sequen
         return f"{versions[position]} {line.notes.get(versions[position], '')}".strip()
 
     def test(position: int) -> Verdict:
-        """Against the good one; that is tested against itself."""
+        """Compare a version with the good one, and the good one with itself."""
         pair = list(dict.fromkeys([versions[0], versions[position]]))
-        found = _compare(line.config(site, asked.name, pair, 3 - len(pair)), options)
-        verdict = worst(comparison["verdict"] for comparison in found)
-        stories[position] = _story(next(c for c in found if c["verdict"] == verdict))
-        note = f"; skipped: {stories[position]}" * (verdict is Verdict.ERROR)
+        repeats = 2 if position == 0 else 1
+        found = _compare(line.config(site, asked.name, pair, repeats), options)
+        verdict = worst(comparison.verdict for comparison in found)
+        stories[position] = _story(next(c for c in found if c.verdict is verdict))
+        note = f"; skipped: {stories[position]}" if verdict is Verdict.ERROR else ""
         progress = f"{position + 1} of {len(versions)}, {title(position)}: {verdict}{note}"
         print(wording.visible(progress), file=sys.stderr)
         return verdict
@@ -55,7 +57,9 @@ def _search(config: Json, plan: Plan, asked: argparse.Namespace, options: Sequen
         raise UsageError(
             f"{asked.good} does not reproduce itself, so nothing can be searched: {stories[0]}"
         )
-    if (verdict := test(last := len(versions) - 1)) is not Verdict.DIFFERENT:
+    last = len(versions) - 1
+    verdict = test(last)
+    if verdict is not Verdict.DIFFERENT:
         why = (
             stories[last]
             if verdict is Verdict.ERROR
@@ -71,19 +75,20 @@ def _search(config: Json, plan: Plan, asked: argparse.Namespace, options: Sequen
     print("\n".join(map(wording.visible, lines)))
 
 
-def _compare(config: str, options: Sequence[str]) -> list[Json]:
+def _compare(config: str, options: Sequence[str]) -> list[ComparisonOutcome]:
     # In the working directory, which a cluster's nodes share.
     path = own_files.draft_of(job_spec.FOLDER / "bisect.yaml")
     own_files.write(path, config)
     try:
         (audit,) = workflow.load(path, withdraw=False)[1].audits
-        products = [part.record for case in audit.cases for part in case.comparisons]
-        return list(workflow.make(path, products, options).values())
+        outputs = [part.record for case in audit.cases for part in case.comparisons]
+        stored = workflow.make(path, outputs, options)
+        return [ComparisonOutcome.from_json(one) for one in stored.values()]
     finally:
         path.unlink()
 
 
-def _story(comparison: Json) -> str:
-    if first := comparison["first_failure"]:
-        return wording.moment(first)
-    return "; ".join(f["message"] for f in wording.failing(wording.every_finding(comparison))[:1])
+def _story(comparison: ComparisonOutcome) -> str:
+    if comparison.first_failure:
+        return wording.moment(comparison.first_failure)
+    return "; ".join(f.message for f in wording.failing(comparison.every_finding)[:1])

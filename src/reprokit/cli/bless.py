@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,10 +13,11 @@ from reprokit import __version__
 from reprokit.audit.compare import comparing
 from reprokit.audit.model import Audit, Comparison
 from reprokit.audit.outputs import golden, rounds
+from reprokit.audit.records import BuildRecord, RunRecord, RunRecords
 from reprokit.audit.workflow import results_folder
 from reprokit.cli import subparser, workflow
 from reprokit.core.errors import UsageError
-from reprokit.core.result import Json, Verdict
+from reprokit.core.result import Verdict
 from reprokit.report import terminal, wording
 
 
@@ -39,52 +40,58 @@ def _bless(audit: Audit, asked: argparse.Namespace, options: Sequence[str]) -> l
     if not planned:
         raise UsageError(f"{asked.name} has no `golden`; add that key, with a folder for the copy")
     runs = [part.candidate.run for part in planned]
-    products = [path for run in runs for path in (*run.needs, run.record)]
-    records = workflow.make(asked.config, list(dict.fromkeys(products)), options)
+    builds = [run.recipe.software.record for run in runs if run.recipe.software]
+    outputs = dict.fromkeys([*builds, *(run.record for run in runs)])
+    stored = workflow.make(asked.config, list(outputs), options)
+    records = {run.record: RunRecord.from_json(stored[run.record]) for run in runs}
     rows: list[terminal.Row] = []
     # No case's copy is replaced until all have been written and read back.
     with ExitStack() as drafts:
         for part in planned:
-            folder = Path(str(part.golden))
+            folder, software = Path(str(part.golden)), part.candidate.run.recipe.software
             draft = drafts.enter_context(golden.drafted(folder))
-            old = golden.provenance(folder)
-            hashed = asked.fingerprint or bool(old and old["fingerprint"] and not asked.files)
-            _store(draft, part, records, hashed=hashed)
-            rows += _changes(part, records) if old else ()
-            rows.append(("blessed", f"{folder}{' (a fingerprint)' * hashed}"))
+            old = golden.read_manifest(folder)
+            hashed = asked.fingerprint or bool(old and old.fingerprint and not asked.files)
+            installed = BuildRecord.from_json(stored[software.record]).installed if software else {}
+            _store(draft, part, records, installed, hashed=hashed)
+            if old:
+                rows += _changes(part, records)
+            rows.append(("blessed", f"{folder} (a fingerprint)" if hashed else str(folder)))
     return rows
 
 
-def _store(draft: Path, part: Comparison, records: dict[Path, Json], *, hashed: bool) -> None:
+def _store(
+    draft: Path, part: Comparison, records: RunRecords, software: Mapping[str, str], *, hashed: bool
+) -> None:
     run = part.candidate.run
     record = records[run.record]
-    if record["problem"]:
+    if record.problem or not record.depends:
         raise UsageError(
-            f"nothing was blessed, since the run {run.folder} failed: {record['problem']}"
+            f"nothing was blessed, since the run {run.folder} failed: {record.problem}"
         )
     found = rounds.of_run(run, record, {}, part.checkpoints, part.outputs)
     if found.problems:
         raise UsageError(f"nothing was blessed: {found.problems[0]}")
-    prints, software = record["depends"]["prints"], run.recipe.software
-    origin = {
-        "reprokit": __version__,
-        "blessed": datetime.now(UTC).isoformat(timespec="seconds"),
-        **{key: record[key] for key in ("command", "environment", "seen")},
-        "hashes": {
-            Path(path).name: entry["sha256"] for path, entry in prints.items() if "sha256" in entry
-        },
-        "software": records[software.record]["installed"] if software else {},
-    }
+    stamps = record.depends.file_stamps
+    origin = golden.Provenance(
+        reprokit=__version__,
+        blessed=datetime.now(UTC).isoformat(timespec="seconds"),
+        command=record.command,
+        environment=record.environment,
+        seen=record.seen,
+        hashes={Path(path).name: stamp.sha256 for path, stamp in stamps.items() if stamp.sha256},
+        software=software,
+    )
     golden.store(draft, found, part, origin, hashed=hashed)
     check = comparing.compare(replace(part, golden=str(draft)), records)
-    if not Verdict(check["verdict"]).passed:
-        first = wording.failing(wording.every_finding(check))[0]
-        why = f"{first['path']}: {first['message']}"
+    if not check.verdict.passed:
+        first = wording.failing(check.every_finding)[0]
+        why = f"{first.path}: {first.message}"
         raise UsageError(f"nothing was blessed, since the copy would not pass: {why}")
 
 
-def _changes(part: Comparison, records: dict[Path, Json]) -> Iterator[terminal.Row]:
+def _changes(part: Comparison, records: RunRecords) -> Iterator[terminal.Row]:
     found = comparing.compare(part, records)
-    yield found["verdict"], f"the new results against the copy in {part.golden}"
-    changed = [f for f in wording.every_finding(found) if f["verdict"] != Verdict.IGNORED]
+    yield found.verdict, f"the new results against the copy in {part.golden}"
+    changed = [f for f in found.every_finding if f.verdict is not Verdict.IGNORED]
     yield from terminal.findings(wording.worst_first(changed), terminal.FINDINGS_SHOWN, "  ")

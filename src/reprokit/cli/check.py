@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import re
 import shlex
@@ -22,6 +21,7 @@ from reprokit.cli.surroundings import Command
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
 from reprokit.report import terminal
+from reprokit.report.results import AuditResult
 
 NAME = "check"
 _RESULTS = Path("results")
@@ -84,7 +84,8 @@ def _check(options: argparse.Namespace, words: Sequence[str]) -> int:
     passed_on = [] if options.reuse and not (results / _UNVETTED).exists() else ["--forceall"]
     (results / _UNVETTED).touch()
     for key in ("cores", "profile"):
-        passed_on += [f"--{key}", str(getattr(options, key))] * bool(getattr(options, key))
+        if value := getattr(options, key):
+            passed_on += [f"--{key}", str(value)]
     watched = [".", *command.outside]
     vet = partial(_look_outside, watched, surroundings.survey(watched, results), results)
     return audit.run(path, passed_on, vet)
@@ -92,15 +93,17 @@ def _check(options: argparse.Namespace, words: Sequence[str]) -> int:
 
 def _look_outside(watched: list[str], before: dict[str, str], results: Path, status: int) -> None:
     after = surroundings.survey(watched, results)
-    if not (changed := [file for file in after if after[file] != before.get(file)]):
+    changed = [file for file in after if after[file] != before.get(file)]
+    if not changed:
         (results / _UNVETTED).unlink(missing_ok=True)
         return
-    names = ", ".join(map(os.path.relpath, changed[:3])) + ", ..." * (len(changed) > 3)
-    problem = f"{names} changed outside the runs' folders, and was not compared"
-    result = results / NAME / "result.json"
-    if not status and ONLY_STDOUT in json.loads(result.read_bytes())["warnings"]:
+    names = [os.path.relpath(path) for path in changed[:3]]
+    shown = ", ".join(names if len(changed) <= 3 else [*names, "..."])
+    problem = f"{shown} changed outside the runs' folders, and was not compared"
+    result = None if status else reports.read(results / NAME / "result.json")
+    if isinstance(result, AuditResult) and ONLY_STDOUT in result.warnings:
         problem += "; have the program write to its working directory"
-        reports.withdraw(result, problem)
+        reports.withdraw(results / NAME, result, problem)
         raise UsageError(problem)
     terminal.show([("warning", problem)])
 
@@ -157,7 +160,8 @@ def _audit(options: argparse.Namespace, command: Command, *, has_deck: bool) -> 
 
 
 def _launched(command: Command) -> str:
-    if (first := os.path.basename(command.text.strip().partition(" ")[0])).startswith(_LAUNCHERS):
+    first = os.path.basename(command.text.strip().partition(" ")[0])
+    if first.startswith(_LAUNCHERS):
         fix = "--launcher names another"
         raise UsageError(f"leave {first} out, since --ranks puts a launcher in front; {fix}")
     if "{launcher}" in command.text or "{ranks}" in command.text:
@@ -172,8 +176,10 @@ def _rules(options: argparse.Namespace) -> list[object]:
     api.rules_of([], flags)
     globs = flags.pop("ignore")
     general = {key: value for key, value in flags.items() if value is not None}
-    ignoring = {"match": globs, "ignore": "asked to ignore"}
-    return [*[general] * bool(general), *given, *[ignoring] * bool(globs)]
+    rules: list[object] = [general, *given] if general else [*given]
+    if globs:
+        rules.append({"match": globs, "ignore": "asked to ignore"})
+    return rules
 
 
 def _check_own_files(results: Path) -> None:

@@ -76,17 +76,16 @@ class Runs:
         self._stamps = {record: _stamp(record) for record in self._waiting}
 
     def look(self) -> None:
+        from reprokit.audit.records import RunRecord
         from reprokit.audit.workflow import job_spec
 
         for path in [path for path in self._waiting if _stamp(path) != self._stamps[path]]:
-            if record := job_spec.read(path):
-                title = self._waiting.pop(path)
-                took = f" in {record['seconds']:,.1f} s" if "seconds" in record else ""
+            if output := job_spec.read(path):
+                record, title = RunRecord.from_json(output.content), self._waiting.pop(path)
+                took = "" if record.seconds is None else f" in {record.seconds:,.1f} s"
                 count = f"[{self._total - len(self._waiting)}/{self._total}]"
-                print(
-                    wording.clipped(f"{count} {title}: {record['problem'] or 'done' + took}", 300),
-                    file=sys.stderr,
-                )
+                line = f"{count} {title}: {record.problem or 'done' + took}"
+                print(wording.clipped(line, 300), file=sys.stderr)
 
 
 def _stamp(path: os.PathLike[str]) -> int | None:

@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 
 from reprokit import snakefile
-from reprokit.audit.config import loading as configs
+from reprokit.audit.config import loading
 from reprokit.audit.model import Audit, Plan
-from reprokit.audit.plan.planning import make_plan, results_of
+from reprokit.audit.plan.planning import check_files, make_plan, results_of
 from reprokit.audit.workflow import job_spec, results_folder
 from reprokit.cli.progress import Runs
 from reprokit.core.errors import UsageError, suggest
@@ -37,13 +37,14 @@ def load(path: Path, *, withdraw: bool = True) -> tuple[Json, Plan]:
     Snakemake would find the same faults, but later, and bury the message.
     """
     try:
-        config = configs.validated(configs.read([path]))
-        configs.check_files(plan := make_plan(config), must_exist=True)
+        config = loading.validated(loading.read([path]))
+        plan = make_plan(config)
+        check_files(plan, must_exist=True)
         results_folder.check(plan)
         results_folder.check_log(plan.results / results_folder.LOG)
     except (UsageError, OSError):
         if withdraw and path.is_file():
-            legible = configs.guess_results(path)
+            legible = loading.legible_part(path)
             results_folder.withdraw_refused(results_of(legible), legible, [path])
         raise
     return config, plan
@@ -64,13 +65,13 @@ def only_tells(options: Sequence[str]) -> bool:
     return any(map(_TELLING.fullmatch, options))
 
 
-def make(config: Path, products: Sequence[Path], options: Sequence[str]) -> dict[Path, Json]:
+def make(config: Path, outputs: Sequence[Path], options: Sequence[str]) -> dict[Path, Json]:
     """Bring these records up to date, and read them. The caller is in charge of the results."""
     plan = load(config)[1]
-    if only_tells(options) or run(config, [*map(str, products), *options], plan):
+    if only_tells(options) or run(config, [*map(str, outputs), *options], plan):
         explain_failure(plan, options)
         raise UsageError("Snakemake did not finish its jobs; see above")
-    return {path: job_spec.current(path) for path in products}
+    return {path: job_spec.current(path) for path in outputs}
 
 
 def _log(plan: Plan | None, options: Sequence[str]) -> Path | None:

@@ -28,7 +28,7 @@ class Ending:
     """What went wrong, as the end of a sentence about the command."""
     seconds: float
     seen: list[Seen]
-    slips: list[str]
+    tolerated_failures: list[str]
     """Parts of the command that failed in a way that may be harmless, as `grep` does."""
 
 
@@ -47,15 +47,15 @@ def execute(
     own = {handshake.RUN: _mark(folder), "PWD": _mark(folder), failures.NOTES: str(notes)}
     watched = failures.WatchedCommand(command)
     # Through pipes: a file would be emptied by a part that writes to `> /dev/stdout`.
-    scribes = [_scribe(log) for log in dict.fromkeys(logs)]
-    with scribes[0].stdin or nullcontext(), scribes[-1].stdin or nullcontext():
+    log_writers = [_log_writer(log) for log in dict.fromkeys(logs)]
+    with log_writers[0].stdin or nullcontext(), log_writers[-1].stdin or nullcontext():
         shell = subprocess.Popen(
             ["bash", "-o", "pipefail", "-c", watched.text],
             cwd=folder,
             env={**variables, **own},
             stdin=subprocess.DEVNULL,
-            stdout=scribes[0].stdin,
-            stderr=scribes[-1].stdin,
+            stdout=log_writers[0].stdin,
+            stderr=log_writers[-1].stdin,
             start_new_session=True,
         )
     watcher = Watcher(shell.pid)
@@ -74,18 +74,18 @@ def execute(
     finally:
         stop(folder, watcher.processes)
         notes.unlink(missing_ok=True)
-        for child in (shell, *scribes):
+        for child in (shell, *log_writers):
             # Never without a limit: a wait that was interrupted may have kept Popen's lock.
             with suppress(subprocess.TimeoutExpired):
                 child.wait(_GRACE)
             child.kill()
-    if any(scribe.wait() for scribe in scribes):
+    if any(writer.wait() for writer in log_writers):
         problem = problem or "wrote more than could be saved, or left something writing"
-    slips = [] if problem else [failure.message for failure in passed_over]
-    return Ending(problem, seconds, list(watcher.seen.values()), slips)
+    tolerated = [] if problem else [failure.message for failure in passed_over]
+    return Ending(problem, seconds, list(watcher.seen.values()), tolerated)
 
 
-def _scribe(log: Path) -> subprocess.Popen[bytes]:
+def _log_writer(log: Path) -> subprocess.Popen[bytes]:
     with log.open("ab") as file:
         return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file, start_new_session=True)
 

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import PurePath
 
 from reprokit.launch import machine, trace
-from reprokit.launch.sightings import why_untraced
+from reprokit.launch.observations import why_untraced
 from reprokit.launch.watch import Seen, pmix_ports
 
 CONFIRMED, UNCONFIRMED, CONTRADICTED = STATUSES = ("confirmed", "unconfirmed", "contradicted")
@@ -55,7 +55,7 @@ def library(seen: Sequence[Seen]) -> tuple[str, str] | None:
 
 @dataclass(frozen=True)
 class Ranks:
-    """The question whether a run had its ranks, with what is known besides their sightings."""
+    """The question whether a run had its ranks, with what is known besides their observations."""
 
     asked: int
     finished: bool

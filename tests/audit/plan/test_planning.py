@@ -4,10 +4,10 @@ import pytest
 from helpers import ROOT
 
 from reprokit import UsageError
-from reprokit.audit.config import loading as configs
-from reprokit.audit.plan.planning import make_plan
-from reprokit.audit.workflow import resources
-from reprokit.audit.workflow.job_spec import Order
+from reprokit.audit.config import loading
+from reprokit.audit.plan.planning import check_files, make_plan
+from reprokit.audit.workflow.comparison_jobs import CompareJob
+from reprokit.audit.workflow.run_jobs import AfterJob, RunJob
 
 
 @pytest.fixture
@@ -16,8 +16,8 @@ def plan(tmp_path, monkeypatch):
 
     def plan(text):
         (tmp_path / "audit.yaml").write_text(text)
-        made = make_plan(configs.validated(configs.read([tmp_path / "audit.yaml"])))
-        configs.check_files(made, must_exist=True)
+        made = make_plan(loading.validated(loading.read([tmp_path / "audit.yaml"])))
+        check_files(made, must_exist=True)
         return made
 
     return plan
@@ -120,10 +120,6 @@ def test_other_ways_for_an_axis_to_act(case, body):
     assert len({run.folder for run in case(body).runs}) == 4
 
 
-def order(work, rule="run"):
-    return Order(rule, work.record, work, {}, (), "", "")
-
-
 @pytest.mark.parametrize(
     ("ranks", "asked", "tasks", "per_node", "nodes"),
     [
@@ -142,17 +138,17 @@ def test_ranks_are_spread_over_nodes(case, ranks, asked, tasks, per_node, nodes)
         f"command: '{{launcher}} x', vary: {{ranks: [{ranks}], threads: [2]}},"
         f"resources: {{{asked}}}, comparing: {{ranks: {ranks}, threads: 2, resources: {{{asked}}}}}"
     )
-    for job in (order(made.runs[0]), order(made.comparisons[0], "compare")):
-        needed = resources.needed(job)
+    for job in (RunJob(made.runs[0]), CompareJob(made.comparisons[0])):
+        needed = job.demand().for_slurm()
         assert (needed["tasks"], needed.get("tasks_per_node")) == (tasks, per_node)
         assert (needed["nodes"], needed["cpus_per_task"]) == (nodes, 2)
-        assert resources.cores(job, 1) == 2 * ranks
+        assert job.demand().cores == 2 * ranks
 
 
 @pytest.mark.parametrize(("after", "tasks"), [("y", 1), ("{launcher} y", 4)])
 def test_after_has_the_ranks_only_with_a_launcher(case, after, tasks):
     (run, _) = case(f"command: 'x {{ranks}}', after: '{after}', vary: {{ranks: [4]}}").runs
-    needed = resources.needed(order(run, "after"))
+    needed = AfterJob(run).demand().for_slurm()
     assert (needed["tasks"], needed["cpus_per_task"]) == (tasks, 1)
 
 
@@ -172,7 +168,7 @@ def test_after_has_the_ranks_only_with_a_launcher(case, after, tasks):
 def test_a_gpu_is_asked_for_once(case, asked, gpus):
     axes = "vary: {device: [gpu], ranks: [4]}"
     run = case(f"command: '{{launcher}} x', {axes}, resources: {{{asked}}}").runs[0]
-    needed = resources.needed(order(run))
+    needed = RunJob(run).demand().for_slurm()
     assert (needed.get("gpu"), needed["tasks_per_gpu"]) == (gpus, 0)
 
 
@@ -274,13 +270,13 @@ def test_a_fault_in_the_config_gets_its_message(plan, text, message):
 
 def test_an_importers_config_is_read_again_as_written(tmp_path):
     (path := tmp_path / "pipeline.yaml").write_text("other: 1\nmine: {checks: {v: [3.10]}}")
-    assert str(configs.as_written({"v": [3.1]}, [path])["v"][0]) == "3.10"
-    assert configs.as_written({"v": [2.5]}, [path]) == {"v": [2.5]}
+    assert str(loading.as_written({"v": [3.1]}, [path])["v"][0]) == "3.10"
+    assert loading.as_written({"v": [2.5]}, [path]) == {"v": [2.5]}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*/audit.yaml")), ids=str)
 def test_the_examples_configs_hold(path, monkeypatch):
     monkeypatch.chdir(ROOT)
-    made = make_plan(configs.validated(configs.read([path])))
-    configs.check_files(made, must_exist=True)
+    made = make_plan(loading.validated(loading.read([path])))
+    check_files(made, must_exist=True)
     assert made.audits

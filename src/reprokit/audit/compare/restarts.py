@@ -9,7 +9,8 @@ from pathlib import Path
 from reprokit.audit.compare import growing
 from reprokit.audit.model import Run
 from reprokit.audit.outputs.rounds import FINAL, Collection, Round
-from reprokit.core.result import Finding, Json, Verdict
+from reprokit.audit.records import RunRecord
+from reprokit.core.result import Finding, Verdict
 
 _NANOSECONDS = 1e9
 
@@ -19,7 +20,7 @@ class Written:
     """What a run wrote, and its record of when."""
 
     run: Run
-    record: Json
+    record: RunRecord
     found: Collection
 
     def begun(self, path: Path) -> float:
@@ -27,7 +28,7 @@ class Written:
         if not path.is_relative_to(self.run.work):
             return -math.inf  # standard output or error
         name = str(path.relative_to(self.run.work))
-        return float(self.record["opened"].get(name, self.finished(path)))
+        return self.record.opened.get(name, self.finished(path))
 
     def finished(self, path: Path) -> float:
         return path.stat().st_mtime_ns / _NANOSECONDS
@@ -42,7 +43,7 @@ def started_over(unbroken: Collection, restart: Collection, at: Round) -> str | 
         cause = "it may have started over; resume at a later round than the first"
     else:
         return None
-    return f"the run that should resume at {at.to_json()} wrote round {first.to_json()}, so {cause}"
+    return f"the run that should resume at {at.name} wrote round {first.name}, so {cause}"
 
 
 def keep_later(unbroken: Written, restart: Written, at: Round, *, named: bool) -> list[Finding]:
@@ -52,7 +53,7 @@ def keep_later(unbroken: Written, restart: Written, at: Round, *, named: bool) -
     """
     rounds = sorted(unbroken.found.rounds.keys() - {FINAL})
     earlier, later = [r for r in rounds if r <= at], [r for r in rounds if r > at]
-    findings = [_aside(".", f"the rounds up to {at.to_json()}, where the restart begins")]
+    findings = [_aside(".", f"the rounds up to {at.name}, where the restart begins")]
     if named and later:
         files = [unbroken.found.files[name] for name in unbroken.found.files_of(later[:1])]
         cut = growing.Cut([r.value for r in earlier], [r.value for r in later], was_open=False)
@@ -79,7 +80,7 @@ def _trim_outputs(
     for place, path in unbroken.found.outputs.items():
         name, own = "/".join(place), restart.found.outputs.get(place)
         was_open = unbroken.begun(path) < resumed
-        is_copy = bool(own) and name in restart.record["copied"]
+        is_copy = bool(own) and name in restart.record.copied
         if was_open and unbroken.finished(path) < next_written and (is_copy or not own):
             del references[place]
             candidates.pop(place, None)

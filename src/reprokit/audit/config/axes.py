@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from reprokit.audit.config.placeholders import text
+from reprokit.audit.config import overrides
+from reprokit.audit.config.overrides import Overrides
+from reprokit.audit.config.placeholders import as_text
+from reprokit.audit.model import Label
 from reprokit.core.errors import UsageError
-from reprokit.core.result import Json
 
-LAID_OVER = ("env", "resources", "software", "launcher", "timeout", "expect")
-"""The audit's keys that a named value may set."""
 RESERVED = (
     *("from", "launcher", "prefix", "root", "round", "until"),
     *("golden", "repeat", "replay", "restart"),
@@ -23,10 +23,10 @@ RESERVED = (
 @dataclass(frozen=True, eq=False)
 class Value:
     axis: str
-    label: str | int | float
+    label: Label
     names: Mapping[str, str]
     """The placeholders that it fills."""
-    settings: Mapping[str, Any]
+    overrides: Overrides
 
     def __str__(self) -> str:
         return f"{self.axis}={self.label}"
@@ -37,68 +37,81 @@ Point = tuple[Value, ...]
 """One value of each axis."""
 
 
-def parse(written: Mapping[str, Any]) -> Axes:
+def parse(written: Mapping[str, Mapping[str, object] | Sequence[object]]) -> Axes:
     axes = {}
     for axis, values in written.items():
         if isinstance(values, Mapping):
-            axes[axis] = [_named(axis, name, carried) for name, carried in values.items()]
+            axes[axis] = [_value(axis, name, content) for name, content in values.items()]
         else:
-            axes[axis] = [_named(axis, value, value) for value in values]
-        labels = [text(value.label) for value in axes[axis]]
-        if twice := next((label for label in labels if labels.count(label) > 1), None):
-            raise UsageError(f"{axis} lists {twice} twice; `repeats` is what runs a value again")
+            axes[axis] = [_value(axis, value, value) for value in values]
+        labels = [as_text(value.label) for value in axes[axis]]
+        for label in labels:
+            if labels.count(label) > 1:
+                raise UsageError(
+                    f"{axis} lists {label} twice; `repeats` is what runs a value again"
+                )
     return axes
 
 
-def _named(axis: str, name: object, carried: object) -> Value:
-    given = carried if isinstance(carried, Mapping) else {} if carried is None else {axis: carried}
-    settings = {key: value for key, value in given.items() if key in LAID_OVER and key != axis}
-    names = {axis: text(name)}
-    names |= {key: text(value) for key, value in given.items() if key not in settings}
+def _value(axis: str, name: object, content: object) -> Value:
+    """Make a value from its name and what stands under it: nothing, a scalar or a mapping."""
+    if isinstance(content, Mapping):
+        given = dict(content)
+    else:
+        given = {} if content is None else {axis: content}
+    changed = {key: value for key, value in given.items() if key in overrides.KEYS and key != axis}
+    names = {axis: as_text(name)}
+    names |= {key: as_text(value) for key, value in given.items() if key not in changed}
     for key, value in names.items():
         if key in RESERVED:
-            fix = "put it in named values" if key in LAID_OVER else "choose another"
+            fix = "put it in named values" if key in overrides.KEYS else "choose another"
             raise UsageError(f"{key!r} cannot name an axis or a placeholder; {fix}")
         if key in ("ranks", "threads") and not re.fullmatch(r"[1-9][0-9]{0,8}", value):
             raise UsageError(f"{key} is {value!r}, but must be a whole number from 1 up")
-    return Value(axis, _label(name), names, settings)
+    return Value(axis, _label(name), names, Overrides.parse(changed))
 
 
-def _label(name: object) -> str | int | float:
-    """A number only where JSON would spell it as the config did: 3.10 stays text."""
-    for kind in (int, float):
-        if isinstance(name, kind) and text(name) == repr(kind(name)) and name - name == 0:
-            return kind(name)
-    return text(name)
+def _label(name: object) -> Label:
+    """Return a number only where JSON would write it as the config did: 3.10 stays text."""
+    if isinstance(name, int) and as_text(name) == repr(int(name)):
+        return int(name)
+    if isinstance(name, float) and as_text(name) == repr(float(name)) and math.isfinite(name):
+        return float(name)
+    return as_text(name)
 
 
-def number(round: str) -> str | int | float:
-    """A round as results show it."""
+def round_label(round: str) -> Label:
+    """Return a round as results show it."""
     if not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", round):
         return round
     return float(round) if "." in round else int(round)
 
 
 def product(axes: Axes) -> list[Point]:
+    """Return every combination of values, with the baseline first."""
     return list(itertools.product(*axes.values()))
 
 
 def one_at_a_time(axes: Axes) -> list[Point]:
+    """Return the baseline, and the points that differ from it along one axis."""
     baseline = tuple(values[0] for values in axes.values())
     others = (value for values in axes.values() for value in values[1:])
     return [baseline, *(moved(baseline, value) for value in others)]
 
 
 def previous(point: Point, axes: Axes) -> Iterator[Point]:
-    """The points one step back along each axis."""
+    """Yield the points one step back along each axis."""
     for value in point:
-        if position := axes[value.axis].index(value):
+        position = axes[value.axis].index(value)
+        if position > 0:
             yield moved(point, axes[value.axis][position - 1])
 
 
-def departures(point: Point, axes: Axes) -> Json:
+def departures(point: Point, axes: Axes) -> dict[str, Label]:
+    """Return the values of a point that are not the baseline's."""
     return {value.axis: value.label for value in point if value is not axes[value.axis][0]}
 
 
 def moved(point: Point, new: Value) -> Point:
+    """Return the point with another value on one axis."""
     return tuple(new if value.axis == new.axis else value for value in point)

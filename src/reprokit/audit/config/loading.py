@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -15,18 +13,16 @@ import jsonschema
 import yaml
 
 from reprokit import snakefile
-from reprokit.audit.config.placeholders import text
-from reprokit.audit.model import Plan
+from reprokit.audit.config.placeholders import as_text
 from reprokit.core.errors import UsageError, suggest
 from reprokit.core.result import Json
-from reprokit.formats import split_location
 from reprokit.formats.documents.yaml import load_settings
 
 _MAY_BE_EMPTY = ("audits", "checks", "diffs", "env", "inputs", "resources", "rules")
 
 
 def read(paths: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> Json:
-    """Later files are laid over earlier ones, as Snakemake lays them."""
+    """Read config files. Later ones are laid over earlier ones, as Snakemake lays them."""
     config: Json = {}
     for path in paths:
         if not isinstance(part := load_settings(path), dict):
@@ -44,7 +40,7 @@ def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
 
 
 def as_written(config: Mapping[str, Any], paths: Iterable[Path]) -> Mapping[str, Any]:
-    """An importer's config as its file spells it: PyYAML has made 3.1 of 3.10 by now."""
+    """Return an importer's config as its file has it: PyYAML has made 3.1 of 3.10 by now."""
 
     def find(parsed: Any, written: Any) -> Iterator[Json]:
         if isinstance(parsed, dict) and isinstance(written, dict):
@@ -64,10 +60,12 @@ def as_written(config: Mapping[str, Any], paths: Iterable[Path]) -> Mapping[str,
 
 
 def validated(config: Mapping[str, Any]) -> Json:
+    """Return a config as plain JSON values, or raise where it does not fit the schema."""
     plain: Json = _plain(config)
     errors = jsonschema.Draft202012Validator(_schema()).iter_errors(plain)
     # An unknown key is most often why a needed one is missing.
-    if error := min(errors, key=lambda e: e.validator != "additionalProperties", default=None):
+    error = min(errors, key=lambda e: e.validator != "additionalProperties", default=None)
+    if error:
         place = ".".join(map(str, error.absolute_path)) or "the config"
         raise UsageError(f"{place}: {_complaint(error)}")
     return plain
@@ -78,7 +76,7 @@ def _plain(value: Any) -> Any:
         given = {
             key: item for key, item in value.items() if item is not None or key not in _MAY_BE_EMPTY
         }
-        return {text(key): _plain(item) for key, item in given.items()}
+        return {as_text(key): _plain(item) for key, item in given.items()}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     return value if isinstance(value, str | int | float | None) else str(value)
@@ -106,33 +104,12 @@ def _complaint(error: jsonschema.ValidationError) -> str:
     return f"is {shown[:100]}, but must be {schema['description']}"
 
 
-def guess_results(path: Path) -> Json:
-    """Where the results of a config lie, even if it is not valid YAML."""
+def legible_part(path: Path) -> Json:
+    """Return what can be read of a config. Of one that is not valid YAML, that is its `results`."""
     with suppress(UsageError, OSError):
         return read([path])
-    if not path.is_file():
-        return {}
-    found = re.search(rb"""(?m)^results: *["']?([^"'#\r\n]*[^"'#\s])""", path.read_bytes())
-    return {"results": os.fsdecode(found[1])} if found else {}
-
-
-def check_files(plan: Plan, *, must_exist: bool) -> None:
-    """`must_exist` where no other rule could make them."""
-    needed = {
-        source.path: f"audits.{audit.name}: the input"
-        for audit in plan.audits
-        for case in audit.cases
-        for run in case.runs
-        for source in run.recipe.inputs
-    }
-    for path, owner in needed.items():
-        if plan.results.resolve().is_relative_to(os.path.realpath(path)):
-            raise UsageError(f"{owner} {path} holds the results; name the files in it instead")
-    for diff in plan.diffs:
-        for side in diff.sides:
-            needed[split_location(side)[0]] = (
-                f"{'diffs' if diff.candidate else 'checks'}.{diff.name}:"
-            )
-    for path, owner in needed.items():
-        if must_exist and not os.path.exists(path):
-            raise UsageError(f"{owner} {path} does not exist; paths count from {os.getcwd()}")
+    for line in path.read_bytes().splitlines():
+        if line.startswith(b"results:"):
+            with suppress(yaml.YAMLError):
+                return dict(yaml.safe_load(line))
+    return {}

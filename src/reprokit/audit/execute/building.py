@@ -8,17 +8,17 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
 
-from reprokit.audit.config.placeholders import fill, text
-from reprokit.audit.execute.running import tail
+from reprokit.audit.config.placeholders import as_text, fill
+from reprokit.audit.execute.steps import tail
 from reprokit.audit.model import Input, Software, digest
 from reprokit.audit.outputs import run_folder
+from reprokit.audit.records import BuildRecord
 from reprokit.audit.tracking import git, package_sources
 from reprokit.audit.tracking.dependencies import Dependencies
 from reprokit.core.errors import UsageError
-from reprokit.core.result import Json
 from reprokit.formats.documents.yaml import load_settings
 from reprokit.launch import environment, process
 
@@ -32,87 +32,84 @@ type module >/dev/null 2>&1 || { echo "there is no Environment Modules or Lmod h
 """
 
 
-def fetch(software: Software, own: Sequence[str]) -> Json:
+def fetch(software: Software, excluded_paths: Sequence[str]) -> BuildRecord:
     """Do all that needs a network: make the environments, and check out the repository."""
     folder = software.folder.absolute()
-    _claim(folder)
-    for name in _PARTS:
-        run_folder.remove(folder / name)
     # Inherited packages would come before the environment's own.
     activation = "unset PYTHONPATH PYTHONHOME\n" if software.pip or software.conda else ""
     activation += _loading(software.modules)
-    problem, noted = None, dependencies(software, own).note()
-    try:
-        if software.conda:
-            activation += _fetch_conda(software, activation)
-        if software.pip:
-            activation += _fetch_pip(software, activation)
-        if software.git:
-            activation += _fetch_git(software, software.git, activation)
-    except UsageError as error:
-        problem = f"its software could not be built: {error}"
-    return {
-        "problem": problem,
-        "log": tail(folder / "build.log"),
-        "activation": activation,
-        "installed": {},
-        "depends": noted,
-        "origins": package_sources.states(folder / "pip", own, as_installed=True),
-    }
+    with run_folder.claimed_at(folder, folder, _PARTS):
+        for name in _PARTS:
+            run_folder.remove(folder / name)
+        problem, snapshot = None, dependencies(software, excluded_paths).before()
+        try:
+            if software.conda:
+                activation += _fetch_conda(software, activation)
+            if software.pip:
+                activation += _fetch_pip(software, activation)
+            if software.git:
+                activation += _fetch_git(software, software.git, activation)
+        except UsageError as error:
+            problem = f"its software could not be built: {error}"
+    return BuildRecord(
+        problem=problem,
+        log=tail(folder / "build.log"),
+        activation=activation,
+        depends=snapshot,
+        origins=package_sources.states(folder / "pip", excluded_paths, as_installed=True),
+    )
 
 
-def build(software: Software, fetched: Json, own: Sequence[str]) -> Json:
+def build(software: Software, fetched: BuildRecord, excluded_paths: Sequence[str]) -> BuildRecord:
     """Run the `build` command on what was fetched, and list what is installed."""
-    if fetched["problem"]:
+    if fetched.problem:
         return fetched
-    folder, activation = software.folder.absolute(), fetched["activation"]
-    _claim(folder)
-    found: Json
+    folder, activation = software.folder.absolute(), fetched.activation
     try:
-        if software.build:
-            # On a copy, so that a build that is forced to run again starts as clean as the first.
-            run_folder.remove(software.prefix)
-            shutil.copytree(folder / "source", software.prefix, symlinks=True)
-            prefix = str(software.prefix)
-            command = fill(software.build, {"prefix": prefix})
-            _execute(software, f"cd {shlex.quote(prefix)} || exit\nset -e\n{command}", activation)
-        found = {"installed": dict(_installed(software, activation)), "effect": _effect(activation)}
+        with run_folder.claimed_at(folder, folder, _PARTS):
+            if software.build:
+                _compile(software, software.build, activation)
+        installed = dict(_installed(software, activation))
+        record = replace(fetched, installed=installed, effect=_effect(activation))
     except UsageError as error:
-        found = {"problem": f"its software could not be built: {error}"}
+        record = replace(fetched, problem=f"its software could not be built: {error}")
     # A package's source counts as it was when it was installed, not as it is after the queue.
-    now = package_sources.states(folder / "pip", own, as_installed=True)
-    sources = {place: fetched["origins"].get(place, state) for place, state in now.items()}
-    return fetched | found | {"log": tail(folder / "build.log"), "origins": sources}
+    now = package_sources.states(folder / "pip", excluded_paths, as_installed=True)
+    origins = {place: fetched.origins.get(place, state) for place, state in now.items()}
+    return replace(record, log=tail(folder / "build.log"), origins=origins)
 
 
-@cache
-def _claim(folder: Path) -> None:
-    """Lock the folder, only once: a process that fetches and builds would wait for itself."""
-    run_folder.claim_at(folder, folder, _PARTS)
+def _compile(software: Software, command: str, activation: str) -> None:
+    """Build in a copy of the checkout, so that a forced build starts as clean as the first."""
+    run_folder.remove(software.prefix)
+    shutil.copytree(software.prefix.with_name("source"), software.prefix, symlinks=True)
+    prefix = str(software.prefix)
+    command = fill(command, {"prefix": prefix})
+    _execute(software, f"cd {shlex.quote(prefix)} || exit\nset -e\n{command}", activation)
 
 
-def holds(software: Software, record: Json, own: Sequence[str]) -> bool:
-    if record["problem"] or (software.built and not software.prefix.is_dir()):
+def is_up_to_date(software: Software, record: BuildRecord, excluded_paths: Sequence[str]) -> bool:
+    if record.problem or not record.depends or (software.built and not software.prefix.is_dir()):
         return False
-    try:
-        sources = package_sources.states(software.folder / "pip", own, as_installed=False)
-        same = (_effect(record["activation"]), sources) == (record["effect"], record["origins"])
-    except UsageError:
+    origins = package_sources.states(software.folder / "pip", excluded_paths, as_installed=False)
+    if (_effect(record.activation), origins) != (record.effect, record.origins):
         return False
-    return same and dependencies(software, own).still_hold(record["depends"])
+    return dependencies(software, excluded_paths).are_unchanged(record.depends)
 
 
-def dependencies(software: Software, own: Sequence[str]) -> Dependencies:
-    """The programs that `build` names, and the files that list requirements."""
+def dependencies(software: Software, excluded_paths: Sequence[str]) -> Dependencies:
+    """Return the programs that `build` names, and the files that list requirements."""
     words = [word for entry in software.pip for word in _arguments(entry)]
     words += [software.conda] if isinstance(software.conda, str) else []
     local = [Input(word, word, False) for word in words if os.path.isfile(word)]
     variables = environment.for_layout(1, 1, None) | dict(software.env)
-    return Dependencies([software.build, *dict(software.env).values()], variables, local, own)
+    return Dependencies(
+        [software.build, *dict(software.env).values()], variables, local, excluded_paths
+    )
 
 
 def _effect(activation: str) -> str:
-    """A module may be changed behind our back; the variables that it sets show that."""
+    """Hash the variables that this code sets. They show it if a module has been changed."""
     before, after = (environment.for_layout(1, 1, None, code) for code in ("", activation))
     added = {
         key: [part for part in value.split(":") if part not in before.get(key, "").split(":")]
@@ -171,7 +168,9 @@ def _conda_variables(wanted: str | tuple[str, ...], prefix: Path) -> dict[str, s
     # From the file itself: not every installer keeps them, or keeps 1.10 from becoming 1.1.
     if isinstance(wanted, str) and wanted.endswith((".yml", ".yaml")):
         variables |= load_settings(Path(wanted)).get("variables") or {}
-    return {text(key): "" if value is None else text(value) for key, value in variables.items()}
+    return {
+        as_text(key): "" if value is None else as_text(value) for key, value in variables.items()
+    }
 
 
 def _fetch_pip(software: Software, activation: str) -> str:

@@ -1,4 +1,4 @@
-"""All that was seen of a run, held against what was asked of it."""
+"""Checks what was seen of a run against what was asked of it."""
 
 from __future__ import annotations
 
@@ -7,34 +7,37 @@ import mmap
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from reprokit.audit.model import Run
+from reprokit.audit.records import RunRecord
 from reprokit.audit.tracking.file_stamps import walk
-from reprokit.core.result import Json
-from reprokit.launch import failures, proof, threads
+from reprokit.launch import failures, handshake, proof, threads
 from reprokit.launch.bash_syntax import Script
+from reprokit.launch.observations import Observations
 from reprokit.launch.proof import CONFIRMED, CONTRADICTED, UNCONFIRMED, Check
-from reprokit.launch.sightings import Sightings
 from reprokit.launch.watch import Seen
+from reprokit.report.results import SeenLayout
 
 
 @dataclass(frozen=True)
-class Witness:
+class Verifier:
     run: Run
-    sightings: Sightings
-    job: Json | None
+    observations: Observations
+    job: handshake.JobReport | None
     """What a `reprokit.job` last said of itself."""
 
     @classmethod
-    def of(cls, run: Run, sightings: Sightings) -> Witness:
+    def of(cls, run: Run, observations: Observations) -> Verifier:
         said = run.folder / "ranks" / "job"
         lines = said.read_text().split("\n")[:-1] if said.exists() else []
-        return cls(run, sightings, json.loads(lines[-1]) if lines else None)
+        return cls(
+            run, observations, handshake.JobReport(**json.loads(lines[-1])) if lines else None
+        )
 
     def failed_rank(self) -> str | None:
-        """A launcher does not always pass on what became of the ranks."""
-        for one in self.sightings.recorded:
+        """Say how a rank failed, if one did. A launcher does not always pass that on."""
+        for one in self.observations.recorded:
             name = os.path.basename(one.program)
             if one.status and not Script(self.run.recipe.command).excuses(name):
                 return f"{one.program} {failures.how_it_ended(one.status)}"
@@ -50,27 +53,29 @@ class Witness:
             seen = f"its standard output and error do not match confirm: {run.confirm!r}"
             checks.append(Check("confirm", run.confirm, CONTRADICTED, seen))
         checks += self._threads()
-        in_sight = finished and self.sightings.has_every_rank
-        if device := proof.device(recipe.device, self.sightings.all, in_sight=in_sight):
+        in_sight = finished and self.observations.has_every_rank
+        if device := proof.device(recipe.device, self.observations.all, in_sight=in_sight):
             checks.append(device)
         if resumed_at and finished and "{from}" not in recipe.command:
             checks.append(self._resumed(resumed_at))
         return checks
 
     def software(self, named: Sequence[str]) -> Iterator[Check]:
-        """Whether what was built was used. `named` are the programs that the command names."""
+        """Check that what was built was used. `named` are the programs that the command names."""
         recipe = self.run.recipe
-        if not (software := recipe.software) or not software.built:
+        software = recipe.software
+        if not software or not software.built:
             return
         asked = software.folder.name
         homes = str(software.folder.absolute()), str(software.folder.resolve())
-        evidence = (*named, *self.sightings.code(), recipe.command, *recipe.env.values())
+        evidence = (*named, *self.observations.code(), recipe.command, *recipe.env.values())
         if any(home in text for text in evidence for home in homes):
             yield Check("software", asked, CONFIRMED, "the run names or loads a part of it")
             return
         others = {os.path.basename(path): path for path in named}
         for path in walk(str(software.prefix), hidden=False):
-            if (other := others.get(os.path.basename(path))) and os.access(path, os.X_OK):
+            other = others.get(os.path.basename(path))
+            if other and os.access(path, os.X_OK):
                 meant = os.path.relpath(path, software.prefix)
                 seen = f'it ran {other}, not the one that was built; say "{{prefix}}/{meant}"'
                 yield Check("software", asked, CONTRADICTED, seen)
@@ -78,37 +83,38 @@ class Witness:
         seen = "no part of it was named or seen to load; name the program with {prefix}"
         yield Check("software", asked, UNCONFIRMED, seen)
 
-    def census(self) -> Json | None:
+    def census(self) -> threads.Census | None:
         """Return what `thread_axis` needs of the run, or None if that cannot judge it."""
-        if self.sightings.unseen() or (self.job and self.job["threaded"]):
+        if self.observations.unseen() or (self.job and self.job.threaded):
             return None
-        return asdict(threads.census(self.sightings.all))
+        return threads.census(self.observations.all)
 
     def _ranks(self, *, finished: bool, logged: bool) -> Check:
         asked = self.run.recipe.ranks
         question = proof.Ranks(asked, finished, logged, " : " in self.run.recipe.command)
-        seen = question.check(self.sightings.recorded, self.sightings.watched)
+        seen = question.check(self.observations.recorded, self.observations.watched)
         if not self.job or seen.status == CONTRADICTED:
             return seen
-        status = CONFIRMED if self.job["size"] == asked else CONTRADICTED
-        return Check("ranks", str(asked), status, f"the job reports a world of {self.job['size']}")
+        status = CONFIRMED if self.job.size == asked else CONTRADICTED
+        return Check("ranks", str(asked), status, f"the job reports a world of {self.job.size}")
 
     def _threads(self) -> Iterator[Check]:
-        asked = self.run.recipe.threads
-        if self.job and self.job["threads"] != asked:
-            seen = f"the job reports {self.job['threads']} threads; do not pass it `threads`"
+        asked, unseen = self.run.recipe.threads, self.observations.unseen()
+        count = self.run.recipe.env.get("OMP_NUM_THREADS", str(asked))
+        if self.job and self.job.threads != asked:
+            seen = f"the job reports {self.job.threads} threads; do not pass it `threads`"
             yield Check("threads", str(asked), CONTRADICTED, seen)
-        elif (count := self.run.recipe.env.get("OMP_NUM_THREADS", str(asked))) != str(asked):
+        elif count != str(asked):
             yield Check("threads", str(asked), UNCONFIRMED, f"`env` sets OMP_NUM_THREADS={count}")
-        elif asked > 1 and self.job and self.job["threaded"]:
+        elif asked > 1 and self.job and self.job.threaded:
             yield Check("threads", str(asked), CONFIRMED, "the job reports them")
-        elif asked > 1 and (unseen := self.sightings.unseen()):
+        elif asked > 1 and unseen:
             yield Check("threads", str(asked), UNCONFIRMED, f"they could not be counted: {unseen}")
         elif asked > 1:
-            yield threads.of_one_run(asked, threads.census(self.sightings.all))
+            yield threads.of_one_run(asked, threads.census(self.observations.all))
 
     def _resumed(self, round: str) -> Check:
-        if self.job and str(self.job["resumed"]) == round:
+        if self.job and str(self.job.resumed) == round:
             return Check("restart", round, CONFIRMED, "the job reports it")
         seen = "no reprokit.job reported that it resumed; give `resume` a `command`"
         return Check("restart", round, CONTRADICTED, seen)
@@ -122,23 +128,23 @@ class Witness:
                         return True
         return False
 
-    def summary(self) -> Json:
-        seen = self.sightings.recorded or self.sightings.watched or [Seen()]
+    def summary(self) -> SeenLayout:
+        seen = self.observations.recorded or self.observations.watched or [Seen()]
         library = proof.library(seen)
         launched = max((one.size or 0) for one in seen) or None
-        return {
-            "hosts": sorted({one.host for one in seen}),
-            "cpus": sorted({one.cpu for one in seen}),
-            "processes": sum(one.processes for one in seen),
-            "world_size": self.job["size"] if self.job else launched,
-            "mpi": library and f"{library[0]} ({library[1]})",
-            "threads": threads.census(self.sightings.all).at_work,
-            "gpu": proof.opened_gpu(self.sightings.all),
-            "peak_memory": sum({one.rank: one.memory for one in seen}.values()),
-        }
+        return SeenLayout(
+            hosts=sorted({one.host for one in seen}),
+            cpus=sorted({one.cpu for one in seen}),
+            processes=sum(one.processes for one in seen),
+            world_size=self.job.size if self.job else launched,
+            mpi=f"{library[0]} ({library[1]})" if library else None,
+            threads=threads.census(self.observations.all).at_work,
+            gpu=proof.opened_gpu(self.observations.all),
+            peak_memory=sum({one.rank: one.memory for one in seen}.values()),
+        )
 
 
-def thread_axis(*sides: tuple[Run, Json]) -> tuple[Run, Check] | None:
+def thread_axis(*sides: tuple[Run, RunRecord]) -> tuple[Run, Check] | None:
     """Judge whether the program heeded `threads`, from two runs and their records.
 
     Returns the run that was given more, with its check; None if these two cannot tell.
@@ -146,12 +152,11 @@ def thread_axis(*sides: tuple[Run, Json]) -> tuple[Run, Check] | None:
     (low, of_low), (high, of_high) = sorted(sides, key=lambda side: side[0].recipe.threads)
     fewer, more = low.recipe.threads, high.recipe.threads
     same_ranks = low.recipe.ranks == high.recipe.ranks
-    if fewer == more or low.resume or high.resume or of_low["problem"] or of_high["problem"]:
+    if fewer == more or low.resume or high.resume or of_low.problem or of_high.problem:
         return None
     if same_ranks and low.confirm != high.confirm:
         return high, Check("threads", str(more), CONFIRMED, "the log says so")
     # Without a launcher, the ranks may be threads themselves.
-    if not (of_low["census"] and of_high["census"] and (same_ranks or high.recipe.launched)):
+    if not (of_low.census and of_high.census and (same_ranks or high.recipe.launched)):
         return None
-    counts = [threads.Census(**record["census"]) for record in (of_low, of_high)]
-    return high, threads.of_two_runs(fewer, counts[0], more, counts[1])
+    return high, threads.of_two_runs(fewer, of_low.census, more, of_high.census)

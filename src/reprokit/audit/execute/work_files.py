@@ -7,29 +7,30 @@ from collections.abc import Collection, Iterator, Sequence
 
 from reprokit.audit.model import Run
 from reprokit.audit.tracking import command_files, reads
-from reprokit.core.result import Json
 from reprokit.launch import failures, machine
 from reprokit.launch.proof import CONTRADICTED, Check
 from reprokit.launch.trace import FileUse, Process
 
+_WRITING = ("write", "append", "update")
 _COPIERS = ("cp", "install", "rsync")
 
 
-def writing(run: Run, processes: Sequence[Process]) -> Json:
-    """Return when each file was first opened to be written, and which were only copied."""
+def first_opened(run: Run, processes: Sequence[Process]) -> dict[str, float]:
+    """Return when each file was first opened to be written."""
+    writes = [use for use, _ in _inside(run, processes) if use.action in _WRITING]
+    return {use.path: use.time for use in reversed(writes)}
+
+
+def copied(run: Run, processes: Sequence[Process]) -> list[str]:
+    """Return the files that were last written as copies from `{from}`."""
     earlier = f"{run.folder.absolute()}/from/"
     copiers = {
         process
         for process in processes
         if process.name in _COPIERS and any(use.path.startswith(earlier) for use in process.files)
     }
-    opened: dict[str, float] = {}
-    is_copy: dict[str, bool] = {}
-    for use, writer in _inside(run, processes):
-        if use.action in ("write", "append", "update"):
-            opened.setdefault(use.path, use.time)
-            is_copy[use.path] = writer in copiers
-    return {"opened": opened, "copied": [name for name in is_copy if is_copy[name]]}
+    writers = {use.path: by for use, by in _inside(run, processes) if use.action in _WRITING}
+    return [name for name, writer in writers.items() if writer in copiers]
 
 
 def left_behind(run: Run, processes: Sequence[Process]) -> list[str]:
@@ -56,7 +57,7 @@ def unread_input(run: Run, processes: Sequence[Process], given: Collection[str])
         and not words.isdisjoint([use.path, os.path.splitext(use.path)[0]])
         and not (process.status or process.is_shell or failures.HARMLESS.match(process.name))
     ]
-    found = {use.path for use, _ in uses if use.action in ("write", "append", "update")}
+    found = {use.path for use, _ in uses if use.action in _WRITING}
     lacking = [name for name in missed if name not in found]
     read_inputs = any(use.action in ("read", "update") and use.path in given for use, _ in uses)
     if lacking and not (read_inputs or _read_outside(run, processes)):

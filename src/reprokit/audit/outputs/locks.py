@@ -9,21 +9,22 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
-def hold(path: Path, *, wait: bool) -> bool:
+@contextmanager
+def holding(path: Path, *, wait: bool) -> Iterator[bool]:
+    """Take the lock for a while. Gives False if another has it, unless asked to wait."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        yield _take(file.fileno(), wait=wait)
+
+
+def hold_for_good(path: Path) -> bool:
     """Take the lock for as long as this process lives. False if another has it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    if not (taken := _take(descriptor, wait=wait)):
+    is_taken = _take(descriptor, wait=False)
+    if not is_taken:
         os.close(descriptor)
-    return taken
-
-
-@contextmanager
-def holding(path: Path) -> Iterator[bool]:
-    """Take the lock for a while. Gives False if another has it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:
-        yield _take(file.fileno(), wait=False)
+    return is_taken
 
 
 def is_held(path: Path) -> bool:
@@ -34,7 +35,7 @@ def is_held(path: Path) -> bool:
 
 def _take(descriptor: int, *, wait: bool) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError:

@@ -14,10 +14,11 @@ from pathlib import Path, PurePath
 from reprokit import formats
 from reprokit.audit.model import Checkpoint, Run
 from reprokit.audit.plan.patterns import ROUND, Glob, Match
+from reprokit.audit.records import RunRecord
 from reprokit.core.align import time_steps
+from reprokit.core.diagnosis.records import RoundName
 from reprokit.core.errors import explain
 from reprokit.core.place import Attribute, Name, natural_order
-from reprokit.core.result import Json
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Deferred, Group, Tree, opened
 from reprokit.formats import indexes
@@ -41,13 +42,15 @@ class Round:
     value: Decimal | str
 
     @classmethod
-    def spelt(cls, text: str | None) -> Round:
+    def parse(cls, text: str | None) -> Round:
         try:
             return FINAL if text is None else cls(0, Decimal(text))
         except InvalidOperation:
             return cls(1, str(text))
 
-    def to_json(self) -> int | float | str | None:
+    @property
+    def name(self) -> RoundName:
+        """The round as results show it."""
         if isinstance(self.value, str):
             return self.value or None
         return int(self.value) if self.value == int(self.value) else float(self.value)
@@ -64,7 +67,8 @@ class Collection:
     """By their names, which count from the run's folder."""
     names: Mapping[str, str]
     rounds: dict[Round, dict[Parts, Tree]] = field(default_factory=lambda: defaultdict(dict))
-    spellings: dict[Round, str] = field(default_factory=dict)
+    labels: dict[Round, str] = field(default_factory=dict)
+    """Each round as the files name it."""
     problems: list[str] = field(default_factory=list)
     streams: dict[str, Path] = field(default_factory=dict)
     """Those that are compared, by the names under which they are."""
@@ -93,10 +97,10 @@ class Collection:
         for match, tree, path in selected:
             data = set() if inner or checkpoint.along else indexes.all_data_files(path)
             self._brought |= data
-            self._sources[Round.spelt(match.round)] |= {path, *data}
-            self.rounds[Round.spelt(match.round)][tuple(match.shown.split("/"))] = tree
+            self._sources[Round.parse(match.round)] |= {path, *data}
+            self.rounds[Round.parse(match.round)][tuple(match.shown.split("/"))] = tree
             if match.round is not None:
-                self.spellings[Round.spelt(match.round)] = match.round
+                self.labels[Round.parse(match.round)] = match.round
             elif not (inner or checkpoint.along):
                 self.outputs[tuple(match.shown.split("/"))] = path
         self.whole.update(path for _, path in found if not inner)
@@ -105,7 +109,7 @@ class Collection:
             self.problems.append(f"{checkpoint.pattern!r} {lack}; check `along`")
         elif not selected:
             written = sorted(self.files, key=natural_order)
-            shown = ", ".join(written[:8]) + ", ..." * (len(written) > 8)
+            shown = ", ".join(written if len(written) <= 8 else [*written[:8], "..."])
             place = "that file" if found else f"what it wrote: {shown or 'no file'}"
             self.problems.append(f"{checkpoint.pattern!r} matches nothing in {place}")
             if not (found or checkpoint.along or ROUND in checkpoint.pattern):
@@ -125,15 +129,23 @@ class Collection:
         """For a run that only makes some of the rounds, and so need not write every output."""
         self.problems = [problem for problem in self.problems if problem not in self.unmatched]
 
+    def drop_outputs(self, names: Iterable[str]) -> None:
+        """Take these files out of the final outputs."""
+        for name in names:
+            self.rounds.get(FINAL, {}).pop(tuple(name.split("/")), None)
+        if not self.rounds.get(FINAL):
+            self.rounds.pop(FINAL, None)
+
     def is_all_empty(self) -> bool:
         """Say whether it has files to compare, and none of them holds a byte."""
         paths = [self.files[name] for name in self.files_of(self.rounds)]
         return bool(paths) and not any(path.exists() and path.stat().st_size for path in paths)
 
     def left_out(self) -> list[str]:
-        """The files that were written and are not compared, or not all of which is."""
+        """Return the files that were written and are not compared, or not all of which is."""
         whole, touched = self._below(self.whole | self._brought), self.files_of(self.rounds)
-        return [name + " (in part)" * (name in touched) for name in self.files if name not in whole]
+        names = (name for name in self.files if name not in whole)
+        return [f"{name} (in part)" if name in touched else name for name in names]
 
     def _below(self, paths: set[Path]) -> set[str]:
         return {
@@ -143,12 +155,12 @@ class Collection:
 
 def of_run(
     run: Run,
-    record: Json,
+    record: RunRecord,
     names: Mapping[str, str],
     checkpoints: Sequence[Checkpoint],
     outputs: Sequence[str],
 ) -> Collection:
-    files = {name: run.work / name for name in record["written"]}
+    files = {name: run.work / name for name in record.written}
     streams = {name: run.folder / name for name in STREAMS}
     return collect(files, streams, names, checkpoints, outputs)
 
@@ -160,7 +172,7 @@ def collect(
     checkpoints: Sequence[Checkpoint],
     outputs: Sequence[str],
 ) -> Collection:
-    """`streams`, standard output and error, count only where they are asked for by name."""
+    """Sort files into rounds. Standard output and error count only where they are named."""
     collection = Collection(files, names)
     if not checkpoints:
         own = files_of_jobs(files)
@@ -187,7 +199,7 @@ def collect(
 
 
 def files_of_jobs(names: Iterable[str]) -> set[str]:
-    """Those that belong to the checkpoints of a `reprokit.job`."""
+    """Return the names that belong to the checkpoints of a `reprokit.job`."""
     folders = [name.removesuffix(_JOB_MARK) for name in names if PurePath(name).name == _JOB_MARK]
     return {
         name
@@ -198,7 +210,7 @@ def files_of_jobs(names: Iterable[str]) -> set[str]:
 
 
 def _entries(glob: Glob, files: Mapping[str, Path]) -> Iterator[tuple[Match, Path]]:
-    """The files at or below what matches. A folder of a known format counts as one file."""
+    """Yield the files at or below what matches. A folder of a known format counts as one file."""
     is_one = cache(lambda path: not path.is_dir() or recognise(path) is not None)
     done = set()
     for name, path in files.items():
@@ -212,7 +224,7 @@ def _entries(glob: Glob, files: Mapping[str, Path]) -> Iterator[tuple[Match, Pat
         end = next((n for n in ends if is_one(lineage[n])), len(parts))
         if lineage[end] not in done:
             done.add(lineage[end])
-            shown = "/".join([match.shown] * bool(start) + parts[start:end])
+            shown = "/".join([match.shown, *parts[start:end]] if start else parts[:end])
             yield Match(match.round, shown), lineage[end]
 
 

@@ -1,22 +1,20 @@
-"""A run's folder: made fresh, filled with the inputs, and surveyed for what was written."""
+"""Makes a run's folder fresh, fills it with the inputs, and surveys it for what was written."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from reprokit import own_files
 from reprokit.audit.model import Input, Run
 from reprokit.audit.outputs import locks
+from reprokit.audit.records import Survey
 from reprokit.core.errors import UsageError
 from reprokit.launch import process
-
-Survey = dict[str, list[int] | None]
-"""The size and time of each file by its name, and None for each folder."""
 
 SPARE = ".after.json"
 """A copy of the record of `after`, which Snakemake deletes if it missed the job's end."""
@@ -27,18 +25,21 @@ _ROOM = 1 << 23
 _RESERVE = "ranks/reserve"
 
 
-def claim(run: Run) -> None:
-    claim_at(run.folder, run.work, _CONTENTS)
+def claimed(run: Run) -> AbstractContextManager[None]:
+    return claimed_at(run.folder, run.work, _CONTENTS)
 
 
-def claim_at(folder: Path, work: Path, contents: Iterable[str]) -> None:
-    """Become the only process at work here: an earlier one may have outlived its workflow."""
-    if (mark := folder / _MARK).exists():
+@contextmanager
+def claimed_at(folder: Path, work: Path, contents: Iterable[str]) -> Iterator[None]:
+    """Be the only process at work in a folder. An earlier one may have outlived its workflow."""
+    mark = folder / _MARK
+    if mark.exists():
         process.stop(work)
     elif any(os.path.lexists(folder / name) for name in contents):
         raise UsageError(f"{folder} holds files that reprokit did not make; move them away")
-    locks.hold(mark, wait=True)
-    own_files.sweep_drafts(folder, alone=True)
+    with locks.holding(mark, wait=True):
+        own_files.sweep_drafts(folder, alone=True)
+        yield
 
 
 def is_busy(run: Run) -> bool:
@@ -46,6 +47,7 @@ def is_busy(run: Run) -> bool:
 
 
 def renew(run: Run) -> None:
+    """Empty a run's folder, and put its inputs there."""
     for name in _CONTENTS:
         remove(run.folder / name)
     run.work.mkdir()
@@ -70,8 +72,9 @@ def _dangling(folder: str, names: list[str]) -> list[str]:
 
 
 def stage(run: Run, files: Mapping[str, Path]) -> Path:
-    """A folder with these files of an earlier run. They are linked, since they may be huge."""
-    (folder := (run.folder / "from").absolute()).mkdir()
+    """Make a folder with these files of an earlier run. They are linked, since they may be huge."""
+    folder = (run.folder / "from").absolute()
+    folder.mkdir()
     for name, path in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -82,7 +85,7 @@ def stage(run: Run, files: Mapping[str, Path]) -> Path:
 
 
 def remove(path: Path) -> None:
-    """Links are removed, never followed."""
+    """Delete a file or a folder. Links are removed, never followed."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -104,14 +107,14 @@ def survey(work: Path) -> Survey:
                     pending.append(f"{prefix}{entry.name}/")
                 else:
                     status = entry.stat(follow_symlinks=False)
-                    found[prefix + entry.name] = [status.st_size, status.st_mtime_ns]
+                    found[prefix + entry.name] = (status.st_size, status.st_mtime_ns)
     return found
 
 
 def written(
     work: Path, before: Survey, after: Survey, earlier: Iterable[str] = ()
-) -> dict[str, list[str]]:
-    """The files that are new or changed, with those of `earlier` that are still there.
+) -> tuple[list[str], list[str]]:
+    """Return the files that are new, changed or among `earlier`; and apart, the stray links.
 
     A link counts only if it leads to such a file. Two runs may both link to a third thing, and
     that says nothing of either.
@@ -123,13 +126,13 @@ def written(
     targets = {*real, *(folder for path in real for folder in path.parents)}
     targets -= {work.resolve(), *work.resolve().parents}
     strays = {name for name in links if Path(os.path.realpath(work / name)) not in targets}
-    return {"written": sorted(names - strays), "strays": sorted(strays)}
+    return sorted(names - strays), sorted(strays)
 
 
-def untouched(run: Run, record: Mapping[str, Survey]) -> bool:
-    """Whether the files of a record are still as it found them."""
+def is_untouched(run: Run, files: Survey) -> bool:
+    """Say whether the files of a run are still as they were surveyed."""
     now = survey(run.work)
-    same = all(name in now and now[name] == stamp for name, stamp in record["files"].items())
+    same = all(name in now and now[name] == stamp for name, stamp in files.items())
     return same and (run.folder / "stdout").exists()
 
 

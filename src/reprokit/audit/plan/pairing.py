@@ -1,111 +1,83 @@
-"""The runs of one case, and which of them are compared with which."""
+"""Plans the runs of one case, and which of them are compared with which."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reprokit.audit.config import axes
 from reprokit.audit.config.axes import Point
-from reprokit.audit.config.placeholders import fill, text, used
-from reprokit.audit.model import (
-    Agreement,
-    Case,
-    Checkpoint,
-    Comparison,
-    Crew,
-    Recipe,
-    Resume,
-    Side,
-    digest,
-)
+from reprokit.audit.config.placeholders import as_list, fill, used
+from reprokit.audit.config.settings import AuditConfig, ResumeConfig, RuleEntry
+from reprokit.audit.model import Agreement, Case, Comparison, Label, Recipe, Resume, Side, digest
 from reprokit.audit.plan import patterns
-from reprokit.audit.plan.resolving import (
-    Resolved,
-    Settings,
-    check_distinct,
-    listed,
-    located,
-    resolve,
-)
+from reprokit.audit.plan.resolving import Resolved, Site, check_distinct, locate, resolve
 from reprokit.core.errors import UsageError, suggest
 from reprokit.core.rules import Rule, parse_rules
 from reprokit.formats.registry import check_readers
+from reprokit.report.results import Role
 
-_TESTS = ("repeat", "restart", "golden")
 
-
-def checked_rules(entries: object) -> tuple[Rule, ...]:
+def checked_rules(entries: Sequence[RuleEntry]) -> tuple[Rule, ...]:
     rules = parse_rules(entries)
     check_readers(rules)
     return rules
 
 
 def plan_case(
-    name: str | None, folder: Path, audit: Settings, deck: Point, vary: axes.Axes
+    name: str | None, folder: Path, audit: AuditConfig, case_point: Point, site: Site
 ) -> Case:
-    span = axes.product if audit.get("combine") == "all" else axes.one_at_a_time
-    resolved = {point: resolve(audit, deck + point) for point in span(vary)}
+    span = axes.product if audit.combines_all else axes.one_at_a_time
+    resolved = {point: resolve(audit, case_point + point, site) for point in span(audit.vary)}
     check_distinct(resolved.values())
-    _check_resume(audit)
-    _check_resumed_layouts(audit, list(resolved.values()))
-    planner = _Planner(name, folder, audit, vary, resolved)
-    if not (comparisons := tuple(planner.comparisons())):
+    if audit.resume:
+        _check_resume(audit, audit.resume)
+        _check_resumed_layouts(audit, audit.resume, list(resolved.values()))
+    planner = _Planner(name, folder, audit, site, resolved)
+    comparisons = tuple(planner.comparisons())
+    if not comparisons:
         raise UsageError("one run has nothing to be compared with; add `vary`, or set repeats: 2")
+    runs = {run.folder: run for comparison in comparisons for run in comparison.runs}
     return Case(
-        name,
-        folder,
-        {value.axis: value.label for value in planner.baseline},
-        tuple({run.folder: run for comparison in comparisons for run in comparison.runs}.values()),
-        comparisons,
-        tuple(planner.agreements()),
+        name=name,
+        folder=folder,
+        baseline={value.axis: value.label for value in planner.baseline},
+        runs=tuple(runs.values()),
+        comparisons=comparisons,
+        agreements=tuple(planner.agreements()),
     )
 
 
-def _filled_rules(entries: list[Settings], names: Settings, left: set[str]) -> list[Settings]:
-    """Places keep the placeholders that are `left` in the patterns, and so must their globs."""
-    for_globs = {name: value for name, value in names.items() if name not in left}
-    return [
-        {
-            key: fill(item, for_globs if key in ("match", "only") else names)
-            for key, item in entry.items()
-        }
-        for entry in entries
-    ]
-
-
-def _check_resume(audit: Settings) -> None:
-    if not (resume := audit.get("resume")):
-        return
-    if "at" not in resume and not resume.get("replay"):
+def _check_resume(audit: AuditConfig, resume: ResumeConfig) -> None:
+    if not (resume.at or resume.replay):
         raise UsageError("resume does nothing; add `at: [ROUND]` or `replay: true`")
-    if "command" not in resume and "checkpoints" in audit:
+    if resume.command is None and audit.checkpoints:
         raise UsageError(
             "resume needs a `command`, unless this is a reprokit.job with no `checkpoints`"
         )
-    needed = {"from", *["until"] * bool(resume.get("replay"))}
-    if "command" in resume and (lacking := needed - used(resume["command"], {})):
+    needed = {"from", "until"} if resume.replay else {"from"}
+    lacking = needed - used(resume.command, {})
+    if resume.command is not None and lacking:
         raise UsageError(f"resume's command has no {{{min(lacking)}}}, so it can have no effect")
-    if any(isinstance(entry, dict) for entry in listed(audit.get("checkpoints", []))):
+    if any(checkpoint.along for checkpoint in audit.checkpoints):
         raise UsageError("resume cannot number rounds that lie `along` a dimension; use {round}")
 
 
-def _check_resumed_layouts(audit: Settings, runs: list[Resolved]) -> None:
-    """What sets two runs apart must do so after a resume too."""
-    resume = audit.get("resume", {})
-    if resume.get("replay") and len(runs) == 1:
+def _check_resumed_layouts(audit: AuditConfig, resume: ResumeConfig, runs: list[Resolved]) -> None:
+    """Refuse a resume under which runs that should differ would run alike."""
+    if resume.replay and len(runs) == 1:
         raise UsageError("replay has no two sides to compare; add `vary`, or use `at` instead")
-    if "command" not in resume:
+    if resume.command is None:
         return
     originals: dict[str, Recipe] = {}
     for one in runs:
-        started, resumed = (used(c["command"], one.names) for c in (audit, resume))
+        started, resumed = used(audit.command, one.names), used(resume.command, one.names)
         recipe, spreading = one.run.recipe, {"launcher", "ranks"}
-        serial = recipe.ranks > 1 and started & spreading and not resumed & spreading
-        again = replace(recipe, command=fill(resume["command"], one.names))
-        if serial or originals.setdefault(repr(again), recipe) != recipe:
+        becomes_serial = recipe.ranks > 1 and started & spreading and not resumed & spreading
+        again = replace(recipe, command=fill(resume.command, one.names))
+        if becomes_serial or originals.setdefault(repr(again), recipe) != recipe:
             lacking = ", ".join(f"{{{name}}}" for name in sorted(started - resumed))
             raise UsageError(
                 f"resume's command lacks {lacking or 'an axis of `vary`'}, so runs that "
@@ -117,8 +89,8 @@ def _check_resumed_layouts(audit: Settings, runs: list[Resolved]) -> None:
 class _Planner:
     name: str | None
     folder: Path
-    audit: Settings
-    vary: axes.Axes
+    audit: AuditConfig
+    site: Site
     resolved: dict[Point, Resolved]
 
     @property
@@ -126,48 +98,66 @@ class _Planner:
         return next(iter(self.resolved))
 
     def comparisons(self) -> Iterator[Comparison]:
-        resume = self.audit.get("resume", {})
-        for point in self.resolved:
-            if self.audit.get("compare_to") == "previous":
-                references = list(axes.previous(point, self.vary))
-            else:
-                references = [self.baseline] * (point != self.baseline)
-            for reference in references:
-                pair = self._at(reference), self._at(point)
-                comparison = self._compare(*pair)
-                yield self._replayed(comparison, *pair) if resume.get("replay") else comparison
-        for point in self.resolved:
-            for repeat in range(2, self.audit.get("repeats", 2) + 1):
-                yield self._compare(self._at(point), self._at(point, repeat))
-        baseline = self._at(self.baseline)
-        for round in dict.fromkeys(map(text, listed(resume.get("at", [])))):
-            for point in self.resolved:
-                yield self._compare(baseline, self._resumed(baseline, self._at(point), round))
-        if golden := self.audit.get("golden"):
-            path = located(fill(golden, baseline.names), self.audit["module_prefix"])
-            comparison = self._compare(baseline, baseline, "golden")
-            yield replace(comparison, golden=os.path.normpath(os.path.join(path, self.name or "")))
+        """Yield the comparisons of each role in turn."""
+        yield from self._along_axes()
+        yield from self._repeats()
+        yield from self._restarts()
+        yield from self._with_golden_copy()
 
     def agreements(self) -> Iterator[Agreement]:
-        """For versions, which can go good, bad and good again."""
+        """Yield one for each axis of versions, which can go good, bad and good again."""
         built = {one.run.recipe.software for one in self.resolved.values()}
-        for axis, values in self.vary.items():
-            if len(values) > 2 and (self.audit.get("compare_to") == "previous" or len(built) > 2):
+        for axis, values in self.audit.vary.items():
+            if len(values) > 2 and (self.audit.compares_to_previous or len(built) > 2):
                 line = [self._at(axes.moved(self.baseline, value)) for value in values]
-                yield Agreement(
-                    self.folder / "comparisons" / f"among-{axis}.json",
-                    axis,
-                    tuple(one.run for one in line),
-                    tuple(
-                        tuple(self._compare(earlier, one) for earlier in line[:position])
-                        for position, one in enumerate(line)
-                    ),
-                    Crew.of(self.audit),
+                pairs = tuple(
+                    tuple(self._compare(Role.VARY, earlier, one) for earlier in line[:position])
+                    for position, one in enumerate(line)
                 )
+                record = self.folder / "comparisons" / f"among-{axis}.json"
+                runs = tuple(one.run for one in line)
+                yield Agreement(record, axis, runs, pairs, self.audit.comparing)
+
+    def _along_axes(self) -> Iterator[Comparison]:
+        resume = self.audit.resume
+        for point in self.resolved:
+            if self.audit.compares_to_previous:
+                references = list(axes.previous(point, self.audit.vary))
+            else:
+                references = [] if point == self.baseline else [self.baseline]
+            for other in references:
+                reference, candidate = self._at(other), self._at(point)
+                comparison = self._compare(Role.VARY, reference, candidate)
+                if resume and resume.replay:
+                    comparison = self._with_replays(comparison, resume, reference, candidate)
+                yield comparison
+
+    def _repeats(self) -> Iterator[Comparison]:
+        for point in self.resolved:
+            for repeat in range(2, self.audit.repeats + 1):
+                yield self._compare(Role.REPEAT, self._at(point), self._at(point, repeat))
+
+    def _restarts(self) -> Iterator[Comparison]:
+        resume, baseline = self.audit.resume, self._at(self.baseline)
+        if not resume:
+            return
+        for round in resume.at:
+            for point in self.resolved:
+                restart = self._resumed(resume, baseline, self._at(point), round)
+                yield self._compare(Role.RESTART, baseline, restart)
+
+    def _with_golden_copy(self) -> Iterator[Comparison]:
+        if self.audit.golden:
+            baseline = self._at(self.baseline)
+            path = locate(fill(self.audit.golden, baseline.names), self.site.module_prefix)
+            folder = os.path.normpath(os.path.join(path, self.name or ""))
+            yield replace(self._compare(Role.GOLDEN, baseline, baseline), golden=folder)
 
     def _at(self, point: Point, repeat: int = 1) -> Resolved:
-        one = self.resolved[point]
-        settings = axes.departures(point, self.vary) | ({"repeat": repeat} if repeat > 1 else {})
+        """Return the run at a point, with its folder."""
+        one, settings = self.resolved[point], axes.departures(point, self.audit.vary)
+        if repeat > 1:
+            settings[Role.REPEAT.value] = repeat
         folder = self._folder(one, one.identity, str(repeat))
         return replace(one, run=replace(one.run, folder=folder, settings=settings))
 
@@ -175,90 +165,115 @@ class _Planner:
         recipe = one.run.recipe
         return self.folder / "runs" / f"r{recipe.ranks}t{recipe.threads}-{identity[:12]}-{ending}"
 
-    def _resumed(self, source: Resolved, one: Resolved, round: str | None) -> Resolved:
-        written, run = self.audit["resume"], one.run
-        recipe = replace(
-            run.recipe, command=fill(written.get("command"), one.names) or run.recipe.command
-        )
-        chosen = written.get("replay") if round is None else None
-        only = tuple(map(text, chosen)) if isinstance(chosen, list) else ()
-        resume = Resume(source.run, self._checkpoints(source.names), round, only)
+    def _resumed(
+        self, config: ResumeConfig, source: Resolved, one: Resolved, round: str | None
+    ) -> Resolved:
+        """Return `one` as it resumes from the source: at that round, or else at each."""
+        run = one.run
+        recipe = replace(run.recipe, command=fill(config.command, one.names) or run.recipe.command)
+        checkpoints = fill(self.audit.checkpoints, source.names)
         identity = digest([source.identity, one.identity, recipe.command, round])
-        folder = self._folder(one, identity, "replay" if round is None else "restart")
-        tested = (
-            {"replay": source.run.folder.name} if round is None else {"restart": axes.number(round)}
-        )
+        label: Label
+        if round is None:
+            kind, label, only = "replay", source.run.folder.name, config.replayed_rounds
+        else:
+            kind, label, only = Role.RESTART.value, axes.round_label(round), ()
         run = replace(
-            run, folder=folder, settings=run.settings | tested, recipe=recipe, resume=resume
+            run,
+            folder=self._folder(one, identity, kind),
+            settings={**run.settings, kind: label},
+            recipe=recipe,
+            resume=Resume(source.run, checkpoints, round, only),
         )
         return replace(one, run=run)
 
-    def _replayed(
-        self, comparison: Comparison, reference: Resolved, candidate: Resolved
+    def _with_replays(
+        self, comparison: Comparison, config: ResumeConfig, reference: Resolved, candidate: Resolved
     ) -> Comparison:
-        r, c = (self._resumed(reference, side, None).run for side in (reference, candidate))
+        def replaying(side: Side, one: Resolved) -> Side:
+            return replace(side, replay=self._resumed(config, reference, one, None).run)
+
         return replace(
             comparison,
-            reference=replace(comparison.reference, replay=r),
-            candidate=replace(comparison.candidate, replay=c),
+            reference=replaying(comparison.reference, reference),
+            candidate=replaying(comparison.candidate, candidate),
         )
 
-    def _checkpoints(self, names: Settings) -> tuple[Checkpoint, ...]:
-        return tuple(
-            Checkpoint(entry)
-            if isinstance(entry, str)
-            else Checkpoint(entry["file"], entry["along"])
-            for entry in fill(listed(self.audit.get("checkpoints", [])), names)
+    def _compare(self, role: Role, reference: Resolved, candidate: Resolved) -> Comparison:
+        # A placeholder that differs between the two runs stays in the patterns, for each to fill.
+        of_reference, of_candidate = _filled_names(reference), _filled_names(candidate)
+        shared = {
+            name: text for name, text in of_candidate.items() if of_reference.get(name) == text
+        }
+        checkpoints, outputs = (
+            fill(self.audit.checkpoints, shared),
+            fill(self.audit.outputs, shared),
         )
-
-    def _compare(self, reference: Resolved, candidate: Resolved, test: str = "") -> Comparison:
-        both = (reference, candidate)
-        own = [{name: fill(f"{{{name}}}", side.names) for name in side.names} for side in both]
-        shared = {name: value for name, value in own[1].items() if own[0].get(name) == value}
-        checkpoints = self._checkpoints(shared)
-        outputs = tuple(fill(listed(self.audit.get("outputs", [])), shared))
         patterns.check(checkpoints, outputs)
         left = used([outputs, [checkpoint.pattern for checkpoint in checkpoints]], {})
-        r, c = (
-            Side(side.run, {name: names[name] for name in sorted(left & names.keys())})
-            for side, names in zip(both, own, strict=True)
-        )
-        apart = {
-            name for name in self._known if reference.names.get(name) != candidate.names.get(name)
+
+        def side(one: Resolved, names: Mapping[str, str]) -> Side:
+            return Side(one.run, {name: names[name] for name in sorted(left & names.keys())})
+
+        differing = {
+            name
+            for name in self._axis_names
+            if reference.names.get(name) != candidate.names.get(name)
         }
-        apart |= {test, *candidate.run.settings} & {*_TESTS}
-        title = f"{test or r.run.folder.name}--{c.run.folder.name}"
+        entries = _filled_rules(self.audit.rules, candidate.names, left)
+        first = role.value if role is Role.GOLDEN else reference.run.folder.name
         return Comparison(
-            self.folder / "comparisons" / f"{title}.json",
-            r,
-            c,
-            checkpoints,
-            outputs,
-            self._rules(_filled_rules(self.audit.get("rules", []), candidate.names, left), apart),
-            self._expected_by(reference.point + candidate.point),
-            Crew.of(self.audit),
+            record=self.folder / "comparisons" / f"{first}--{candidate.run.folder.name}.json",
+            role=role,
+            reference=side(reference, of_reference),
+            candidate=side(candidate, of_candidate),
+            checkpoints=checkpoints,
+            outputs=outputs,
+            rules=self._rules_in_force(entries, differing, role),
+            expected_by=self._expected_by(reference.point + candidate.point),
+            resources=self.audit.comparing,
         )
 
     @property
-    def _known(self) -> set[str]:
-        return {name for values in self.vary.values() for value in values for name in value.names}
+    def _axis_names(self) -> set[str]:
+        values = (value for values in self.audit.vary.values() for value in values)
+        return {name for value in values for name in value.names}
 
-    def _rules(self, entries: list[Settings], apart: set[str]) -> tuple[Rule, ...]:
-        rules = checked_rules(
-            [{k: v for k, v in entry.items() if k != "when"} for entry in entries]
-        )
-        conditions = [listed(entry.get("when", [])) for entry in entries]
-        choices = {*self._known, *_TESTS}
-        if odd := next(
-            (name for names in conditions for name in names if name not in choices), None
-        ):
-            raise UsageError(f"when: {odd!r} is not an axis of `vary`; {suggest(odd, choices)}")
+    def _rules_in_force(
+        self, entries: list[RuleEntry], differing: set[str], role: Role
+    ) -> tuple[Rule, ...]:
+        """Return the rules whose `when`, if any, names the role or a placeholder that differs."""
+        rules = checked_rules([{k: v for k, v in x.items() if k != "when"} for x in entries])
+        conditions = [as_list(entry.get("when", [])) for entry in entries]
+        choices = self._axis_names | {one.value for one in Role if one is not Role.VARY}
+        for name in (name for names in conditions for name in names):
+            if name not in choices:
+                raise UsageError(
+                    f"when: {name!r} is not an axis of `vary`; {suggest(name, choices)}"
+                )
+        met = differing if role is Role.VARY else differing | {role.value}
         pairs = zip(rules, conditions, strict=True)
-        return tuple(rule for rule, names in pairs if not names or apart.intersection(names))
+        return tuple(rule for rule, names in pairs if not names or met.intersection(names))
 
     def _expected_by(self, values: Point) -> str | None:
-        source, expect = "it", self.audit.get("expect")
+        """Return the part of the config that says `expect: different` of these values, if any."""
+        source, expect = "it", self.audit.setup.expect
         for value in values:
-            if "expect" in value.settings:
-                source, expect = str(value), value.settings["expect"]
+            if value.overrides.expect:
+                source, expect = str(value), value.overrides.expect
         return source if expect == "different" else None
+
+
+def _filled_names(one: Resolved) -> dict[str, str]:
+    return {name: fill(f"{{{name}}}", one.names) for name in one.names}
+
+
+def _filled_rules(
+    entries: Sequence[RuleEntry], names: Mapping[str, str], left: set[str]
+) -> list[RuleEntry]:
+    """Fill in the rules. Places keep the placeholders that are `left`, and so must their globs."""
+    for_globs = {name: value for name, value in names.items() if name not in left}
+    return [
+        {key: fill(x, for_globs if key in ("match", "only") else names) for key, x in entry.items()}
+        for entry in entries
+    ]

@@ -1,28 +1,22 @@
-"""From a config that fits the schema to a plan. What the schema cannot check is checked here."""
+"""Makes a plan from a config that fits the schema. What the schema cannot check is checked here."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
-from reprokit.audit.config import axes, unused_axes
-from reprokit.audit.config.placeholders import fill, text
-from reprokit.audit.model import Audit, Crew, Diff, Plan
+from reprokit.audit.config import axes, settings, unused_axes
+from reprokit.audit.config.placeholders import as_text, everywhere, fill
+from reprokit.audit.config.settings import AuditConfig, CheckConfig, DiffConfig, errors_under
+from reprokit.audit.model import Audit, ComparisonResources, Diff, Plan
+from reprokit.audit.plan import resources
 from reprokit.audit.plan.pairing import checked_rules, plan_case
-from reprokit.audit.plan.resolving import (
-    Settings,
-    check_distinct,
-    everywhere,
-    laid_over,
-    located,
-    resolve,
-)
-from reprokit.audit.workflow import resources
+from reprokit.audit.plan.resolving import Site, check_distinct, locate, resolve
 from reprokit.core.errors import UsageError
-from reprokit.core.place import SIDES
+from reprokit.core.result import Json
+from reprokit.formats import split_location
 
 _OWN_FILES = (
     *("comparisons", "runs", "passed", "junit.xml", "report.html", "result.json"),
@@ -30,42 +24,48 @@ _OWN_FILES = (
 )
 
 
-def results_of(config: Settings, prefix: str = "") -> Path:
-    path = located(fill(str(config.get("results", "results")), everywhere()), prefix)
+def results_of(written: Json, module_prefix: str = "") -> Path:
+    """Return the folder of a config's results. The config need not be valid."""
+    path = locate(fill(str(written.get("results", "results")), everywhere()), module_prefix)
     # Snakemake takes braces for wildcards, and a relative path leaves out those above it.
-    if "{" in path and not prefix:
+    if "{" in path and not module_prefix:
         path = os.path.relpath(path)
     return Path(os.path.normpath(path))
 
 
-def make_plan(config: Settings, prefix: str = "") -> Plan:
-    results = results_of(config, prefix)
+def make_plan(written: Json, module_prefix: str = "") -> Plan:
+    results = results_of(written, module_prefix)
     if "{" in str(results) or "}" in str(results):
         raise UsageError(f"results is {results}, but Snakemake allows no braces there; rename it")
-    site = {"launcher": config.get("launcher"), "module_prefix": prefix, "results": results}
-    site["site_launcher"] = site["launcher"]  # an audit's own is for its program's MPI
-    audits, diffs, checks = (config.get(key) or {} for key in ("audits", "diffs", "checks"))
-    if not (audits or diffs or checks):
+    config, site = settings.parse(written), Site(results, module_prefix)
+    names = [*config.audits, *config.diffs, *config.checks]
+    if not names:
         raise UsageError("the config has no `audits` and no `diffs`; add one")
-    _check_folder_names([*audits, *diffs, *checks], "audits, diffs and checks")
-    return Plan(
-        results,
-        tuple(
-            _audit(name, laid_over(site, audit), results / name) for name, audit in audits.items()
-        ),
-        (
-            *(_diff(name, site | diff, results / name) for name, diff in diffs.items()),
-            *(_saved(name, check, results / name, prefix) for name, check in checks.items()),
-        ),
-    )
+    _check_folder_names(names, "audits, diffs and checks")
+    audits = [_audit(name, audit, site) for name, audit in config.audits.items()]
+    diffs = [_diff(name, diff, site) for name, diff in config.diffs.items()]
+    checks = [_saved_check(name, check, site) for name, check in config.checks.items()]
+    return Plan(results, tuple(audits), (*diffs, *checks))
 
 
-@contextmanager
-def _under(place: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{place}: {error}") from None
+def check_files(plan: Plan, *, must_exist: bool) -> None:
+    """Check the inputs and the sides of diffs. They `must_exist` where no rule could make them."""
+    needed = {
+        source.path: f"audits.{audit.name}: the input"
+        for audit in plan.audits
+        for case in audit.cases
+        for run in case.runs
+        for source in run.recipe.inputs
+    }
+    for path, owner in needed.items():
+        if plan.results.resolve().is_relative_to(os.path.realpath(path)):
+            raise UsageError(f"{owner} {path} holds the results; name the files in it instead")
+    for diff in plan.diffs:
+        section = "diffs" if diff.candidate else "checks"
+        needed |= {split_location(side)[0]: f"{section}.{diff.name}:" for side in diff.sides}
+    for path, owner in needed.items():
+        if must_exist and not os.path.exists(path):
+            raise UsageError(f"{owner} {path} does not exist; paths count from {os.getcwd()}")
 
 
 def _check_folder_names(names: Iterable[str], kind: str) -> None:
@@ -76,47 +76,41 @@ def _check_folder_names(names: Iterable[str], kind: str) -> None:
         taken.add(name.lower())
 
 
-def _diff(name: str, written: Settings, folder: Path) -> Diff:
-    with _under(f"diffs.{name}"):
-        diff = fill(written, everywhere())
-        reference, candidate = (located(diff[side], written["module_prefix"]) for side in SIDES)
+def _diff(name: str, config: DiffConfig, site: Site) -> Diff:
+    with errors_under(f"diffs.{name}"):
+        reference = locate(fill(config.reference, everywhere()), site.module_prefix)
+        candidate = locate(fill(config.candidate, everywhere()), site.module_prefix)
         if os.path.realpath(reference) == os.path.realpath(candidate):
             raise UsageError(f"both sides are {reference}, which would always pass; correct one")
-        rules = checked_rules(diff.get("rules", []))
-        crew = _crew(written)
-    return Diff(name, folder, reference, candidate, rules, diff.get("expect"), crew)
+        rules = checked_rules(fill(config.rules, everywhere()))
+        _check_comparing(config.comparing)
+    folder = site.results / name
+    return Diff(name, folder, reference, candidate, rules, config.expect, config.comparing)
 
 
-def _crew(written: Settings) -> Crew:
-    crew = Crew.of(written)
-    with _under("comparing"):
-        resources.placement(crew.ranks, dict(crew.resources))
-    return crew
-
-
-def _saved(name: str, written: Settings, folder: Path, prefix: str) -> Diff:
-    path = located(fill(written["result"], everywhere()), prefix)
+def _saved_check(name: str, config: CheckConfig, site: Site) -> Diff:
+    path, folder = (
+        locate(fill(config.result, everywhere()), site.module_prefix),
+        site.results / name,
+    )
     if Path(path).resolve().is_relative_to(folder.resolve()):
         raise UsageError(f"checks.{name}: its report goes to {folder}; save the result elsewhere")
-    return Diff(name, folder, path, None, (), written.get("expect"), Crew())
+    return Diff(name, folder, path, None, (), config.expect, ComparisonResources())
 
 
-def _audit(name: str, written: Settings, folder: Path) -> Audit:
-    with _under(f"audits.{name}"):
-        vary, decks = (axes.parse(written.get(key, {})) for key in ("vary", "cases"))
-        if shared := vary.keys() & decks.keys():
+def _audit(name: str, config: AuditConfig, site: Site) -> Audit:
+    folder = site.results / name
+    with errors_under(f"audits.{name}"):
+        if shared := config.vary.keys() & config.cases.keys():
             raise UsageError(f"{min(shared)} is in both `vary` and `cases`; keep one")
-        warnings = tuple(unused_axes.check_axes(written, [*decks.values(), *vary.values()]))
-        _crew(written)
-        points = axes.product(decks)
-        names = [
-            _slug("_".join(text(value.label) for value in point)) if point else ""
-            for point in points
-        ]
+        warnings = tuple(unused_axes.check_axes(config))
+        _check_comparing(config.comparing)
+        points, baseline = axes.product(config.cases), axes.product(config.vary)[0]
+        names = [_case_name(point) for point in points]
         _check_folder_names(names, "cases")
-        check_distinct([resolve(written, point + axes.product(vary)[0]) for point in points])
+        check_distinct([resolve(config, point + baseline, site) for point in points])
         cases = tuple(
-            plan_case(case or None, folder / case, written, point, vary)
+            plan_case(case or None, folder / case, config, point, site)
             for case, point in zip(names, points, strict=True)
         )
         for run in (run for case in cases for run in case.runs):
@@ -124,5 +118,14 @@ def _audit(name: str, written: Settings, folder: Path) -> Audit:
     return Audit(name, folder, cases, warnings)
 
 
-def _slug(label: str) -> str:
+def _check_comparing(asked: ComparisonResources) -> None:
+    with errors_under("comparing"):
+        resources.of_comparison(asked).for_slurm()
+
+
+def _case_name(point: axes.Point) -> str:
+    """Return the name of a case's folder, which is empty for an audit without `cases`."""
+    if not point:
+        return ""
+    label = "_".join(as_text(value.label) for value in point)
     return re.sub(r"[^\w.+-]+", "_", label).lstrip("._") or "_"

@@ -1,4 +1,4 @@
-"""What a run depends on outside its config, so that a change there makes it run again."""
+"""Stamps files and folders, so that a later change to them can be told."""
 
 from __future__ import annotations
 
@@ -10,63 +10,69 @@ from contextlib import contextmanager
 from functools import cache
 
 from reprokit.audit.model import digest
-from reprokit.core.result import Json
+from reprokit.audit.records import FileStamp, FileStamps
 from reprokit.formats.registry import REFERS_TO
 
-Prints = dict[str, Json]
-"""For each path its `stamp`, its `size` and, unless it is tracked by times alone, its `sha256`."""
+_listeners: list[FileStamps] = []
 
 
-def take(paths: Mapping[str, bool]) -> Prints:
-    """`paths` says of each whether to read its content."""
-    prints: Prints = {}
+def take(paths: Mapping[str, bool]) -> FileStamps:
+    """Stamp these paths. The mapping says of each whether to hash its content too."""
+    stamps = {}
     for path, by_content in paths.items():
-        prints[path] = {"stamp": stamp(path)}
-        if os.path.isfile(path):
-            prints[path]["size"] = os.path.getsize(path)
-        if by_content:
-            prints[path]["sha256"] = _content(path, prints[path]["stamp"])
-    return prints
+        now = stamp(path)
+        size = os.path.getsize(path) if os.path.isfile(path) else None
+        stamps[path] = FileStamp(now, size, _content(path, now) if by_content else None)
+    return stamps
 
 
 @contextmanager
-def of_reading(paths: Iterable[str]) -> Iterator[Prints]:
-    """The times of these, and of the other files that they turn out to refer to."""
-    prints = take(dict.fromkeys(paths, False))
-    listening = [True]
-
-    def note(event: str, arguments: tuple[object, ...]) -> None:
-        if event == REFERS_TO and listening and str(arguments[0]) not in prints:
-            prints.update(take({str(arguments[0]): False}))
-
-    sys.addaudithook(note)
+def of_reading(paths: Iterable[str]) -> Iterator[FileStamps]:
+    """Stamp these paths, and the other files that readers meanwhile find them to refer to."""
+    _listen()
+    stamps = take(dict.fromkeys(paths, False))
+    _listeners.append(stamps)
     try:
-        yield prints
+        yield stamps
     finally:
-        listening.clear()
+        _listeners.pop()
 
 
-def changed(prints: Prints) -> list[str]:
-    """A stamp holds the inode's change time, which no copy or `touch` can set back."""
-    return [
-        path
-        for path, old in prints.items()
-        if (now := stamp(path)) != old["stamp"]
-        and ("sha256" not in old or _content(path, now) != old["sha256"])
-    ]
+@cache
+def _listen() -> None:
+    """Subscribe to the readers' event. Python has no way to unsubscribe, so this is done once."""
+
+    def on_event(event: str, arguments: tuple[object, ...]) -> None:
+        if event == REFERS_TO:
+            path = str(arguments[0])
+            for stamps in _listeners:
+                if path not in stamps:
+                    stamps.update(take({path: False}))
+
+    sys.addaudithook(on_event)
 
 
-def only_grew(path: str, old: Json) -> bool:
-    """Whether something was appended to a file, as to a log."""
-    if "sha256" not in old or not os.path.isfile(path) or "size" not in old:
+def changed(stamps: FileStamps) -> list[str]:
+    """Return the paths that have changed. No copy or `touch` can set an inode's time back."""
+    return [path for path, old in stamps.items() if not _is_same(path, old)]
+
+
+def _is_same(path: str, old: FileStamp) -> bool:
+    now = stamp(path)
+    return now == old.stamp or (old.sha256 is not None and _content(path, now) == old.sha256)
+
+
+def only_grew(path: str, old: FileStamp) -> bool:
+    """Say whether something was appended to a file, as to a log."""
+    if old.sha256 is None or old.size is None or not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        start = hashlib.sha256(file.read(old["size"])).hexdigest()
-        return bool(start == old["sha256"] and file.read(1))
+        start = hashlib.sha256(file.read(old.size)).hexdigest()
+        return start == old.sha256 and bool(file.read(1))
 
 
 def stamp(path: str) -> str:
-    """The inodes, sizes and times of a file, or of all the files in a folder."""
+    """Hash the inodes, sizes and times of a file, or of all the files in a folder."""
     return digest([(name, _times(file)) for name, file in _files(path)])[:32]
 
 
@@ -98,17 +104,18 @@ def _files(path: str) -> Iterable[tuple[str, str]]:
     return sorted((os.path.relpath(file, path), file) for file in walk(path))
 
 
-def visible(folder: str, skipping: Iterable[str]) -> Iterator[str]:
-    """The files below a folder that are not hidden, and not at or below one of those paths."""
-    skipped = tuple(os.path.join(os.path.abspath(path), "") for path in skipping)
+def visible(folder: str, excluded_paths: Iterable[str]) -> Iterator[str]:
+    """Yield the files below a folder that are not hidden, and not at or below an excluded path."""
+    skipped = tuple(os.path.join(os.path.abspath(path), "") for path in excluded_paths)
     return (file for file in walk(folder, hidden=False) if not f"{file}/".startswith(skipped))
 
 
 def walk(folder: str, hidden: bool = True) -> Iterator[str]:
-    """The files below a folder, through links but never twice, and without Python's caches."""
+    """Yield the files below a folder, through links but never twice, without Python's caches."""
     entered = set()
     for here, folders, files in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(here)) in entered:
+        real = os.path.realpath(here)
+        if real in entered:
             folders.clear()
             continue
         entered.add(real)

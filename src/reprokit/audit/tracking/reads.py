@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from reprokit.audit.model import digest
+from reprokit.audit.records import Listing
 from reprokit.launch import machine, trace
 from reprokit.launch.trace import FileUse, Process
 
@@ -120,22 +121,22 @@ def place(path: str) -> str | None:
     return os.path.realpath(path) if os.path.exists(path) else None
 
 
-def listing(folder: str, own: Sequence[str], *, for_modules: bool) -> str:
+def listing(folder: str, excluded_paths: Sequence[str], *, only_modules: bool) -> Listing:
     """Return a hash of the names in a folder, without hidden ones and reprokit's own."""
-    skipped = set(map(os.path.abspath, own))
+    skipped = set(map(os.path.abspath, excluded_paths))
     names = []
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.name[0] == "." or entry.name == "__pycache__" or entry.path in skipped:
                 continue
             is_package = entry.name.isidentifier() and os.path.exists(f"{entry.path}/__init__.py")
-            if not for_modules or entry.name.endswith(_OF_PYTHON) or is_package:
+            if not only_modules or entry.name.endswith(_OF_PYTHON) or is_package:
                 names.append(entry.name)
-    return digest(sorted(names))[:16]
+    return Listing(digest(sorted(names))[:16], only_modules)
 
 
 def installed_stamp(path: str) -> str | None:
-    """Without the inode's change time, which an installer's hard link to its cache moves on."""
+    """Stamp a file without its inode's change time, which an installer's hard links move on."""
     try:
         status = os.stat(path)
     except OSError:

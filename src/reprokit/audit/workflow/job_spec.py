@@ -1,9 +1,9 @@
-"""How the plan reaches Snakemake's jobs, and how Snakemake learns what is out of date.
+"""How a job reaches its process through Snakemake, and how Snakemake learns what is out of date.
 
-Each job's first input is a file with its order. Whenever the workflow is read, an order whose
-product still holds is dated long ago, and any other is dated now and given a new token. An order
-names the tokens of the products that it builds on, so staleness spreads downstream, and a job can
-tell that it was handed the products that were meant.
+Each job's first input is a file with its spec. Whenever the workflow is read, the spec of a job
+that is up to date is dated long ago, and any other is dated now and given a new token. A spec names
+the tokens of the outputs that its job builds on, so staleness spreads downstream, and a job can
+tell that it was handed the outputs that were meant.
 """
 
 from __future__ import annotations
@@ -13,13 +13,17 @@ import os
 import pickle
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from reprokit import own_files
-from reprokit.audit.model import Work, digest
+from reprokit import own_files, report
+from reprokit.audit.model import digest
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
+
+if TYPE_CHECKING:
+    from reprokit.audit.workflow.job import Job
 
 FOLDER = Path(".snakemake", "reprokit")
 CONFIG = "REPROKIT_CONFIG"
@@ -28,66 +32,79 @@ INVOCATION = "REPROKIT_INVOCATION"
 """Tells the runs made for this start of the workflow from those that it reuses."""
 OUTCOME = "REPROKIT_OUTCOME"
 """Names a file to which the gate adds what it found, for `reprokit audit` to read."""
-PASSED = "passed"
+_STAMP = "order"
+"""The key under which an output holds its stamp."""
 
 
 @dataclass(frozen=True)
-class Order:
-    rule: str
-    product: Path
-    work: Work
-    needs: Mapping[Path, str]
-    """The products that it builds on, with their tokens."""
-    own: tuple[str, ...]
-    """The config files and the results."""
+class Stamp:
     digest: str
+    """A hash of the job's cache key, and of the tokens of the outputs that it builds on."""
     token: str
-
-    @property
-    def seal(self) -> Json:
-        """What its product carries under `order`."""
-        return {"digest": self.digest, "token": self.token}
-
-    def load_needs(self) -> dict[Path, Json]:
-        return {path: product(path, token) for path, token in self.needs.items()}
+    """Is new each time that the job has to run."""
 
 
-def path_of(product: Path) -> Path:
-    return (FOLDER / digest(str(product))[:24]).absolute()
+@dataclass(frozen=True)
+class JobSpec:
+    job: Job
+    needs: Mapping[Path, str]
+    """The outputs that it builds on, with their tokens."""
+    excluded_paths: tuple[str, ...]
+    """The config files and the results, on which no run depends."""
+    stamp: Stamp
 
 
-def load(path: Path) -> Order:
-    order: Order = pickle.loads(path.read_bytes())
-    return order
+@dataclass(frozen=True)
+class Output:
+    """What a job stored."""
+
+    stamp: Stamp
+    content: Json
 
 
-def place(order: Order, *, holds: bool) -> None:
-    path = path_of(order.product)
+def path_of(output: Path) -> Path:
+    """Return where the spec of the job with this output lies."""
+    return (FOLDER / digest(str(output))[:24]).absolute()
+
+
+def load(path: Path) -> JobSpec:
+    spec: JobSpec = pickle.loads(path.read_bytes())
+    return spec
+
+
+def place(spec: JobSpec, *, is_up_to_date: bool) -> None:
+    """Write a spec, with the time from which Snakemake tells whether to run its job."""
+    output, path = spec.job.output, path_of(spec.job.output)
     draft = own_files.draft_of(path)
-    draft.write_bytes(pickle.dumps(order))
-    # Later than the product even if that was written by a clock that runs ahead.
-    made = order.product.stat().st_mtime if order.product.exists() else 0
-    moment = 1.0 if holds else max(time.time() - 1, made + 0.001)
+    draft.write_bytes(pickle.dumps(spec))
+    # Later than the output even if that was written by a clock that runs ahead.
+    made = output.stat().st_mtime if output.exists() else 0
+    moment = 1.0 if is_up_to_date else max(time.time() - 1, made + 0.001)
     os.utime(draft, (moment, moment))
     draft.replace(path)
 
 
-def read(path: Path) -> Json | None:
-    """A product, if it is there and whole."""
+def store(spec: JobSpec, content: Json) -> None:
+    own_files.write(spec.job.output, report.as_json(content | {_STAMP: asdict(spec.stamp)}))
+
+
+def read(path: Path) -> Output | None:
+    """Return a job's output, if it is there and whole."""
     try:
-        record = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+        content = json.loads(path.read_bytes())
+        return Output(Stamp(**content.pop(_STAMP)), content)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
-    return record if isinstance(record, dict) and "order" in record else None
 
 
 def current(path: Path) -> Json:
-    """The product of the order that stands for it now."""
-    return product(path, load(path_of(path)).token)
+    """Return the content of an output, which must be that of the spec which now stands for it."""
+    return content_of(path, load(path_of(path)).stamp.token)
 
 
-def product(path: Path, token: str) -> Json:
-    record = read(path)
-    if record is None or record["order"]["token"] != token:
+def content_of(path: Path, token: str) -> Json:
+    """Return the content of an output, which must have that token."""
+    output = read(path)
+    if output is None or output.stamp.token != token:
         raise UsageError(f"{path} is out of date; run again, and leave Snakemake's triggers on")
-    return record
+    return output.content

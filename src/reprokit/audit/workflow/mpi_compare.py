@@ -1,4 +1,4 @@
-"""Makes a comparison in its job's threads, or starts the MPI ranks that share it."""
+"""Starts the MPI ranks that share a comparison, and is what each of them runs."""
 
 from __future__ import annotations
 
@@ -6,102 +6,64 @@ import json
 import os
 import shlex
 import sys
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
 
-from reprokit import formats, own_files
-from reprokit.audit.compare import comparing
+from reprokit import own_files
 from reprokit.audit.config.placeholders import fill
-from reprokit.audit.execute import running
-from reprokit.audit.model import Agreement, Comparison, Crew, Diff
-from reprokit.audit.tracking import file_stamps
+from reprokit.audit.execute.steps import tail
+from reprokit.audit.model import ComparisonResources
 from reprokit.audit.workflow import job_spec
-from reprokit.audit.workflow.job_spec import Order
-from reprokit.core.compare import comparer
 from reprokit.core.errors import UsageError
-from reprokit.core.parallel import workers
 from reprokit.core.result import Json
 from reprokit.launch import environment, process
 
+_AGREED_ON = ("verdict", "groups", "compared", "errors")
+"""The keys of a record in which the ranks must agree."""
 
-def compare(order: Order, crew: Crew, site_launcher: str, threads: int) -> Json:
-    if crew.ranks == 1:
-        with workers.using(workers.Workers(threads)):
-            return _record(order)
-    written = site_launcher or environment.DEFAULT_LAUNCHER
-    layout = {"ranks": str(crew.ranks), "threads": str(crew.threads)}
-    launcher = fill(written if crew.launcher is None else crew.launcher, layout)
-    answer, log = (order.product.with_suffix(suffix) for suffix in (".shared", ".ranks.log"))
+
+def start_ranks(output: Path, asked: ComparisonResources, site_launcher: str) -> Json:
+    """Run the job with this output on its ranks, and return its record."""
+    launcher = asked.launcher
+    if launcher is None:
+        launcher = site_launcher or environment.DEFAULT_LAUNCHER
+    launcher = fill(launcher, {"ranks": str(asked.ranks), "threads": str(asked.threads)})
+    answer, log = _answer_of(output), output.with_suffix(".ranks.log")
     for earlier in (answer, log):
         earlier.unlink(missing_ok=True)
-    words = [
-        sys.executable,
-        "-P",
-        "-m",
-        "reprokit.audit",
-        "share",
-        job_spec.path_of(order.product),
-        answer,
-    ]
-    command = f"{launcher} {shlex.join(map(str, words))}"
-    variables = environment.for_layout(crew.ranks, crew.threads, None)
+    words = [sys.executable, "-P", "-m", "reprokit.audit", "share", str(job_spec.path_of(output))]
+    command = f"cd {shlex.quote(os.getcwd())} && {launcher} {shlex.join(words)}"
+    variables = environment.for_layout(asked.ranks, asked.threads, None)
     # In a folder of its own, since all that still runs in the name of that folder is ended.
-    (folder := own_files.draft_of(answer.absolute())).mkdir()
+    folder = own_files.draft_of(answer.absolute())
+    folder.mkdir(parents=True)
     try:
-        command = f"cd {shlex.quote(os.getcwd())} && {command}"
         problem = process.execute(command, folder, variables, (log, log), None).problem
     finally:
         own_files.discard(folder)
     if problem or not answer.exists():
-        said = running.tail(log)[-500:]
+        said = tail(log)[-500:]
         raise UsageError(f"`{launcher}` {problem or 'did not start it'}; check `comparing`: {said}")
     record: Json = json.loads(answer.read_bytes())
     answer.unlink()
     return record
 
 
-def share(order_path: Path, answer: Path) -> int:
-    """What each rank runs."""
+def share(output: Path, asked: ComparisonResources, compare: Callable[[], Json]) -> None:
+    """Do this rank's part. The first rank leaves the record for `start_ranks`."""
     from reprokit.launch.team import Ranks
 
-    order, ranks = job_spec.load(order_path), Ranks()
-    assert isinstance(order.work, Comparison | Agreement | Diff)
-    if ranks.size != (crew := order.work.crew).ranks:
-        raise UsageError(f"{crew.ranks} ranks were asked for, but the launcher gave {ranks.size}")
-    record = ranks.share(partial(_record, order), _gist, crew.threads)
-    if not ranks.rank:
-        own_files.write(answer, json.dumps(record))
-    return 0
+    ranks = Ranks()
+    if ranks.size != asked.ranks:
+        raise UsageError(f"{asked.ranks} ranks were asked for, but the launcher gave {ranks.size}")
+    record = ranks.share(compare, _in_brief, asked.threads)
+    if ranks.rank == 0:
+        own_files.write(_answer_of(output), json.dumps(record))
 
 
-def _record(order: Order) -> Json:
-    work, needs = order.work, order.load_needs()
-    if isinstance(work, Agreement):
-        return comparing.agree(work, needs)
-    if isinstance(work, Comparison):
-        with file_stamps.of_reading(filter(None, [work.golden])) as prints:
-            record = comparing.compare(work, needs)
-    else:
-        assert isinstance(work, Diff)
-        with file_stamps.of_reading(formats.split_location(x)[0] for x in work.sides) as prints:
-            record = _of_diff(work)
-    team = workers.current().team
-    seen = team.exchange("the files that were read", prints) if team else [prints]
-    return record | {"prints": {path: one[path] for one in seen for path in one}}
+def _answer_of(output: Path) -> Path:
+    return output.with_suffix(".shared")
 
 
-def _of_diff(diff: Diff) -> Json:
-    if diff.candidate:
-        reference, candidate = map(formats.locate, diff.sides)
-        sides = {"reference": diff.reference, "candidate": diff.candidate}
-        return comparer.compare(reference, candidate, diff.rules).to_json() | sides
-    from reprokit.report import saved
-
-    if (result := saved.load(Path(diff.reference)))["kind"] == "audit":
-        raise UsageError(f"{diff.reference} is an audit's result, which has a gate of its own")
-    return result
-
-
-def _gist(record: Json) -> str:
-    names = ("verdict", "groups", "compared", "errors")
-    return ", ".join(f"{name} {record[name]}" for name in names if name in record)
+def _in_brief(record: Json) -> str:
+    return ", ".join(f"{key} {record[key]}" for key in _AGREED_ON if key in record)

@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from reprokit import own_files
-from reprokit.audit.config.placeholders import fill
+from reprokit.audit.config.placeholders import everywhere, fill
 from reprokit.audit.model import Plan
 from reprokit.audit.outputs import locks
-from reprokit.audit.plan.resolving import everywhere
+from reprokit.audit.verdict.gate import PASSED
 from reprokit.audit.workflow import job_spec
-from reprokit.audit.workflow.job_spec import PASSED
+from reprokit.audit.workflow.job_spec import JobSpec
+from reprokit.core.diff_result import Gate
 from reprokit.core.errors import UsageError
 from reprokit.formats import split_location
 
@@ -46,7 +47,7 @@ def in_charge(results: Path) -> Iterator[None]:
     if _is_invited(results):
         yield
         return
-    with locks.holding(results / _LOCKS / "command") as is_taken:
+    with locks.holding(results / _LOCKS / "command", wait=False) as is_taken:
         if not is_taken or locks.is_held(results / _LOCKS / "workflow"):
             raise busy(results)
         os.environ[IN_CHARGE] = str(results.resolve())
@@ -57,8 +58,8 @@ def in_charge(results: Path) -> Iterator[None]:
 
 
 def lock_for_workflow(results: Path) -> bool:
-    """Do the same for Snakemake, which may outlive a command that was killed. False if taken."""
-    if not locks.hold(results / _LOCKS / "workflow", wait=False):
+    """Take the lock for Snakemake, which may outlive a command that was killed. False if taken."""
+    if not locks.hold_for_good(results / _LOCKS / "workflow"):
         return False
     return _is_invited(results) or not locks.is_held(results / _LOCKS / "command")
 
@@ -99,7 +100,7 @@ def check(plan: Plan) -> None:
 
 
 def check_log(path: Path) -> None:
-    """A job's log may hold anything, so it counts as ours in a folder that is."""
+    """Refuse a log that is the user's. In a folder of ours, a job's log may hold anything."""
     if not path.is_file() or not path.stat().st_size:
         return
     with path.open("rb") as file:
@@ -138,8 +139,22 @@ def withdraw(results: Path, names: Iterable[str], keep: Collection[Path] = ()) -
             path.unlink(missing_ok=True)
 
 
+def withdraw_stale(plan: Plan, specs: Mapping[Path, JobSpec]) -> None:
+    """Leave no pass standing that the jobs which are about to run may overturn."""
+    stale = []
+    for name in plan.names:
+        path = plan.results / name / "result.json"
+        output = job_spec.read(path)
+        if not output or output.stamp.digest != specs[path].stamp.digest:
+            stale.append(name)
+        elif not _may_be_green(path.parent):
+            (plan.results / PASSED).unlink(missing_ok=True)
+    if stale:
+        withdraw(plan.results, stale)
+
+
 def withdraw_refused(results: Path, config: Mapping[str, Any], files: Iterable[str | Path]) -> None:
-    """Nothing has passed under a config that cannot be followed, as far as it could be read.
+    """Withdraw what passed under a config that cannot be followed, as far as it could be read.
 
     Its names may be mistyped too, so this takes every folder that no other config has claimed.
     """
@@ -182,10 +197,10 @@ def _claimants(folder: Path) -> set[str]:
 
 def _may_be_green(folder: Path) -> bool:
     try:
-        passed = json.loads((folder / "result.json").read_bytes())["gate"]["passed"]
+        gate = Gate.from_json(json.loads((folder / "result.json").read_bytes())["gate"])
     except (OSError, ValueError, LookupError, TypeError):
         return True
-    return bool(passed) or (folder / PASSED).exists()
+    return gate.passed or (folder / PASSED).exists()
 
 
 def _folders(plan: Plan) -> Iterator[Path]:

@@ -15,7 +15,7 @@ _HANDING_OFF = ("ssh", "rsh", "sbatch", "qsub", "bsub")
 
 
 @dataclass(frozen=True)
-class Sightings:
+class Observations:
     recorded: Sequence[Seen]
     """The ranks that recorded themselves."""
     watched: Sequence[Seen]
@@ -33,7 +33,7 @@ class Sightings:
         recorded: Sequence[Seen] = (),
         launcher: str | None = None,
         ranks: int = 1,
-    ) -> Sightings:
+    ) -> Observations:
         """`launcher` is the one that the command was given, if it uses any."""
         word = os.path.basename(next(iter((launcher or "").split()), ""))
         launchers = {p for p in traced if _is_launcher(p, word)}

@@ -1,0 +1,178 @@
+"""A config as typed records, made once from one that fits the schema. The defaults are here.
+
+Placeholders such as `{ranks}` are still to be filled in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from reprokit.audit.config import axes
+from reprokit.audit.config.axes import Axes
+from reprokit.audit.config.overrides import Overrides
+from reprokit.audit.config.placeholders import as_list, as_texts
+from reprokit.audit.model import Checkpoint, ComparisonResources
+from reprokit.core.errors import UsageError
+from reprokit.core.result import Json
+
+RuleEntry = Mapping[str, Any]
+"""A rule as it was written. It is parsed once its placeholders are filled in."""
+
+
+@dataclass(frozen=True)
+class InputConfig:
+    path: str
+    name: str | None = None
+    link: bool = False
+
+
+@dataclass(frozen=True)
+class ResumeConfig:
+    command: str | None
+    at: tuple[str, ...]
+    replay: bool
+    replayed_rounds: tuple[str, ...]
+    """The rounds to be replayed, if not all."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditConfig:
+    command: str
+    before: str | None
+    after: str | None
+    inputs: tuple[InputConfig, ...]
+    checkpoints: tuple[Checkpoint, ...]
+    outputs: tuple[str, ...]
+    vary: Axes
+    cases: Axes
+    combines_all: bool
+    compares_to_previous: bool
+    repeats: int
+    rules: tuple[RuleEntry, ...]
+    confirm: str | None
+    resume: ResumeConfig | None
+    golden: str | None
+    comparing: ComparisonResources
+    setup: Overrides
+    """The keys that a value of an axis may change."""
+
+    def under(self, overrides: Overrides) -> AuditConfig:
+        return replace(self, setup=self.setup.under(overrides))
+
+    def starting(self) -> list[object]:
+        """Return the settings that decide what a run starts with."""
+        return [self.command, self.before, self.setup.env, self.inputs, self.setup.software]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiffConfig:
+    reference: str
+    candidate: str
+    rules: tuple[RuleEntry, ...]
+    expect: str | None
+    comparing: ComparisonResources
+
+
+@dataclass(frozen=True)
+class CheckConfig:
+    result: str
+    expect: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    audits: Mapping[str, AuditConfig]
+    diffs: Mapping[str, DiffConfig]
+    checks: Mapping[str, CheckConfig]
+
+
+def parse(written: Json) -> Config:
+    launcher = written.get("launcher")
+    audits = {}
+    for name, audit in (written.get("audits") or {}).items():
+        with errors_under(f"audits.{name}"):
+            audits[name] = _audit(audit, launcher)
+    return Config(
+        audits=audits,
+        diffs={name: _diff(diff, launcher) for name, diff in (written.get("diffs") or {}).items()},
+        checks={
+            name: CheckConfig(check["result"], check.get("expect"))
+            for name, check in (written.get("checks") or {}).items()
+        },
+    )
+
+
+@contextmanager
+def errors_under(place: str) -> Iterator[None]:
+    """Put a place in the config before the message of any usage error."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
+
+
+def _audit(written: Json, site_launcher: str | None) -> AuditConfig:
+    return AuditConfig(
+        command=written["command"],
+        before=written.get("before"),
+        after=written.get("after"),
+        inputs=tuple(map(_input, as_list(written.get("inputs", [])))),
+        checkpoints=tuple(map(_checkpoint, as_list(written.get("checkpoints", [])))),
+        outputs=tuple(as_list(written.get("outputs", []))),
+        vary=axes.parse(written.get("vary", {})),
+        cases=axes.parse(written.get("cases", {})),
+        combines_all=written.get("combine") == "all",
+        compares_to_previous=written.get("compare_to") == "previous",
+        repeats=written.get("repeats", 2),
+        rules=tuple(written.get("rules", ())),
+        confirm=written.get("confirm"),
+        resume=_resume(written["resume"]) if "resume" in written else None,
+        golden=written.get("golden"),
+        comparing=_comparing(written.get("comparing", {}), site_launcher),
+        setup=Overrides(launcher=site_launcher).under(Overrides.parse(written)),
+    )
+
+
+def _diff(written: Json, site_launcher: str | None) -> DiffConfig:
+    return DiffConfig(
+        reference=written["reference"],
+        candidate=written["candidate"],
+        rules=tuple(written.get("rules", ())),
+        expect=written.get("expect"),
+        comparing=_comparing(written.get("comparing", {}), site_launcher),
+    )
+
+
+def _input(written: str | Json) -> InputConfig:
+    if isinstance(written, str):
+        return InputConfig(written)
+    return InputConfig(written["path"], written.get("as"), written.get("link", False))
+
+
+def _checkpoint(written: str | Json) -> Checkpoint:
+    if isinstance(written, str):
+        return Checkpoint(written)
+    return Checkpoint(written["file"], written["along"])
+
+
+def _resume(written: Json) -> ResumeConfig:
+    replay = written.get("replay", False)
+    return ResumeConfig(
+        command=written.get("command"),
+        at=tuple(dict.fromkeys(as_texts(written.get("at", [])))),
+        replay=bool(replay),
+        replayed_rounds=as_texts(replay) if isinstance(replay, list) else (),
+    )
+
+
+def _comparing(written: Json, site_launcher: str | None) -> ComparisonResources:
+    """An audit's own launcher is for its program's MPI, so comparisons take the site's."""
+    return ComparisonResources(
+        ranks=written.get("ranks", 1),
+        threads=written.get("threads", 1),
+        launcher=written.get("launcher", site_launcher),
+        resources=tuple(written.get("resources", {}).items()),
+    )

@@ -1,0 +1,189 @@
+"""The jobs that compare: in their own threads, or on MPI ranks that they start."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from reprokit import __version__, formats
+from reprokit.audit.compare import comparing
+from reprokit.audit.compare.summary import summarise
+from reprokit.audit.model import Agreement, Comparison, ComparisonResources, Diff
+from reprokit.audit.plan import resources
+from reprokit.audit.plan.resources import Demand
+from reprokit.audit.records import AgreementRecord, ComparedFiles
+from reprokit.audit.tracking import file_stamps
+from reprokit.audit.workflow import mpi_compare
+from reprokit.audit.workflow.job import Circumstances, Context, Job, Storable
+from reprokit.audit.workflow.run_jobs import last_job_of, records_of
+from reprokit.core.compare.comparer import compare
+from reprokit.core.diff_result import DiffResult
+from reprokit.core.errors import UsageError
+from reprokit.core.parallel import workers
+from reprokit.core.result import Json, Result
+from reprokit.report.results import ComparisonOutcome
+
+
+@dataclass(frozen=True)
+class _Compared:
+    """A comparison's record with the stamps of the files that it read, as they are stored."""
+
+    stored: Json
+
+    def to_json(self) -> Json:
+        return self.stored
+
+
+class ComparingJob(Job):
+    @property
+    @abstractmethod
+    def asked(self) -> ComparisonResources:
+        """The ranks and threads that are to make it."""
+
+    @abstractmethod
+    def compare(self, context: Context) -> Storable: ...
+
+    def files_to_stamp(self) -> Sequence[str]:
+        """Return the files that it reads, other than those of runs."""
+        return self.users_files()
+
+    def demand(self) -> Demand:
+        return resources.of_comparison(self.asked)
+
+    def is_up_to_date(self, stored: Json, now: Circumstances) -> bool:
+        """Errors are tried again, since what they lacked may be there by now."""
+        record = ComparedFiles.from_json(stored)
+        stamps = now.without_temporary(record.file_stamps, self.users_files(), self.output)
+        return not record.errors and not file_stamps.changed(stamps)
+
+    def run(self, context: Context) -> Storable:
+        if self.asked.ranks > 1:
+            return _Compared(
+                mpi_compare.start_ranks(self.output, self.asked, context.site_launcher)
+            )
+        with workers.using(workers.Workers(context.threads)):
+            return _Compared(self.compare_and_stamp(context))
+
+    def compare_and_stamp(self, context: Context) -> Json:
+        """Make the comparison here, or this rank's part of it."""
+        with file_stamps.of_reading(self.files_to_stamp()) as own:
+            stored = self.compare(context).to_json()
+        team = workers.current().team
+        of_ranks = team.exchange("the files that were read", own) if team else [own]
+        stamps = {path: stamp for of_rank in of_ranks for path, stamp in of_rank.items()}
+        return stored | replace(ComparedFiles.from_json(stored), file_stamps=stamps).to_json()
+
+
+@dataclass(frozen=True)
+class CompareJob(ComparingJob):
+    planned: Comparison
+    rule = "compare"
+
+    @property
+    def output(self) -> Path:
+        return self.planned.record
+
+    @property
+    def place(self) -> Path:
+        return self.output.with_suffix("")
+
+    @property
+    def asked(self) -> ComparisonResources:
+        return self.planned.resources
+
+    def needs(self) -> Sequence[Job]:
+        return [last_job_of(run) for run in self.planned.runs]
+
+    def files_to_stamp(self) -> Sequence[str]:
+        return [self.planned.golden] if self.planned.golden else []
+
+    def cache_key(self, now: Circumstances) -> object:
+        planned = self.planned
+        sides = [(side.names, side.run.settings) for side in (planned.reference, planned.candidate)]
+        selection = planned.checkpoints, planned.outputs
+        return __version__, sides, selection, planned.rules, planned.golden
+
+    def compare(self, context: Context) -> ComparisonOutcome:
+        return comparing.compare(self.planned, records_of(self.planned.runs, context))
+
+    def failed(self, problem: str) -> ComparisonOutcome:
+        return summarise(_failure(problem), {}, {})
+
+
+@dataclass(frozen=True)
+class AgreeJob(ComparingJob):
+    planned: Agreement
+    rule = "agree"
+
+    @property
+    def output(self) -> Path:
+        return self.planned.record
+
+    @property
+    def place(self) -> Path:
+        return self.output.with_suffix("")
+
+    @property
+    def asked(self) -> ComparisonResources:
+        return self.planned.resources
+
+    def needs(self) -> Sequence[Job]:
+        return [last_job_of(run) for run in self.planned.runs]
+
+    def cache_key(self, now: Circumstances) -> object:
+        return [CompareJob(pairs[0]).cache_key(now) for pairs in self.planned.pairs[1:]]
+
+    def compare(self, context: Context) -> AgreementRecord:
+        return comparing.agree(self.planned, records_of(self.planned.runs, context))
+
+    def failed(self, problem: str) -> AgreementRecord:
+        return AgreementRecord(
+            groups=[None for _ in self.planned.runs], errors=len(self.planned.runs)
+        )
+
+
+@dataclass(frozen=True)
+class DiffJob(ComparingJob):
+    """Compares two things that exist, or takes the saved result of a check."""
+
+    planned: Diff
+    rule = "diff"
+
+    @property
+    def output(self) -> Path:
+        return self.planned.record
+
+    @property
+    def asked(self) -> ComparisonResources:
+        return self.planned.resources
+
+    def users_files(self) -> Sequence[str]:
+        return [formats.split_location(side)[0] for side in self.planned.sides]
+
+    def cache_key(self, now: Circumstances) -> object:
+        return __version__, self.planned.sides, self.planned.rules
+
+    def compare(self, context: Context) -> DiffResult:
+        reference, candidate = self.planned.reference, self.planned.candidate
+        if candidate is None:
+            return _saved_check(reference)
+        result = compare(formats.locate(reference), formats.locate(candidate), self.planned.rules)
+        return replace(result.diagnosed(), reference=reference, candidate=candidate)
+
+    def failed(self, problem: str) -> DiffResult:
+        return _failure(problem).diagnosed()
+
+
+def _saved_check(path: str) -> DiffResult:
+    from reprokit.report import saved
+
+    result = saved.load(Path(path))
+    if not isinstance(result, DiffResult):
+        raise UsageError(f"{path} is an audit's result, which has a gate of its own")
+    return result
+
+
+def _failure(problem: str) -> Result:
+    return Result.error("not_compared", f"the comparison failed: {problem}")
