@@ -74,13 +74,14 @@ def save(result: Result, *paths: str | os.PathLike[str]) -> None:
     """Write a result as `.json`, `.html`, `.xml` (JUnit) or `.md`, by each path's ending."""
     from reprokit import report
 
-    kinds, data = {suffix: kind for kind, suffix in report.KINDS.items()}, result.to_json()
+    kinds = {suffix: kind for kind, suffix in report.KINDS.items()}
     for path in map(Path, paths):
         if path.suffix not in kinds:
             raise UsageError(f"{path} must end in one of {', '.join(kinds)}")
         own_files.check_replaceable(path)
+    diagnosed = result.diagnosed()
     for path in map(Path, paths):
-        own_files.write(path, report.render(kinds[path.suffix], data))
+        own_files.write(path, report.render(kinds[path.suffix], diagnosed))
 
 
 def _tree(side: object) -> Tree:

@@ -37,6 +37,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 class _Golden:
+    """Compares the values of one test with their golden copies, or stores those."""
+
     def __init__(self, test: pytest.Item) -> None:
         self._test = test
         self._used: set[str] = set()
@@ -46,65 +48,72 @@ class _Golden:
         if name in self._used:
             raise reprokit.UsageError("a test's golden copies need names of their own; give one")
         self._used.add(name)
-        is_path = isinstance(value, os.PathLike)
-        stem = _slug(self._test.nodeid.partition("::")[2] + f".{name}" * bool(name))
-        ending = "".join(Path(value).suffixes) if isinstance(value, os.PathLike) else ".h5"
-        path = self._test.path.parent / "golden" / self._test.path.stem / f"{stem}{ending}"
+        path = self._path(name, value)
         blessing = self._test.config.getoption(BLESS)
         if not (path.exists() or blessing):
             pytest.fail(f"there is no golden copy {path}; store it with {BLESS}", pytrace=False)
         from reprokit.core.objects import to_tree
         from reprokit.core.tree import later
 
-        result = reprokit.diff(path, value if is_path else later(to_tree, value), **options)
+        candidate = value if isinstance(value, os.PathLike) else later(to_tree, value)
+        result = reprokit.diff(path, candidate, **options)
         if result.passed:
             return
         if not blessing:
             error = reprokit.Mismatch(result)
             error.add_note(f"The reference is {path}. If the change is meant, rerun with {BLESS}.")
             raise error
-        with tempfile.TemporaryDirectory(prefix=".", dir=_made(path.parent)) as folder:
-            _store(value, draft := Path(folder, path.name))
-            reprokit.assert_same(draft, value if is_path else later(to_tree, value), **options)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            _store(value, draft)
+            reprokit.assert_same(draft, candidate, **options)
             if path.is_dir():
                 path.rename(Path(folder, ".old"))
             draft.replace(path)
         self._test.stash.setdefault(_BLESSED, []).append(path)
 
-
-def _made(folder: Path) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    def _path(self, name: str, value: object) -> Path:
+        """Return where the golden copy of this name lies, beside the test."""
+        test = self._test.nodeid.partition("::")[2]
+        stem = _file_stem(f"{test}.{name}" if name else test)
+        ending = "".join(Path(value).suffixes) if isinstance(value, os.PathLike) else ".h5"
+        return self._test.path.parent / "golden" / self._test.path.stem / f"{stem}{ending}"
 
 
 def _store(value: object, path: Path) -> None:
     from reprokit.formats.own.golden_value import as_bytes
 
-    if isinstance(value, os.PathLike):
-        (shutil.copytree if os.path.isdir(value) else shutil.copyfile)(value, path)
-    else:
+    if not isinstance(value, os.PathLike):
         path.write_bytes(as_bytes(value))
+    elif os.path.isdir(value):
+        shutil.copytree(value, path)
+    else:
+        shutil.copyfile(value, path)
 
 
-def _slug(name: str) -> str:
-    """Two names never share a file, not even where case is not told apart."""
+def _file_stem(name: str) -> str:
+    """Return a file's stem for a name. No two share one, even where case is not told apart."""
     plain = re.sub(r"[^a-z0-9_.-]+", "_", name.lower())[:100]
-    return (
-        plain if plain == name else f"{plain}{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
-    )
+    if plain == name:
+        return plain
+    return plain + hashlib.sha256(ascii(name).encode()).hexdigest()[:8]
 
 
 @pytest.fixture
 def golden(request: pytest.FixtureRequest) -> _Golden:
-    """`golden(value, name="", **rules)` compares any value, or the files at a `Path`, with a copy
-    that is stored beside the test. Only --reprokit-bless writes that copy."""
+    """Compare any value, or the files at a `Path`, with a copy that is stored beside the test.
+
+    Call it as `golden(value, name="", **rules)`. Only --reprokit-bless writes that copy.
+    """
     return _Golden(request.node)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Skip a test that stored a golden copy: it was compared with nothing, so has not passed."""
     yield
-    if blessed := item.stash.get(_BLESSED, None):  # it was compared with nothing, so has not passed
+    if blessed := item.stash.get(_BLESSED, None):
         pytest.skip(f"stored {', '.join(map(str, blessed))}")
 
 
@@ -112,6 +121,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, Any, Any]:
+    """Show the results that a failing test holds, and save their reports if that was asked."""
     outcome = yield
     if not (outcome.failed and call.excinfo and "reprokit.core.result" in sys.modules):
         return outcome
@@ -124,10 +134,7 @@ def pytest_runtest_makereport(
         if title:  # as after `assert result.passed`, which shows none of it
             outcome.sections.append((title, str(reprokit.Mismatch(result))))
         if folder := item.config.getoption("--reprokit-reports"):
-            stem = (
-                item.config.invocation_params.dir
-                / folder
-                / (_slug(item.nodeid) + f".{number}" * bool(number))
-            )
+            name = _file_stem(item.nodeid) + (f".{number}" if number else "")
+            stem = item.config.invocation_params.dir / folder / name
             reprokit.save(result, f"{stem}.html", f"{stem}.json")
     return outcome

@@ -1,11 +1,10 @@
-import json
 from xml.etree import ElementTree
 
 import pytest
 from helpers import ROOT
 
 import reprokit
-from reprokit.report import junit
+from reprokit.report import junit, saved
 
 COUNTS = {"tests", "failures", "errors"}
 OUTCOME = (set(), {"message", "type"}, set())
@@ -23,11 +22,11 @@ ALLOWED = {
 
 def every_outcome():
     sides = ({"a": 1.0, "b": 1.0, "c": 1, "\x01": 1}, {"a": 2.0, "b": 1.01, "c": 2, "\x01": 2})
-    return reprokit.diff(*sides, rtol=0.1, ignore="c", key="id").to_json()
+    return reprokit.diff(*sides, rtol=0.1, ignore="c", key="id").diagnosed()
 
 
 def an_audit():
-    return json.loads((ROOT / "tests/stored/reports/audit.json").read_text())
+    return saved.load(ROOT / "tests/stored/reports/audit.json")
 
 
 @pytest.mark.parametrize("result", [every_outcome, an_audit])

@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 from projects import Project
 
 import reprokit
-from reprokit.report import html, markdown
+from reprokit.report import html, markdown, results
 
 pytestmark = needs("chromium")
 
@@ -49,11 +49,11 @@ def browser():
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens a result's page. Nothing may be fetched, and nothing may go wrong."""
+    """Opens the page of a result's JSON. Nothing may be fetched, and nothing may go wrong."""
     problems = []
 
     def show(result, **options):
-        (path := tmp_path / "page.html").write_text(html.render(result))
+        (path := tmp_path / "page.html").write_text(html.render(results.from_json(result)))
         assert path.stat().st_size < 5e6
         page = browser.new_page(**{"viewport": {"width": 1200, "height": 700}, **options})
         page.on("pageerror", problems.append)
@@ -241,7 +241,8 @@ def test_names_and_logs_stay_text(show, audit):
         assert (page.locator("img[src=x], script[src]").count(), page.title() != "1") == (0, True)
         assert "<img src=x" in places(page)[0]
         assert "\x1b" not in page.content()
-        page.set_content(MarkdownIt("gfm-like", {"linkify": False}).render(markdown.render(result)))
+        summary = markdown.render(results.from_json(result))
+        page.set_content(MarkdownIt("gfm-like", {"linkify": False}).render(summary))
         assert page.locator("img, a, script").count() == 0
         assert "<img src=x" in page.locator("td").first.inner_text()
         page.locator("code").evaluate_all("all => all.forEach(code => code.remove())")

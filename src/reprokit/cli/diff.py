@@ -1,4 +1,4 @@
-"""`reprokit diff`"""
+"""`reprokit diff`, which compares two files or folders."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from reprokit.core.compare.comparer import compare
 from reprokit.core.errors import UsageError
 from reprokit.core.parallel import workers
 from reprokit.core.parallel.workers import Workers
-from reprokit.core.result import Result
+from reprokit.core.result import Result, Verdict
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -34,31 +34,33 @@ def main(arguments: Sequence[str]) -> int:
     reporting.refuse_to_overwrite(options, (formats.split_location(side)[0] for side in sides))
     if options.mpi:
         return _over_mpi(options)
-    return reporting.conclude(options, partial(_here, options))
+    return reporting.conclude(options, partial(_in_this_process, options))
 
 
-def _here(options: argparse.Namespace) -> Result:
+def _in_this_process(options: argparse.Namespace) -> Result:
     with progress.bar() as tell:
-        staff = Workers(options.jobs or workers.cores(), sys.platform == "linux", tell=tell)
-        with workers.using(staff):
+        pool = Workers(options.jobs or workers.cores(), sys.platform == "linux", tell=tell)
+        with workers.using(pool):
             return _compare(options)
 
 
 def _over_mpi(options: argparse.Namespace) -> int:
+    """Share the comparison among the ranks. The first reports, and all exit with its status."""
     from reprokit.launch import team
 
     try:
-        ranks, status = team.Ranks(), 2
+        ranks = team.Ranks()
     except UsageError as error:
-        reporting.write(options, Result.error("usage", str(error)).to_json())
+        reporting.write(options, Result.error("usage", str(error)).diagnosed())
         raise
     work = partial(ranks.share, partial(_compare, options), team.gist, options.jobs)
+    status = Verdict.ERROR.exit_status
     try:
         if ranks.rank == 0:
             status = reporting.conclude(options, work)
             sys.stdout.flush()
         else:
-            with suppress(UsageError):  # the first rank tells it
+            with suppress(UsageError):  # the first rank reports it
                 work()
     finally:
         status = ranks.agree(status)

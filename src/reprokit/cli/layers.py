@@ -1,4 +1,4 @@
-"""`reprokit layers`"""
+"""`reprokit layers`, which finds the layers of an ONNX model on which two backends differ."""
 
 from __future__ import annotations
 
@@ -35,7 +35,13 @@ def main(arguments: Sequence[str]) -> int:
 
 def _compare(options: argparse.Namespace) -> Result:
     rules, flags = reporting.rules(options)
-    own = {name: getattr(options, name) for name in ("model", "strategy", "dump")}
     return compare_layers(
-        options.reference, options.candidate, options.inputs, rules=rules, **own, **flags
+        options.reference,
+        options.candidate,
+        options.inputs,
+        model=options.model,
+        strategy=options.strategy,
+        dump=options.dump,
+        rules=rules,
+        **flags,
     )

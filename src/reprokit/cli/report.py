@@ -1,4 +1,4 @@
-"""`reprokit report`"""
+"""`reprokit report`, which renders a saved result again."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from jinja2 import UndefinedError
 from reprokit import report
 from reprokit.cli import reporting, subparser
 from reprokit.core.errors import UsageError, explain
-from reprokit.core.result import Verdict
 from reprokit.report import saved, terminal
 
 
@@ -35,7 +34,7 @@ def main(arguments: Sequence[str]) -> int:
         raise UsageError(
             f"{options.result} is damaged ({explain(error)}); write it again"
         ) from None
-    reporting.show(options, [*rows, *[("report", str(options.html))] * bool(options.html)])
-    return (
-        int(result["gate"]["exit"]) if "gate" in result else Verdict(result["verdict"]).exit_status
-    )
+    if options.html:
+        rows.append(("report", str(options.html)))
+    reporting.show(options, rows)
+    return result.exit_status

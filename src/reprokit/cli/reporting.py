@@ -7,14 +7,18 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reprokit import api, formats, own_files, report
 from reprokit.core.errors import UsageError
-from reprokit.core.result import Json, Result
+from reprokit.core.result import Result
 from reprokit.core.rules import KEYS
 from reprokit.report import terminal
+
+if TYPE_CHECKING:  # a plain diff starts sooner without an audit's records
+    from reprokit.report.results import SavedResult
 
 _REPEATABLE = {
     "ignore": "GLOB",
@@ -26,6 +30,7 @@ _REPEATABLE = {
 
 
 def add_reports(parser: argparse.ArgumentParser) -> None:
+    """Add a flag for each kind of report."""
     for kind in report.KINDS:
         parser.add_argument(
             f"--{kind}", type=Path, metavar="FILE", help=f"write the result as {kind}"
@@ -33,6 +38,7 @@ def add_reports(parser: argparse.ArgumentParser) -> None:
 
 
 def add_rules(parser: argparse.ArgumentParser) -> None:
+    """Add --rules, and a flag for each key of a rule."""
     group = parser.add_argument_group("rules (r: reference, c: candidate)")
     group.add_argument(
         "--rules",
@@ -55,8 +61,9 @@ def add_rules(parser: argparse.ArgumentParser) -> None:
 def parse(
     parser: argparse.ArgumentParser, arguments: Sequence[str], inputs: int, ending: str = ""
 ) -> argparse.Namespace:
-    """A line that is not understood withdraws its reports, if it names all its `inputs` besides.
+    """Parse a command line. One that is not understood withdraws the reports that it names.
 
+    It does so only if the line also names all its `inputs`, which exist and have this `ending`.
     Otherwise, as in `--json a.json b.json`, what stands for a report may be an input.
     """
     try:
@@ -78,12 +85,13 @@ def parse(
 
 
 def rules(options: argparse.Namespace) -> tuple[api.Rules, dict[str, Any]]:
-    """Those of the files, and the flags."""
+    """Return the rules of the --rules files, and the values of the flags."""
     given = []
     for path in options.rules:
         from reprokit.formats.documents.yaml import load_settings
 
-        if not isinstance(listed := load_settings(path), list):
+        listed = load_settings(path)
+        if not isinstance(listed, list):
             raise UsageError(f"{path} must hold a list of rules; start each with -")
         given += listed
     return given, {key: getattr(options, key) for key in KEYS}
@@ -113,7 +121,8 @@ def _reaches(folder: Path, file: Path) -> bool:
     """Say whether a file lies in a folder, or in what a link there leads to."""
     pending, entered = [folder], set()
     while pending:
-        if file.is_relative_to(here := pending.pop()):
+        here = pending.pop()
+        if file.is_relative_to(here):
             return True
         if here.is_dir() and here not in entered:
             entered.add(here)
@@ -125,46 +134,52 @@ def _reaches(folder: Path, file: Path) -> bool:
 
 def conclude(options: argparse.Namespace, work: Callable[[], Result]) -> int:
     """Do the work, write the reports that were asked for, and give the exit status."""
-    sides = {"reference": options.reference, "candidate": options.candidate}
+    sides = options.reference, options.candidate
     withdraw(options, Result.error("not_compared", "the comparison has not finished"))
     try:
         result = work()
     except UsageError as error:
-        write(options, Result.error("usage", str(error)).to_json() | sides)
+        write(options, replace(Result.error("usage", str(error)), sides=sides).diagnosed())
         raise
     if _paths(options):
-        write(options, result.to_json() | sides)
+        write(options, replace(result, sides=sides).diagnosed())
     show(options, terminal.rows(result.abridged(terminal.FINDINGS_SHOWN)))
     return result.verdict.exit_status
 
 
 def show(options: argparse.Namespace, rows: Iterable[terminal.Row]) -> None:
-    """On standard error where a report has standard output, so that a pipe gets it alone."""
+    """Print rows. If a report has standard output they go to standard error, to keep it clean."""
     taken = 1 in map(own_files.standard_stream, _paths(options).values())
     terminal.show(rows, sys.stderr if taken else sys.stdout)
 
 
-def write(options: argparse.Namespace, result: Json) -> None:
+def write(options: argparse.Namespace, result: SavedResult) -> None:
+    """Write the reports that were asked for."""
     _write(_paths(options), result)
 
 
 def withdraw(options: argparse.Namespace, error: Result) -> None:
-    """An earlier run's reports must not be taken for this one's, even if it is killed."""
+    """Replace an earlier run's reports with an error.
+
+    They must not be taken for this run's, even if it is killed.
+    """
     own = {kind: path for kind, path in _paths(options).items() if _is_own_file(path)}
-    if earlier := {kind: path for kind, path in own.items() if not own_files.standard_stream(path)}:
-        _write(earlier, error.to_json())
+    earlier = {kind: path for kind, path in own.items() if not own_files.standard_stream(path)}
+    if earlier:
+        _write(earlier, error.diagnosed())
 
 
 def _is_own_file(path: Path) -> bool:
     return path.is_file() and not own_files.is_foreign(path)
 
 
-def _write(paths: dict[str, Path], result: Json) -> None:
-    """One that cannot be written does not leave the others as an earlier run wrote them."""
+def _write(paths: dict[str, Path], result: SavedResult) -> None:
+    """Write each report, even if another cannot be written, so that none is left from before."""
     with ExitStack() as pending:
         for kind, path in reversed(paths.items()):
             pending.callback(own_files.write, path, report.render(kind, result))
 
 
 def _paths(options: argparse.Namespace) -> dict[str, Path]:
-    return {kind: path for kind in report.KINDS if (path := getattr(options, kind))}
+    """Return the file of each report that was asked for, by its kind."""
+    return {kind: getattr(options, kind) for kind in report.KINDS if getattr(options, kind)}

@@ -44,9 +44,6 @@ class Printed(Stored):
             min(agreeing, default=None),
         )
 
-    def _asdict(self) -> Json:
-        return self.to_json()
-
 
 @dataclass(frozen=True)
 class Gate(Stored):
@@ -90,6 +87,11 @@ class DiffResult(Stored):
     @property
     def kind(self) -> str:
         return self.details.kind if self.details else "diff"
+
+    @property
+    def passed(self) -> bool:
+        """The gate's decision, if there is one, or else the verdict's."""
+        return self.gate.passed if self.gate else self.verdict.passed
 
     @property
     def exit_status(self) -> int:

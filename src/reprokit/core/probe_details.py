@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import ClassVar
 
-from reprokit.core.stored import Stored
+from reprokit.core.stored import Stored, nullable
 
 
 class ProbeDetails(Stored):
     """The base of these additions. In JSON their fields stand beside those of the result."""
 
     kind: ClassVar[str]
+    is_diagnosable: ClassVar[bool] = False
+    """Whether the findings are those of a plain comparison, which a diagnosis can explain."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,8 @@ class ShadowDetails(ProbeDetails):
     """Of a shadow's `calls`, `checks` were sampled, and `failures` of those did not pass."""
 
     kind = "shadow"
+    is_diagnosable = True
+
     rate: int | float | None = None
     calls: int
     checks: int
@@ -40,6 +44,7 @@ class GradientsDetails(ProbeDetails):
     """The seed of a check of gradients, and its Taylor tests by the path of their finding."""
 
     kind = "gradients"
+
     seed: object = None
     taylor: dict[str, TaylorTest]
 
@@ -51,7 +56,7 @@ class Culprit(Stored):
     nodes: list[str]
     ops: list[str]
     message: str
-    scaled: float | None
+    scaled: float | None = nullable()
     dump: str | None = None
     """The folder in which it was saved."""
 
@@ -81,6 +86,7 @@ class LayersDetails(ProbeDetails):
     """Every layer of a network, and those that are at fault."""
 
     kind = "layers"
+
     strategy: str
     summary: str
     culprits: list[Culprit]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import NoReturn
 
-from reprokit.core.diagnosis.classify import diagnose
-from reprokit.core.diff_result import FORMAT, Printed
+from reprokit.core.diagnosis.classify import PlainRound, diagnose
+from reprokit.core.diff_result import FORMAT, DiffResult, Printed
 from reprokit.core.finding import Finding, Postponed, Verdict, worst
 from reprokit.core.probe_details import ProbeDetails
 from reprokit.core.stored import Json, to_json
@@ -28,6 +28,8 @@ __all__ = [
 
 @dataclass(frozen=True, repr=False)
 class Result:
+    """What a comparison found. `+` joins the results of two parts."""
+
     findings: list[Finding]
     """Every leaf that is not identical, and everything that was set aside."""
     warnings: list[str]
@@ -37,11 +39,12 @@ class Result:
     """Elements compared, without those of attributes and links."""
     printed: Printed | None = None
     sides: tuple[str, str] | None = None
-    """The names of the reference and the candidate, if a check inside a process knows them."""
+    """The names of the reference and the candidate, where the reports are to show them."""
     details: ProbeDetails | None = None
 
     @classmethod
     def error(cls, reason: str, message: str, path: str = ".") -> Result:
+        """Return a result that is nothing but one error."""
         return cls([Finding(path, Verdict.ERROR, reason, message)], [])
 
     @property
@@ -74,30 +77,36 @@ class Result:
         )
 
     def to_json(self) -> Json:
-        return self._as_json(self.findings)
+        """Return the result as the strict JSON that `reprokit.save` writes."""
+        return self.diagnosed().to_json()
 
-    def abridged(self, most: int) -> Json:
-        """For a screen: with only the `most` largest of the postponed findings, and the number of
-        the others. The diagnosis is the same, for `most` above 8."""
+    def diagnosed(self) -> DiffResult:
+        """Return the result with its diagnosis, as it is saved and reported."""
+        return self._diagnosed(self.findings)
+
+    def abridged(self, most: int) -> DiffResult:
+        """Return it diagnosed for a screen, with only the `most` largest postponed findings.
+
+        The others are counted, and never worked out. For `most` above 8 the diagnosis is the same.
+        """
         postponed = [finding for finding in self.findings if type(finding) is Postponed]
         kept = set(map(id, heapq.nlargest(most, postponed, key=attrgetter("scaled"))))
         shown = [f for f in self.findings if type(f) is not Postponed or id(f) in kept]
-        return self._as_json(shown) | {"unlisted": len(self.findings) - len(shown)}
+        return replace(self._diagnosed(shown), unlisted=len(self.findings) - len(shown))
 
-    def _as_json(self, listed: list[Finding]) -> Json:
-        findings = [finding.to_json() for finding in listed]
-        kind = self.details.kind if self.details else "diff"
-        diagnosed = not self.errors and kind in ("diff", "shadow")
-        return {
-            "format": FORMAT,
-            "kind": kind,
-            "verdict": self.verdict.value,
-            "compared": self.compared,
-            "errors": self.errors,
-            "findings": findings,
-            "warnings": list(self.warnings),
-            "printed": to_json(self.printed),
-            "diagnosis": diagnose([{"round": None, "findings": findings}]) if diagnosed else None,
-            **dict(zip(("reference", "candidate"), self.sides or (), strict=False)),
-            **(self.details.to_json() if self.details else {}),
-        }
+    def _diagnosed(self, listed: list[Finding]) -> DiffResult:
+        errors = self.errors
+        is_diagnosable = not errors and (self.details is None or self.details.is_diagnosable)
+        reference, candidate = self.sides or (None, None)
+        return DiffResult(
+            verdict=self.verdict,
+            compared=self.compared,
+            errors=errors,
+            findings=listed,
+            warnings=self.warnings,
+            printed=self.printed,
+            diagnosis=diagnose([PlainRound(None, listed)]) if is_diagnosable else None,
+            reference=reference,
+            candidate=candidate,
+            details=self.details,
+        )

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from reprokit.core.result import Json, Verdict
+from reprokit.core.diagnosis.records import DiagnosisKind
+from reprokit.core.diff_result import DiffResult
+from reprokit.core.finding import Verdict
 from reprokit.report import wording
+from reprokit.report.results import AuditResult, ComparisonResult, SavedResult
 
 _LEADS = {
     "audit": ("It reproduces", "It does not reproduce"),
@@ -16,75 +19,110 @@ _LEADS = {
     "layers": ("Every layer that was compared agrees", "The two backends part"),
 }
 _MEANINGS = {
-    "rounding": "That looks like rounding",
-    "jump": "Rounding does not explain that: look for a bug",
-    "nondeterministic": "It does not even repeat itself: look for a race, or a time in its output",
-    "reordered": "The values are the same, in another order",
-    "sign": "Whole vectors have the other sign",
-    "nonfinite": "One side has NaN or infinity: look for a bug",
-    "structure": "That is no rounding: a shape, name, word or time differs",
-    "unknown": "Whether that is rounding or a bug cannot be told",
+    DiagnosisKind.ROUNDING: "That looks like rounding",
+    DiagnosisKind.JUMP: "Rounding does not explain that: look for a bug",
+    DiagnosisKind.NONDETERMINISTIC: (
+        "It does not even repeat itself: look for a race, or a time in its output"
+    ),
+    DiagnosisKind.REORDERED: "The values are the same, in another order",
+    DiagnosisKind.SIGN: "Whole vectors have the other sign",
+    DiagnosisKind.NONFINITE: "One side has NaN or infinity: look for a bug",
+    DiagnosisKind.STRUCTURE: "That is no rounding: a shape, name, word or time differs",
+    DiagnosisKind.UNKNOWN: "Whether that is rounding or a bug cannot be told",
 }
+_LONGEST_SENTENCE = 400
 
 
-def decisive(result: Json) -> Json:
-    """The comparison that an audit's answer speaks of. Any other result is its own."""
-    return wording.by_urgency(result["comparisons"])[0] if result["kind"] == "audit" else result
-
-
-def answer(result: Json) -> str:
+def answer(result: SavedResult) -> str:
+    """Return the answer as one text."""
     return " ".join(sentences(result))
 
 
-def sentences(result: Json) -> list[str]:
-    (good, bad), verdict = _LEADS[result["kind"]], result["verdict"]
-    diagnosis = decisive(result).get("diagnosis") or {}
-    meaning = _MEANINGS.get(diagnosis.get("kind", ""))
-    if verdict == Verdict.ERROR:
-        fault = result.get("headline") or wording.first_fault(result)
-        return ["It could not be judged:", wording.clipped(fault.rstrip("."), 400) + "."]
-    if verdict == Verdict.DIFFERENT:
-        told = [bad, _where(result), meaning or ""]
-        if meaning and diagnosis["kind"] == "rounding":
-            told[-1] += ", but it is more than the rules allow"
-    else:
-        told = [good if result["kind"] == "gradients" else f"{good} {_how_well(result)}"]
-        if unconfirmed := wording.unconfirmed(result.get("runs", ())):
-            told[0] += f", but {unconfirmed}"
-        if diagnosis.get("kind") == "jump":
-            meaning = "That is more than plain rounding: lost digits, or a small bug"
-        if meaning:
-            told += [f"Bits differ{_first_bits(decisive(result))}", meaning]
-    return [wording.clipped(text.rstrip("."), 400) + "." for text in told if text]
+def sentences(result: SavedResult) -> list[str]:
+    """Return the answer, sentence by sentence."""
+    if result.verdict is Verdict.ERROR:
+        fault = result.headline or ""
+        if not fault and isinstance(result, DiffResult):
+            fault = wording.first_fault(result)
+        return ["It could not be judged:", _sentence(fault)]
+    texts = _of_pass(result) if result.verdict.passed else _of_difference(result)
+    return [_sentence(text) for text in texts if text]
 
 
-def _how_well(result: Json) -> str:
-    if result["verdict"] != Verdict.IDENTICAL:
+def _sentence(text: str) -> str:
+    return wording.clipped(text.rstrip("."), _LONGEST_SENTENCE) + "."
+
+
+def _most_urgent(result: AuditResult) -> ComparisonResult:
+    """Return the comparison that an audit's answer speaks of."""
+    return wording.by_urgency(result.comparisons)[0]
+
+
+def _diagnosed_as(result: SavedResult) -> DiagnosisKind:
+    """Return the kind of the diagnosis. Having none is as being identical: nothing is to say."""
+    if isinstance(result, AuditResult):
+        return _most_urgent(result).diagnosis.kind
+    return result.diagnosis.kind if result.diagnosis else DiagnosisKind.IDENTICAL
+
+
+def _of_difference(result: SavedResult) -> list[str]:
+    _, lead = _LEADS[result.kind]
+    kind = _diagnosed_as(result)
+    meaning = _MEANINGS.get(kind, "")
+    if kind is DiagnosisKind.ROUNDING:
+        meaning += ", but it is more than the rules allow"
+    where = _where_in_audit(result) if isinstance(result, AuditResult) else _where_in_diff(result)
+    return [lead, where, meaning]
+
+
+def _of_pass(result: SavedResult) -> list[str]:
+    lead, _ = _LEADS[result.kind]
+    if result.kind != "gradients":
+        lead += f" {_how_well(result)}"
+    bits = "Bits differ"
+    if isinstance(result, AuditResult):
+        if unconfirmed := wording.unconfirmed(result.runs):
+            lead += f", but {unconfirmed}"
+        comparison = _most_urgent(result)
+        if first := comparison.first_bit_difference:
+            bits += f", first {wording.when(first)} of {wording.title(comparison)}"
+    kind = _diagnosed_as(result)
+    if kind is DiagnosisKind.IDENTICAL:
+        return [lead]
+    if kind is DiagnosisKind.JUMP:
+        return [lead, bits, "That is more than plain rounding: lost digits, or a small bug"]
+    return [lead, bits, _MEANINGS[kind]]
+
+
+def _how_well(result: SavedResult) -> str:
+    if result.verdict is not Verdict.IDENTICAL:
         return "within the rules"
-    if any(part.get("printed") for part in result.get("comparisons", [result])):
+    parts = result.comparisons if isinstance(result, AuditResult) else [result]
+    if any(part.printed for part in parts):
         return "in every digit that was printed"
     return "bit for bit"
 
 
-def _first_bits(comparison: Json) -> str:
-    if not (first := comparison.get("first_bit_difference")):
-        return ""
-    return f", first {wording.when(first)} of {wording.title(comparison)}"
+def _where_in_audit(result: AuditResult) -> str:
+    comparison = _most_urgent(result)
+    first = comparison.first_failure
+    if first is None:
+        return f"It goes wrong with {wording.title(comparison)}"
+    where = f"{wording.when(first)}, in {first.path}"
+    return f"It first goes wrong {where}, with {wording.title(comparison)}"
 
 
-def _where(result: Json) -> str:
-    if result["kind"] == "audit":
-        first = (comparison := decisive(result))["first_failure"]
-        where = f"{wording.when(first)}, in {first['path']}"
-        return f"It first goes wrong {where}, with {wording.title(comparison)}"
-    if result["kind"] == "layers":
-        count = len(result["culprits"])
+def _where_in_diff(result: DiffResult) -> str:
+    if result.kind == "layers":
+        count = len(result.culprits)
         lead = "The culprit" if count == 1 else f"The first of {count:,} culprits"
-        return f"{lead}: {wording.first_fault(result)}" if count else str(result["summary"])
-    failing = wording.failing(result["findings"])
-    count = sum(finding["verdict"] == Verdict.DIFFERENT for finding in failing)
-    path, message = failing[0]["path"], failing[0]["message"]
-    if result["kind"] == "gradients" and failing[0]["reason"] == "derivative":
-        return f"In the check {path}, it {message}" + f"; {count - 1:,} more fail" * (count > 1)
-    place = f"In {count:,} places, and most in {path}" if count > 1 else f"In {path}"
-    return f"{place}: {message}" if path != "." or count > 1 else message[0].upper() + message[1:]
+        return f"{lead}: {wording.first_fault(result)}" if count else result.layers_summary
+    failing = wording.failing(result.findings)
+    count = sum(finding.verdict is Verdict.DIFFERENT for finding in failing)
+    path, message = failing[0].path, failing[0].message
+    if result.kind == "gradients" and failing[0].reason == "derivative":
+        others = f"; {count - 1:,} more fail" if count > 1 else ""
+        return f"In the check {path}, it {message}{others}"
+    if count > 1:
+        return f"In {count:,} places, and most in {path}: {message}"
+    return message[0].upper() + message[1:] if path == "." else f"In {path}: {message}"

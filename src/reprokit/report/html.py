@@ -13,15 +13,16 @@ import jinja2
 from markupsafe import Markup
 
 from reprokit import __version__
-from reprokit.core.result import Json
 from reprokit.report import answer, charts, listing, maps, omissions, pictures, wording
+from reprokit.report.results import AuditResult, SavedResult
 
 MOST_BYTES = 4_500_000
 
 
-def render(result: Json) -> str:
-    """If the page would be too large, every list in it is cut shorter."""
-    template = _templates().get_template("audit.html" if result["kind"] == "audit" else "diff.html")
+def render(result: SavedResult) -> str:
+    """Return a result's page. If it would be too large, every list in it is cut shorter."""
+    name = "audit.html" if isinstance(result, AuditResult) else "diff.html"
+    template = _templates().get_template(name)
     for cut in (1, 3, 10, 100):
         page = template.render(result=result, cut=cut)
         if len(page.encode(errors="backslashreplace")) <= MOST_BYTES:
@@ -29,8 +30,8 @@ def render(result: Json) -> str:
     return page
 
 
-def render_overview(results: Sequence[Json]) -> str:
-    """Links to each result's page, which lies in the folder of its name."""
+def render_overview(results: Sequence[SavedResult]) -> str:
+    """Return a page that links to each result's own, which lies in the folder of its name."""
     return _templates().get_template("overview.html").render(results=results, cut=1)
 
 
@@ -59,8 +60,10 @@ def _templates() -> jinja2.Environment:
 
 @jinja2.pass_context
 def _most(context: Any, items: Any, count: int) -> list[Any]:
+    """Keep the first `count` items, or fewer if the page is being cut shorter."""
     return list(items)[: max(count // context["cut"], 1)]
 
 
 def _as_text(value: Any) -> Any:
+    """Make whatever a template prints visible text, unless it is markup of our own."""
     return value if isinstance(value, Markup) else wording.clipped(value, 20_000, keep="\n\t")

@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 from xml.etree import ElementTree
 
-from reprokit.core.result import Json, Verdict
+from reprokit.core.diff_result import DiffResult
+from reprokit.core.finding import Finding, Verdict
 from reprokit.report import wording
+from reprokit.report.results import AuditResult, SavedResult
 
 _TAGS = {Verdict.DIFFERENT: "failure", Verdict.ERROR: "error", Verdict.IGNORED: "skipped"}
 _FINDINGS_SHOWN = 20
 
-Case = tuple[str, str | None, str]
-"""A name, the tag of its outcome unless it passed, and a message."""
+
+class _JunitCase(NamedTuple):
+    name: str
+    tag: str | None
+    """The element that gives its outcome, or None if it passed."""
+    message: str
 
 
-def render(result: Json) -> str:
-    name = wording.visible(result.get("name", "reprokit diff"))
-    cases = list(_audit(result) if result["kind"] == "audit" else _diff(result))
-    if "gate" in result and not result["gate"]["passed"] and wording.gate(result):
-        cases.append(("gate", "failure", wording.gate(result)))
-    counts = Counter(tag for _, tag, _ in cases)
+def render(result: SavedResult) -> str:
+    """Return a suite with a test case for each finding of a diff, or comparison of an audit."""
+    name = wording.visible("reprokit diff" if result.name is None else result.name)
+    cases = list(_audit(result) if isinstance(result, AuditResult) else _diff(result))
+    if result.gate and not result.gate.passed and result.gate.note:
+        cases.append(_JunitCase("gate", "failure", result.gate.note))
+    counts = Counter(case.tag for case in cases)
     totals = {
         "tests": str(len(cases)),
         "failures": str(counts["failure"]),
@@ -41,34 +49,30 @@ def render(result: Json) -> str:
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
 
 
-def _diff(result: Json) -> Iterator[Case]:
-    for finding in result["findings"]:
-        yield finding["path"], _tag(finding["verdict"], result), _told([finding])
-    if not wording.failing(result["findings"]):
-        yield "all", _TAGS.get(result["verdict"]), wording.tally(result)
+def _diff(result: DiffResult) -> Iterator[_JunitCase]:
+    for finding in result.findings:
+        yield _JunitCase(finding.path, _tag(finding.verdict, result.expect), _line(finding))
+    if not any(finding.verdict.failed for finding in result.findings):
+        yield _JunitCase("all", _TAGS.get(result.verdict), wording.tally(result))
 
 
-def _audit(result: Json) -> Iterator[Case]:
-    for comparison in result["comparisons"]:
-        first = comparison["first_failure"]
-        failing = wording.failing(wording.every_finding(comparison))
-        lead = f"first failure {wording.moment(first)}" if first else ""
-        message = "\n".join(filter(None, [lead, _told(failing[:_FINDINGS_SHOWN])]))
-        tag = _tag(comparison["verdict"], comparison)
-        if comparison["errors"] and tag != "failure":
+def _audit(result: AuditResult) -> Iterator[_JunitCase]:
+    for comparison in result.comparisons:
+        first = comparison.first_failure
+        lines = [f"first failure {wording.moment(first)}"] if first else []
+        lines += map(_line, wording.failing(comparison.every_finding)[:_FINDINGS_SHOWN])
+        tag = _tag(comparison.verdict, comparison.expect)
+        if comparison.errors and tag != "failure":
             tag = "error"
-        yield wording.title(comparison), tag, message or comparison["verdict"]
+        yield _JunitCase(wording.title(comparison), tag, "\n".join(lines) or comparison.verdict)
 
 
-def _tag(verdict: Verdict, owner: Json) -> str | None:
-    """A known failure is shown as skipped, as pytest shows one."""
-    known = verdict == Verdict.DIFFERENT and owner.get("expect") == "different"
-    return "skipped" if known else _TAGS.get(verdict)
+def _tag(verdict: Verdict, expect: str | None) -> str | None:
+    """Return the element for a verdict. A known failure is skipped, as pytest shows one."""
+    is_known = verdict is Verdict.DIFFERENT and expect == "different"
+    return "skipped" if is_known else _TAGS.get(verdict)
 
 
-def _told(findings: Iterable[Json]) -> str:
-    return "\n".join(
-        f"{finding['path']}: {finding['message']}"
-        + "".join(f"; worst {wording.values(sample)}" for sample in finding.get("worst", [])[:1])
-        for finding in findings
-    )
+def _line(finding: Finding) -> str:
+    worst = f"; worst {wording.values(finding.worst[0])}" if finding.worst else ""
+    return f"{finding.path}: {finding.message}{worst}"

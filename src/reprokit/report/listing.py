@@ -2,58 +2,73 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
-from reprokit.core.result import Json, Verdict
+from reprokit.core.diff_result import DiffResult
+from reprokit.core.finding import Verdict
 from reprokit.report import maps, wording
-from reprokit.report.charts import size_of
-
-_Entry = tuple[str, str, str, str, float]
-"""Verdict, place, what was found, where or when, and its size."""
+from reprokit.report.results import AuditResult, RunResult, SavedResult
+from reprokit.report.wording import SEVERITY, size_of
 
 
-def index(result: Json, most_characters: int) -> Json:
-    """Every place that is not identical, for the page's search. Phrases are stored once."""
+class _Entry(NamedTuple):
+    verdict: Verdict
+    place: str
+    message: str
+    where: str
+    size: float
+
+
+class SearchIndex(NamedTuple):
+    """The places that a page can search. Each phrase is stored once."""
+
+    phrases: list[str]
+    rows: list[list[int | str]]
+    """The numbers of four phrases (verdict, place, message and where), and the error's size."""
+    total: int
+    """How many places there are, with those that had no room."""
+
+
+def index(result: SavedResult, most_characters: int) -> SearchIndex:
+    """List every place that is not identical, the worst first, as far as there is room."""
     phrases: dict[str, int] = {}
-    rows: list[list[Any]] = []
-    entries = sorted(_entries(result), key=lambda entry: -list(Verdict).index(Verdict(entry[0])))
-    for verdict, place, *told, size in entries:
-        texts = [wording.clipped(text, 300) for text in (verdict, place, *told)]
+    rows: list[list[int | str]] = []
+    found = _of_audit(result) if isinstance(result, AuditResult) else _of_diff(result)
+    entries = sorted(found, key=lambda entry: -SEVERITY[entry.verdict])
+    for verdict, place, message, where, size in entries:
+        texts = [wording.clipped(text, 300) for text in (verdict, place, message, where)]
         most_characters -= 30 + sum(len(ascii(text)) for text in texts if text not in phrases)
         if most_characters < 0:
             break
         numbers = [phrases.setdefault(text, len(phrases)) for text in texts]
-        rows.append([*numbers, f"{size:.2g}" * (0 < size < float("inf"))])
-    return {"phrases": list(phrases), "rows": rows, "total": len(entries)}
+        rows.append([*numbers, f"{size:.2g}" if 0 < size < math.inf else ""])
+    return SearchIndex(list(phrases), rows, len(entries))
 
 
-def _entries(result: Json) -> Iterator[_Entry]:
-    if result["kind"] != "audit":
-        for f in wording.ranked(result):
-            where = "".join(map(wording.position, f.get("worst", [])[:1]))
-            yield f["verdict"], f["path"], f["message"], where, size_of(f.get("scaled"))
-        return
-    for comparison in wording.by_urgency(result["comparisons"]):
+def _of_diff(result: DiffResult) -> Iterator[_Entry]:
+    for finding in wording.ranked(result):
+        where = wording.position(finding.worst[0]) if finding.worst else ""
+        yield _Entry(finding.verdict, finding.path, finding.message, where, size_of(finding.scaled))
+
+
+def _of_audit(result: AuditResult) -> Iterator[_Entry]:
+    for comparison in wording.by_urgency(result.comparisons):
         title = wording.title(comparison)
         for name, history in maps.variables(comparison).items():
-            part, f = max(history, key=lambda pair: list(Verdict).index(pair[1]["verdict"]))
-            yield (
-                f["verdict"],
-                name,
-                f["message"],
-                f"{title}, first {wording.when(part)}",
-                size_of(f.get("scaled")),
-            )
+            part, finding = max(history, key=lambda pair: SEVERITY[pair[1].verdict])
+            where = f"{title}, first {wording.when(part)}"
+            yield _Entry(finding.verdict, name, finding.message, where, size_of(finding.scaled))
 
 
-def environments(runs: Sequence[Json]) -> dict[str, dict[str, list[str]]]:
-    """Whatever is not the same in all runs that started: each value, with the runs that had it."""
-    facts = [(wording.run_title(run), _facts(run)) for run in runs if run.get("seen")]
+def environments(runs: Sequence[RunResult]) -> dict[str, dict[str, list[str]]]:
+    """List what is not the same in all runs that started: each value, with the runs that had it."""
+    facts = [(wording.run_title(run), _facts(run)) for run in runs if run.seen]
     found: dict[tuple[str, ...], dict[str, list[str]]] = {}
     names: dict[tuple[str, ...], list[str]] = {}
     for name in dict.fromkeys(name for _, known in facts for name in known):
-        values = tuple(str(known.get(name) or "(none)") for _, known in facts)
+        values = tuple(known.get(name) or "(none)" for _, known in facts)
         if len(set(values)) > 1:  # those that change together, as thread counts do, share a row
             names.setdefault(values, []).append(name)
             found[values] = {}
@@ -67,11 +82,12 @@ def _few(names: list[str]) -> str:
     return f"{first} and {len(names) - 1} like it" if len(names) > 3 else ", ".join(names)
 
 
-def _facts(run: Json) -> Json:
-    seen = run.get("seen") or {}
-    programs = {
-        path.rpartition("/")[2]: x and f"sha256 {x[:12]}" for path, x in run["programs"].items()
-    }
-    machine = {"processor": ", ".join(seen.get("cpus", ())), "MPI library": seen.get("mpi")}
-    variables = {key: x for key, x in run["environment"].items() if key != "SLURM_JOB_ID"}
-    return {**run["software"], **programs, **machine, **variables}
+def _facts(run: RunResult) -> dict[str, str | None]:
+    """Return a run's software, programs, machine and variables, each by its name."""
+    facts = dict(run.software)
+    for path, digest in run.programs.items():
+        facts[path.rpartition("/")[2]] = f"sha256 {digest[:12]}" if digest else None
+    if run.seen:
+        facts |= {"processor": ", ".join(run.seen.cpus), "MPI library": run.seen.mpi}
+    variables = run.environment or {}
+    return facts | {name: value for name, value in variables.items() if name != "SLURM_JOB_ID"}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reprokit.core.evidence.pictures import BLANK, LEVELS
-from reprokit.core.result import Json
+from reprokit.core.finding import Picture
 
 VALUES = ("1b1840", "2c5586", "2f9096", "8cc678", "fbf1a2")
 CHANGES = ("123f85", "6ba3d6", "f6f6f4", "f0a35e", "96300a")
@@ -20,6 +20,8 @@ _BLANK = "e040c8"
 
 
 class Panel(NamedTuple):
+    """One of a picture's three parts, with the ends of its scale."""
+
     title: str
     image: str
     """A data URL; or for a curve, a path in a box of its pixels by `LEVELS`."""
@@ -29,60 +31,61 @@ class Panel(NamedTuple):
     high: str
 
 
-def panels(picture: Json) -> list[Panel]:
-    low, high = picture["range"]
+def panels(picture: Picture) -> list[Panel]:
+    """Draw the reference, the candidate and their difference."""
+    low, high = picture.range
     digits = next((n for n in range(3, 17) if f"{low:.{n}g}" != f"{high:.{n}g}"), 3)
-    spans = [(f"{low:.{digits}g}", f"{high:.{digits}g}")] * 2
-    spans.append((f"{-picture['largest']:.2g}", f"{picture['largest']:.2g}"))
-    found = []
-    for title, text, span in zip(
-        ("Reference", "Candidate", "Difference"), picture["pixels"], spans, strict=True
-    ):
-        pixels, colours = b64decode(text), CHANGES if title == "Difference" else VALUES
-        if len(picture["size"]) == 2:
-            found.append(
-                Panel(title, _png(pixels, picture["size"][1], colours), "", colours, *span)
-            )
-            continue
-        line = "".join(
-            f"{'L' if i and pixels[i - 1] != BLANK else 'M'}{i + 0.5} {LEVELS - level}"
-            for i, level in enumerate(pixels)
-            if level != BLANK
-        )
-        blanks = "".join(
-            f"M{i} 0h1v{LEVELS}h-1z" for i, level in enumerate(pixels) if level == BLANK
-        )
-        found.append(Panel(title, line, blanks, colours, *span))
-    return found
-
-
-def caption(picture: Json) -> str:
-    axes, shape = picture["axes"], picture["shape"]
-    cut = ", ".join(":" if axis in axes else str(i) for axis, i in enumerate(picture["through"]))
-    names = picture.get("names") or [""] * len(axes)
-    names = [name or f"axis {axis}" for name, axis in zip(names, axes, strict=True)]
-    told = [
-        f"[{cut}] of an array of shape {tuple(shape)}"
-        if len(axes) < len(shape)
-        else "The whole array"
+    values = f"{low:.{digits}g}", f"{high:.{digits}g}"
+    changes = f"{-picture.largest:.2g}", f"{picture.largest:.2g}"
+    reference, candidate, difference = map(b64decode, picture.pixels)
+    return [
+        _panel("Reference", reference, picture.size, VALUES, values),
+        _panel("Candidate", candidate, picture.size, VALUES, values),
+        _panel("Difference", difference, picture.size, CHANGES, changes),
     ]
-    if len(axes) == 2:
-        told[0] += f", with {names[0]} running down and {names[1]} across"
-    told.append(
-        "The ring marks the worst element"
-        if len(axes) == 2
-        else "The dotted line marks the worst element"
+
+
+def _panel(
+    title: str, pixels: bytes, size: list[int], colours: tuple[str, ...], span: tuple[str, str]
+) -> Panel:
+    if len(size) == 2:
+        return Panel(title, _png(pixels, size[1], colours), "", colours, *span)
+    line = "".join(
+        f"{'L' if i and pixels[i - 1] != BLANK else 'M'}{i + 0.5} {LEVELS - level}"
+        for i, level in enumerate(pixels)
+        if level != BLANK
     )
-    if picture["size"] != [shape[axis] for axis in axes]:
-        told.append("Each point shows the element there that differs most")
-    if picture.get("complex"):
-        told.append("Magnitudes are shown")
-    if any(BLANK in b64decode(text) for text in picture["pixels"]):
-        told.append("Pink is NaN, infinite or masked")
-    return ". ".join(told) + "."
+    blanks = "".join(f"M{i} 0h1v{LEVELS}h-1z" for i, level in enumerate(pixels) if level == BLANK)
+    return Panel(title, line, blanks, colours, *span)
+
+
+def caption(picture: Picture) -> str:
+    """Say which part of the array a picture shows, and how to read it."""
+    axes, shape = picture.axes, picture.shape
+    part = "The whole array"
+    if len(axes) < len(shape):
+        cut = ", ".join(":" if axis in axes else str(i) for axis, i in enumerate(picture.through))
+        part = f"[{cut}] of an array of shape {tuple(map(int, shape))}"
+    if len(axes) == 2:
+        names = zip(picture.names or [None, None], axes, strict=True)
+        down, across = (name or f"axis {axis}" for name, axis in names)
+        sentences = [
+            f"{part}, with {down} running down and {across} across",
+            "The ring marks the worst element",
+        ]
+    else:
+        sentences = [part, "The dotted line marks the worst element"]
+    if picture.size != [shape[axis] for axis in axes]:
+        sentences.append("Each point shows the element there that differs most")
+    if picture.complex:
+        sentences.append("Magnitudes are shown")
+    if any(BLANK in b64decode(text) for text in picture.pixels):
+        sentences.append("Pink is NaN, infinite or masked")
+    return ". ".join(sentences) + "."
 
 
 def _png(pixels: bytes, width: int, colours: tuple[str, ...]) -> str:
+    """Return the pixels as the data URL of a PNG with a palette."""
     rows = b"".join(b"\0" + pixels[i : i + width] for i in range(0, len(pixels), width))
     chunks = (
         b"IHDR" + struct.pack(">IIBBBBB", width, len(pixels) // width, 8, 3, 0, 0, 0),

@@ -62,6 +62,7 @@ class FirstDifference(Stored):
 
     @classmethod
     def of(cls, round: RoundName, finding: Finding) -> FirstDifference:
+        """Describe a finding of that round."""
         if not finding.worst:
             return cls(round=round, path=finding.path, message=finding.message)
         sample = finding.worst[0]
@@ -297,6 +298,10 @@ class AuditResult(Stored):
     case: str | None = None
     baseline: AxisValues | None = None
     cases: list[CaseSummary] | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.gate.passed
 
     @property
     def exit_status(self) -> int:

@@ -4,17 +4,38 @@ from __future__ import annotations
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
+from reprokit.core.diagnosis.records import DiagnosisKind, SuggestedRule
+from reprokit.core.diff_result import DiffResult, Printed
+from reprokit.core.finding import Finding, Tolerances, Verdict
+from reprokit.core.numerics.deviation import Sample
 from reprokit.core.numerics.histogram import BINS_PER_DECADE
-from reprokit.core.result import Json, Verdict
+from reprokit.core.probe_details import Culprit, ShadowDetails
+from reprokit.core.stored import to_json
 
-_SEVERITY = {verdict: rank for rank, verdict in enumerate(reversed(Verdict))}
+if TYPE_CHECKING:  # a plain diff starts sooner without an audit's records
+    from reprokit.report.results import (
+        AgreementResult,
+        AskedLayout,
+        AxisValues,
+        CaseSummary,
+        ComparisonResult,
+        ComparisonSides,
+        FirstDifference,
+        RoundError,
+        RunResult,
+        SavedResult,
+    )
+
+SEVERITY = {verdict: rank for rank, verdict in enumerate(Verdict)}
+"""The worse a verdict, the higher its number."""
 
 
 def visible(text: object, keep: str = "") -> str:
-    """Users' text with its control characters spelt out, so that it stays text anywhere."""
+    """Spell out the control characters in users' text, so that it stays text anywhere."""
     text = str(text)
     if text.isprintable():
         return text
@@ -22,217 +43,251 @@ def visible(text: object, keep: str = "") -> str:
 
 
 def clipped(text: object, most: int, keep: str = "") -> str:
-    """Also without its middle, if it is too long to be read."""
+    """Make text `visible`, and cut out its middle if it is longer than `most`."""
     text = visible(text, keep)
     return text if len(text) <= most else f"{text[: most * 2 // 3]} [...] {text[-most // 4 :]}"
 
 
-def figure(value: Any) -> str:
-    long = isinstance(value, float) or (isinstance(value, int) and value >= 10**7)
-    return f"{value:.3g}" if long else str(value)
+def value(number_or_text: object) -> str:
+    """Write a compared value in full, as the JSON result has it."""
+    return str(to_json(number_or_text))
+
+
+def figure(number: object) -> str:
+    """Write a measure of error to three digits. None gives no text."""
+    if number is None:
+        return ""
+    number = to_json(number)
+    is_long = isinstance(number, float) or (isinstance(number, int) and number >= 10**7)
+    return f"{number:.3g}" if is_long else str(number)
+
+
+def size_of(error: float | None) -> float:
+    """Return an error as a number to rank and plot it by. One that has no size is infinite."""
+    return math.inf if error is None else float(error)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    """Write a count with its noun, as in "1 run" and "2,000 runs"."""
+    if count != 1:
+        noun = plural or f"{noun}s"
+    return f"{count:,} {noun}"
 
 
-def worst_first(findings: Iterable[Json]) -> list[Json]:
-    def rank(finding: Json) -> tuple[int, float]:
-        return _SEVERITY[finding["verdict"]], -float(finding.get("scaled", math.inf))
-
-    return sorted(findings, key=rank)
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    """Sort findings by their verdict, and then by the size of their error."""
+    return sorted(findings, key=lambda f: (-SEVERITY[f.verdict], -size_of(f.scaled)))
 
 
-def ranked(result: Json) -> list[Json]:
-    """Its findings, the most telling first. Among layers, those are the culprits'."""
-    if result["kind"] == "layers":
-        return sorted(result["findings"], key=lambda finding: _SEVERITY[finding["verdict"]])
-    return worst_first(result["findings"])
+def ranked(result: DiffResult) -> list[Finding]:
+    """Return a result's findings, the most telling first. Among layers, those are the culprits'."""
+    if result.kind == "layers":
+        return sorted(result.findings, key=lambda finding: -SEVERITY[finding.verdict])
+    return worst_first(result.findings)
 
 
-def failing(findings: Iterable[Json]) -> list[Json]:
-    return worst_first(f for f in findings if f["verdict"] in (Verdict.DIFFERENT, Verdict.ERROR))
+def failing(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the differences and the errors, the worst first."""
+    failed = {verdict for verdict in Verdict if verdict.failed}
+    return worst_first(finding for finding in findings if finding.verdict in failed)
 
 
-def told(finding: Json) -> str:
-    place = "" if finding["path"] == "." else f"{finding['path']}: "
-    return f"{place}{finding['message']}"
+def told(finding: Finding) -> str:
+    """Write a finding as its place and its message."""
+    return finding.message if finding.path == "." else f"{finding.path}: {finding.message}"
 
 
-def position(sample: Json) -> str:
-    """Where an element lies; nothing for a lone value."""
-    label, index = sample.get("label"), sample.get("index")
-    if label and label.startswith("line "):
-        return str(label)
-    return " ".join(filter(None, [index and str(index), label and f"({label})"]))
+def position(sample: Sample | FirstDifference) -> str:
+    """Say where an element lies. A lone value gives no text."""
+    if sample.label and sample.label.startswith("line "):
+        return sample.label
+    parts = [value(sample.index)] if sample.index else []
+    if sample.label:
+        parts.append(f"({sample.label})")
+    return " ".join(parts)
 
 
-def values(sample: Json) -> str:
-    """Both values of an element, and where it lies."""
+def values(sample: Sample | FirstDifference) -> str:
+    """Write both values of an element, and where it lies."""
     where = position(sample)
-    pair = f"{sample['reference']} against {sample['candidate']}"
-    if "line" in sample:
-        pair += f', in "{sample["line"]}"'
+    pair = f"{value(sample.reference)} against {value(sample.candidate)}"
+    if sample.line is not None:
+        pair += f', in "{sample.line}"'
     return f"at {where}: {pair}" if where else pair
 
 
-def figures(finding: Json) -> str:
-    names = ("max_abs", "max_rel", "max_ulp", "l2", "log_energy_ratio")
-    return ", ".join(f"{name} {figure(finding[name])}" for name in names if name in finding)
+def figures(finding: Finding) -> str:
+    """List the measures of a finding's error."""
+    measures = {
+        "max_abs": finding.max_abs,
+        "max_rel": finding.max_rel,
+        "max_ulp": finding.max_ulp,
+        "l2": finding.l2,
+        "log_energy_ratio": finding.log_energy_ratio,
+    }
+    return ", ".join(f"{name} {figure(x)}" for name, x in measures.items() if x is not None)
 
 
 def bin_centre(k: int) -> str:
+    """Write the error on which bin `k` of a histogram is centred."""
     exponent, step = divmod(k, BINS_PER_DECADE)
     return f"{10 ** (step / BINS_PER_DECADE):.2g}e{exponent}"
 
 
-def culprit(found: Json) -> str:
-    nodes = zip(found["nodes"], found["ops"], strict=True)
+def culprit(found: Culprit) -> str:
+    """Say which layers are at fault, how, and where they were dumped."""
+    nodes = zip(found.nodes, found.ops, strict=True)
     names = " + ".join(f"{node or 'the model itself'} ({op})" for node, op in nodes)
-    return f"{names} {found['message']}" + (
-        f"; dumped in {found['dump']}" if "dump" in found else ""
-    )
+    dumped = "" if found.dump is None else f"; dumped in {found.dump}"
+    return f"{names} {found.message}{dumped}"
 
 
-def limits(settings: Json) -> str:
-    """Tolerances, rounded up so that a printed one passes too."""
+def limits(tolerances: Tolerances) -> str:
+    """List tolerances, rounded up so that a printed one passes too."""
 
-    def rounded_up(value: Any) -> str:
-        if not isinstance(value, float) and value < 10**7:
-            return str(value).lower()
-        text = f"{value:.3g}"
-        return text if float(text) >= value else f"{value * 1.006:.3g}"
+    def rounded_up(limit: float) -> str:
+        if not isinstance(limit, float) and limit < 10**7:
+            return str(limit).lower()
+        text = f"{limit:.3g}"
+        return text if float(text) >= limit else f"{limit * 1.006:.3g}"
 
-    return ", ".join(f"{name} {rounded_up(value)}" for name, value in settings.items())
+    return ", ".join(f"{name} {rounded_up(to_json(x))}" for name, x in tolerances.items())
 
 
-def printed(digits: Json) -> str:
-    fewest, most, agreeing = (digits[f"{name}_digits"] for name in ("fewest", "most", "agreeing"))
+def printed(digits: Printed) -> str:
+    """Say how many digits the compared numbers were printed to, and how many of them agree."""
+    fewest, most = digits.fewest_digits, digits.most_digits
     span = f"{fewest} to {most}" if fewest < most else most
     agreement = "in every printed digit"
-    if agreeing is not None:
-        agreement = f"to {counted(agreeing, 'digit')} in the worst value"
+    if digits.agreeing_digits is not None:
+        agreement = f"to {counted(digits.agreeing_digits, 'digit')} in the worst value"
     return f"Numbers compared as text, printed to {span} significant digits, agree {agreement}."
 
 
-def tally(result: Json) -> str:
-    parts = [f"{counted(result['compared'], 'leaf', 'leaves')} compared"]
-    if result["kind"] == "shadow":
-        parts = [f"{result['checks']:,} of {counted(result['calls'], 'call')} checked"]
+def tally(result: DiffResult) -> str:
+    """Say how much was compared, and how many findings there are of each verdict."""
+    if isinstance(result.details, ShadowDetails):
+        parts = [f"{result.details.checks:,} of {counted(result.details.calls, 'call')} checked"]
+    else:
+        parts = [f"{counted(result.compared, 'leaf', 'leaves')} compared"]
+    counts = Counter(finding.verdict for finding in result.findings)
+    counts[Verdict.CLOSE] += result.unlisted or 0
     for verdict in (Verdict.DIFFERENT, Verdict.ERROR, Verdict.CLOSE, Verdict.IGNORED):
-        count = sum(finding["verdict"] == verdict for finding in result["findings"])
-        if count := count + result.get("unlisted", 0) * (verdict is Verdict.CLOSE):
-            parts.append(counted(count, "error") if verdict == "error" else f"{count:,} {verdict}")
+        if counts[verdict]:
+            plural = "errors" if verdict is Verdict.ERROR else verdict
+            parts.append(counted(counts[verdict], verdict, plural))
     return ", ".join(parts)
 
 
-def settings(axes: Json) -> str:
-    told = ("replayed" if name == "replay" else f"{name}={value}" for name, value in axes.items())
-    return ", ".join(told) or "baseline"
+def settings(axes: AxisValues) -> str:
+    """Name a run by the values in which it departs from the baseline."""
+    named = ("replayed" if name == "replay" else f"{name}={x}" for name, x in axes.items())
+    return ", ".join(named) or "baseline"
 
 
-def run_title(run: Json) -> str:
-    return _case(run) + settings(run["settings"])
+def run_title(run: RunResult) -> str:
+    return _case(run.case) + settings(run.settings)
 
 
-def unconfirmed(runs: Iterable[Json]) -> str:
+def unconfirmed(runs: Iterable[RunResult]) -> str:
     """Name what was asked of an audit's runs but not seen to happen. Empty if there is nothing."""
-    checks = (check for run in runs if not run["problem"] for check in run["proof"]["checks"])
+    checks = (check for run in runs if not run.problem for check in run.proof.checks)
     names = dict.fromkeys(
-        "the software" if check["what"] == "software" else f"{check['what']}={check['asked']}"
+        "the software" if check.what == "software" else f"{check.what}={check.asked}"
         for check in checks
-        if check["status"] == "unconfirmed"
+        if check.status == "unconfirmed"
     )
     return f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} unconfirmed" if names else ""
 
 
-def title(comparison: Json) -> str:
-    if comparison["varies"].get("golden"):
-        return f"{_case(comparison)}baseline against the golden copy"
-    sides = f"{settings(comparison['varies'])} against {settings(comparison['against'])}"
-    return _case(comparison) + sides
+def title(comparison: ComparisonSides) -> str:
+    """Name a comparison by its two sides, the candidate first."""
+    if comparison.role == "golden":
+        return f"{_case(comparison.case)}baseline against the golden copy"
+    sides = f"{settings(comparison.varies)} against {settings(comparison.against)}"
+    return _case(comparison.case) + sides
 
 
-def _case(part: Json) -> str:
-    return f"{part['case']}: " if "case" in part else ""
+def _case(name: str | None) -> str:
+    return "" if name is None else f"{name}: "
 
 
-def label(part: Json) -> str:
-    return "final" if part["round"] is None else str(part["round"])
+def label(part: RoundError) -> str:
+    """Name a round in a word, as on an axis."""
+    return "final" if part.round is None else str(part.round)
 
 
-def when(part: Json) -> str:
-    return "in the final outputs" if part["round"] is None else f"at round {part['round']}"
+def when(part: RoundError | FirstDifference) -> str:
+    """Name a round within a sentence."""
+    return "in the final outputs" if part.round is None else f"at round {part.round}"
 
 
-def moment(first: Json) -> str:
-    """One of a comparison's `first_` fields."""
-    what = values(first) if "reference" in first else f"({first['message']})"
-    return f"{when(first)}, {first['path']} {what}"
+def moment(first: FirstDifference) -> str:
+    """Say when and where two runs first differ, with both values if there are any."""
+    what = f"({first.message})" if first.reference is None else values(first)
+    return f"{when(first)}, {first.path} {what}"
 
 
-def every_finding(comparison: Json) -> list[Json]:
-    """Those of the comparison as a whole, then those of each round."""
-    return [
-        *comparison["findings"],
-        *(f for part in comparison["rounds"] for f in part["findings"]),
-    ]
+def gate(result: SavedResult | CaseSummary) -> str:
+    """Say what the gate made of a verdict. Empty where that is plain, or there is no gate."""
+    return result.gate.note if result.gate else ""
 
 
-def gate(result: Json) -> str:
-    """What the gate made of an audit's verdict, where that is not plain."""
-    return str(result.get("gate", {}).get("note") or "")
+def first_fault(result: DiffResult) -> str:
+    """Name the first culprit, or else the worst finding that fails. Empty if there is neither."""
+    if result.culprits:
+        return culprit(result.culprits[0])
+    return next(map(told, failing(result.findings)), "")
 
 
-def first_fault(result: Json) -> str:
-    """Of anything but an audit."""
-    if culprits := result.get("culprits"):
-        return culprit(culprits[0])
-    return next(map(told, failing(result["findings"])), "")
+def by_urgency(comparisons: Iterable[ComparisonResult]) -> list[ComparisonResult]:
+    """Sort comparisons: the earliest failure first, and of those that pass, the least harmless."""
 
-
-def by_urgency(comparisons: Iterable[Json]) -> list[Json]:
-    """The earliest failure first. Of those that pass, the one that is least like rounding."""
-
-    def earliness(comparison: Json) -> tuple[object, ...]:
-        first, kind = comparison["first_failure"], comparison["diagnosis"]["kind"]
-        round = first["round"] if first else 0
-        plain = (kind == "identical", kind == "rounding")
+    def urgency(comparison: ComparisonResult) -> tuple[object, ...]:
+        round = comparison.first_failure.round if comparison.first_failure else 0
         return (
-            _SEVERITY[comparison["verdict"]],
+            -SEVERITY[comparison.verdict],
             round is None,
             isinstance(round, str),
             round or 0,
-            plain,
+            comparison.diagnosis.kind is DiagnosisKind.IDENTICAL,
+            comparison.diagnosis.kind is DiagnosisKind.ROUNDING,
         )
 
-    return sorted(comparisons, key=earliness)
+    return sorted(comparisons, key=urgency)
 
 
-def asked(layout: Json) -> str:
-    device = f", device {layout['device']}" if layout["device"] else ""
-    return f"{counted(layout['ranks'], 'rank')}, {counted(layout['threads'], 'thread')}{device}"
+def asked(layout: AskedLayout) -> str:
+    """List the ranks, threads and device that a run was asked to use."""
+    device = f", device {layout.device}" if layout.device else ""
+    return f"{counted(layout.ranks, 'rank')}, {counted(layout.threads, 'thread')}{device}"
 
 
-def cost(run: Json) -> str:
-    parts = ["reused"] * run["reused"]
-    if run["seen"]:
-        parts += [f"{run['seconds']:,.1f} s", f"{run['seen']['peak_memory'] / 2**20:,.0f} MiB"]
+def cost(run: RunResult) -> str:
+    """Say whether a run was reused, and what time and memory it took."""
+    parts = ["reused"] if run.reused else []
+    if run.seen:
+        parts += [f"{run.seconds:,.1f} s", f"{run.seen.peak_memory / 2**20:,.0f} MiB"]
     return ", ".join(parts)
 
 
-def rules(suggested: Iterable[Json]) -> list[str]:
-    """As lines of YAML."""
-    pairs = (
-        ", ".join(f"{key}: {json.dumps(value)}" for key, value in r.items()) for r in suggested
-    )
-    return [f"- {{{text}}}" for text in pairs]
+def rules(suggested: Iterable[SuggestedRule]) -> list[str]:
+    """Write rules as lines of YAML."""
+    lines = []
+    for rule in suggested:
+        pairs = ", ".join(f"{key}: {json.dumps(x)}" for key, x in rule.to_json().items())
+        lines.append(f"- {{{pairs}}}")
+    return lines
 
 
 def group_name(group: int | None) -> str:
-    return "?" if group is None else chr(ord("A") + group) if group < 26 else str(group + 1)
+    """Name a group of values that agree by a letter, or beyond Z by a number."""
+    if group is None:
+        return "?"
+    return chr(ord("A") + group) if group < 26 else str(group + 1)
 
 
-def agreement(found: Json) -> str:
-    members = ", ".join(f"{one['value']} {group_name(one['group'])}" for one in found["values"])
-    return f"{_case(found)}{found['axis']}, where those with one letter agree: {members}"
+def agreement(found: AgreementResult) -> str:
+    """List the values of an axis, each with the letter of its group."""
+    members = ", ".join(f"{one.value} {group_name(one.group)}" for one in found.values)
+    return f"{_case(found.case)}{found.axis}, where those with one letter agree: {members}"

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import reprokit
-from reprokit.core.diagnosis.classify import diagnose
+from reprokit.core.diagnosis.classify import PlainRound, diagnose
 
 FIELD = np.random.default_rng(0).uniform(1, 2, 50)
 NOISY = np.nextafter(FIELD, 3)
 
 
 def kind(reference, candidate):
-    return reprokit.diff(reference, candidate).to_json()["diagnosis"]["kind"]
+    return reprokit.diff(reference, candidate).diagnosed().diagnosis.kind
 
 
 def texts(folder, *contents):
@@ -49,25 +49,25 @@ def test_beside_a_fill_value(field, expected):
 def test_a_short_number_does_not_hide_a_later_jump(tmp_path):
     flip = reprokit.diff(*texts(tmp_path, "residual 3.1e-15", "residual 3.2e-15"))
     fields = (reprokit.diff({"u": FIELD}, {"u": u}) for u in (NOISY, NOISY, 1.5 * FIELD))
-    found = diagnose([(flip + u).to_json() | {"round": i} for i, u in enumerate(fields)])
-    assert (found["kind"], found["round"]) == ("jump", 2)
+    found = diagnose([PlainRound(i, (flip + u).findings) for i, u in enumerate(fields)])
+    assert (found.kind, found.round) == ("jump", 2)
 
 
 def of_logs(tmp_path, reference, candidate, ranks=1):
     paths = [tmp_path / "a.txt", tmp_path / "b.txt"]
     for path, text in zip(paths, (reference, candidate), strict=True):
         path.write_text(text)
-    findings = reprokit.diff(*paths).to_json()["findings"]
-    return diagnose([{"round": None, "findings": findings}], ranks=ranks)
+    findings = reprokit.diff(*paths).findings
+    return diagnose([PlainRound(None, findings)], ranks=ranks)
 
 
 @pytest.mark.parametrize(("power", "kind"), [("e-14", "unknown"), ("e-3", "jump")])
 def test_a_residual_in_a_log_is_named_and_is_no_proof_of_a_bug(tmp_path, power, kind):
     log = "energy = -15.83366710293847{}\nerror = 4.823319{}1234567" + power + "\n"
     found = of_logs(tmp_path, log.format(1, 723), log.format(9, 689))
-    assert (found["kind"], "at line 2: " in found["evidence"]) == (kind, True)
+    assert (found.kind, "at line 2: " in found.evidence) == (kind, True)
 
 
 def test_a_log_that_names_its_ranks(tmp_path):
     found = of_logs(tmp_path, "<ndiag>1</ndiag>\n", "<ndiag>4</ndiag>\n", ranks=4)
-    assert (found["kind"], 'in "<ndiag>1</ndiag>"' in found["evidence"]) == ("structure", True)
+    assert (found.kind, 'in "<ndiag>1</ndiag>"' in found.evidence) == ("structure", True)

@@ -141,8 +141,8 @@ def test_a_screen_shows_the_same_without_the_postponed_findings(fault):
     sides[1][3]["state"][0] = 0.0
     assert sum(type(finding) is Postponed for finding in result.findings) >= 119
     abridged = result.abridged(terminal.FINDINGS_SHOWN)
-    assert len(abridged["findings"]) <= 11
-    assert terminal.as_text(abridged) == terminal.as_text(result.to_json())
+    assert len(abridged.findings) <= 11
+    assert terminal.as_text(abridged) == terminal.as_text(result.diagnosed())
     assert pickle.loads(pickle.dumps(result)).to_json() == result.to_json()
     assert result.errors == 0
     assert max(finding.max_ulp for finding in result.findings if finding.path != "40/e") == 1

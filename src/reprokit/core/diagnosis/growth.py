@@ -1,4 +1,4 @@
-"""Whether one variable's error, round by round, behaves as rounding does.
+"""Tells whether one variable's error, round by round, behaves as rounding does.
 
 Errors count against the array's largest value. All limits are powers of the precision, so they
 say what share of the digits is lost, and mean the same for every type.
@@ -23,27 +23,29 @@ _DOUBLE = float(np.finfo(np.float64).eps)
 
 
 class Scale(NamedTuple):
+    """The relative step of a variable's numbers, and the limits that follow from it."""
+
     precision: float
     printed: bool
 
     @property
     def floor(self) -> float:
-        """Below this, the size of an error is chance, and growth is not measured."""
+        """The error below which its size is chance, so that growth is not measured."""
         return float(max(self.precision, _DOUBLE**0.9) if self.printed else self.precision**0.9)
 
     @property
     def rounding(self) -> float:
-        """A fifth of the digits, or the last printed one: what one round's rounding can cost."""
+        """What one round's rounding can cost: a fifth of the digits, or the last printed one."""
         return float(max(2 * self.precision, _DOUBLE**0.8) if self.printed else self.precision**0.8)
 
     @property
     def beyond(self) -> float:
-        """A third of the digits, which it cannot."""
+        """What one round's rounding cannot cost: a third of the digits."""
         return float(max(self.precision ** (2 / 3), self.rounding))
 
     @property
     def coarse(self) -> bool:
-        """Printed to so few digits that rounding flips the last one only here and there."""
+        """Whether so few digits are printed that rounding flips the last only here and there."""
         return self.printed and self.precision >= 1e-4
 
     def dwarfs(self, error: float) -> bool:
@@ -65,7 +67,10 @@ class Break(NamedTuple):
 
 
 def breaks(errors: Sequence[float], scale: Scale, *, inherited: bool) -> Iterator[Break]:
-    """`inherited` unless each round was replayed, and so starts without the last one's error."""
+    """Yield the rounds whose error is larger than rounding and the earlier growth explain.
+
+    Errors are `inherited` unless each round was replayed, and so began without the last one's.
+    """
     peaks = [0.0, *itertools.accumulate(errors, max)]
     growths = [error / max(peak, scale.floor) for error, peak in zip(errors, peaks, strict=False)]
     fastest = heapq.nlargest(3, range(len(growths)), key=growths.__getitem__)
@@ -75,7 +80,8 @@ def breaks(errors: Sequence[float], scale: Scale, *, inherited: bool) -> Iterato
         if inherited and earlier:
             rate = max(earlier[len(earlier) // 2], growths[position - 1], 1)
             # Chaos comes in bursts. One other as fast could be this fault again, but hardly two.
-            burst = max([1, *[growths[i] for i in fastest if i != position][1:2]])
+            others = [growths[i] for i in fastest if i != position]
+            burst = max(1, others[1]) if len(others) > 1 else 1
         if error > scale.rounding and not peak:
             yield Break(position, error > scale.beyond, error, peak, rate)
         elif error > scale.rounding and growth > STEADY * rate:

@@ -1,4 +1,4 @@
-"""A second look at two arrays that differ by more than rounding: how, and where."""
+"""Finds out how and where two arrays differ, if that is by more than rounding."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from reprokit.core.tree import Array, Node, Values, is_masked
 
 SORTED_AT_MOST = 1 << 20
 _MOST_BANDS = 64
-_TELLING = 0.03
+_LARGE_SHARE = 0.03
 """An error counts towards the place of a fault if it is this share of the largest."""
 
 _Marks = tuple[int, list[int]]
@@ -25,7 +25,7 @@ _Marks = tuple[int, list[int]]
 
 
 def precision(reference: Node, candidate: Node, samples: Sequence[Sample]) -> tuple[float, bool]:
-    """The relative step of the coarser side, and whether that is one of printed digits."""
+    """Return the relative step of the coarser side, and whether that is one of printed digits."""
     steps = [(float(np.finfo(np.float64).eps), False)]
     for node in (reference, candidate):
         name = getattr(node, "type", "")
@@ -33,15 +33,16 @@ def precision(reference: Node, candidate: Node, samples: Sequence[Sample]) -> tu
             steps.append((2.0**-7, False))
         elif re.fullmatch(r"float(16|32)|complex64", name):
             steps.append((float(np.finfo(name).eps), False))
-    if digits := [node.digits for node in (reference, candidate) if node.digits]:
+    digits = [node.digits for node in (reference, candidate) if node.digits]
+    if digits:
         steps.append((10.0 ** (1 - max(digits)), True))
         sides = zip(*((sample.reference, sample.candidate) for sample in samples), strict=True)
-        if samples and all(_printed_singles(values, max(digits)) for values in sides):
+        if samples and all(_are_printed_singles(values, max(digits)) for values in sides):
             steps.append((float(np.finfo(np.float32).eps), False))
     return max(steps)
 
 
-def _printed_singles(values: Sequence[object], digits: int) -> bool:
+def _are_printed_singles(values: Sequence[object], digits: int) -> bool:
     """Whether these are float32 in more digits than it has. Short ones are so by chance."""
     long = {v for v in values if isinstance(v, float) and abs(v) < 1e38 and float(f"{v:.7g}") != v}
     singles = all(f"{float(np.float32(v)):.{digits}g}" == f"{v:.{digits}g}" for v in long)
@@ -61,6 +62,7 @@ def examine(reference: Array, candidate: Array, largest: float, noise: float) ->
 
 
 def _wide(values: Values) -> Values:
+    """Return the values in double precision, with 0 for those that are masked."""
     plain: Values = np.ma.filled(values, 0) if is_masked(values) else np.asarray(values)
     return plain.astype(np.complex128 if plain.dtype.kind == "c" else np.float64, copy=False)
 
@@ -70,6 +72,7 @@ def _all_of(array: Array) -> Values:
 
 
 def _rearranged(reference: Array, candidate: Array, noise: float) -> Clues | None:
+    """Find out whether the two hold the same values, but for their signs or their order."""
     r = _all_of(reference)
     for axis in dict.fromkeys([0, r.ndim - 1]):
         turned, count = signs.aligned(reference, candidate, axis)
@@ -83,7 +86,7 @@ def _rearranged(reference: Array, candidate: Array, noise: float) -> Clues | Non
 
 
 def _bands(reference: Array, candidate: Array, largest: float) -> Clues:
-    """The ranges that hold the large errors, along the axis where they are narrowest."""
+    """Find the ranges that hold the large errors, along the axis where they are narrowest."""
     shape = reference.shape
     axes = [axis for axis, length in enumerate(shape) if length <= 1 << 24]
 
@@ -91,8 +94,9 @@ def _bands(reference: Array, candidate: Array, largest: float) -> Clues:
         if not (is_masked(r) or is_masked(c)) and np.array_equal(r, c):
             return 0, [0] * len(axes)
         with np.errstate(all="ignore"):
-            large = (abs(_wide(c) - _wide(r)) >= _TELLING * largest).reshape(block.shape)
-        if not (count := int(np.count_nonzero(large))):
+            large = (abs(_wide(c) - _wide(r)) >= _LARGE_SHARE * largest).reshape(block.shape)
+        count = int(np.count_nonzero(large))
+        if not count:
             return 0, [0] * len(axes)
         lines = (large.any(axis=tuple({*range(len(shape))} - {axis})) for axis in axes)
         packed = (int.from_bytes(np.packbits(x, bitorder="little").data, "little") for x in lines)
@@ -107,7 +111,7 @@ def _bands(reference: Array, candidate: Array, largest: float) -> Clues:
         return Clues(elements=count)
     axis = min(touched, key=lambda axis: touched[axis].mean())
     edges = np.flatnonzero(np.diff(touched[axis], prepend=False, append=False)).reshape(-1, 2)
-    if touched[axis].mean() > 0.6 or not 0 < len(edges) <= _MOST_BANDS:
+    if touched[axis].mean() > 0.6 or len(edges) == 0 or len(edges) > _MOST_BANDS:
         return Clues()
     return Clues(elements=count, axis=axis, length=shape[axis], bands=edges.tolist())
 

@@ -23,6 +23,8 @@ LEVELS, BLANK = 250, 255
 
 
 class _Pixels(NamedTuple):
+    """For each pixel, the element that differs most: its error, position and both values."""
+
     error: Values
     position: Values
     sides: Values
@@ -32,6 +34,7 @@ class _Pixels(NamedTuple):
         return cls(np.full(shape, -1.0), np.zeros(shape, int), np.zeros((2, *shape), complex))
 
     def joined(self, other: _Pixels) -> _Pixels:
+        """Keep the larger error of each pixel, and of equal ones the earlier."""
         earlier = (self.error == other.error) & (self.position < other.position)
         ours = (self.error > other.error) | earlier
         return _Pixels(*(np.where(ours, a, b) for a, b in zip(self, other, strict=True)))
@@ -48,7 +51,8 @@ class _Span(NamedTuple):
     @classmethod
     def of(cls, part: slice, length: int, size: int) -> _Span:
         first, last = part.start * size // length, (part.stop - 1) * size // length
-        inner = (-(-pixel * length // size) - part.start for pixel in range(first + 1, last + 1))
+        starts = ((pixel * length + size - 1) // size for pixel in range(first + 1, last + 1))
+        inner = (start - part.start for start in starts)
         return cls(part.start, slice(first, last + 1), [0, *inner, part.stop - part.start])
 
 
@@ -61,6 +65,7 @@ def of(reference: Array, candidate: Array, worst: Index) -> Picture:
     fixed = [axis for axis in range(len(shape)) if axis not in axes]
 
     def crosses(block: Block, along: list[int] = fixed) -> bool:
+        """Whether a block holds the worst element's position along each of these axes."""
         return all(block.slices[a].start <= worst[a] < block.slices[a].stop for a in along)
 
     def part(block: Block, *sides: Values) -> _Pixels:
@@ -110,16 +115,16 @@ def of(reference: Array, candidate: Array, worst: Index) -> Picture:
 
 
 def _errors(r: Values, c: Values) -> Values:
-    """All finite, and largest where only one side is."""
+    """Return the absolute errors, all finite, and largest where only one side is finite."""
     with np.errstate(all="ignore"):
         errors: Values = abs(c - r)
     if errors.max() < 1e308:
         return errors
-    return np.where((r == c) | ((r != r) & (c != c)), 0, np.fmin(errors, 1e308))
+    return np.where((r == c) | (np.isnan(r) & np.isnan(c)), 0, np.fmin(errors, 1e308))
 
 
 def _largest(errors: Values, span: _Span) -> Values:
-    """In each row, where each pixel's largest error first lies."""
+    """Return, for each row, where each pixel's largest error first lies."""
     return np.stack([a + errors[:, a:b].argmax(axis=1) for a, b in pairwise(span.edges)], axis=1)
 
 

@@ -218,7 +218,7 @@ class Shadow:
             if first := failed and self._failure is None:
                 self._failure = given
         if self._show:
-            terminal.show(terminal.OF_A_CHECK[self._show](result.to_json(), when), sys.stderr)
+            terminal.show(terminal.OF_A_CHECK[self._show](result, when), sys.stderr)
         if first and self._save:
             self._write(given)
         if not failed:
