@@ -1,4 +1,4 @@
-"""`diff` and `assert_same`: open, walk, report."""
+"""The Python interface: `diff`, `assert_same` and `save`."""
 
 from __future__ import annotations
 
@@ -56,6 +56,7 @@ def diff(
 
 
 def rules_of(rules: Rules, options: Mapping[str, Any]) -> tuple[Rule, ...]:
+    """Parse rules and keyword options into one checked list, in the order in which they apply."""
     general, ignoring = everywhere(options)
     parsed = (*general, *parse_rules(rules), *ignoring)
     check_readers(parsed)

@@ -1,4 +1,4 @@
-"""Anything with a NumPy dtype as a tree: a compound's fields become names."""
+"""Turns anything with a NumPy dtype into a tree, in which a compound's fields are names."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Leaf = Callable[[Shape, "np.dtype[Any]", Read], Node]
 
 
 def plain(shape: Shape, dtype: np.dtype[Any], read: Read) -> Node:
-    """The leaf for a dtype that has no fields and holds no objects."""
+    """Return the leaf for a dtype that has no fields and holds no objects."""
     if dtype.kind in "SUT":
         return Array(shape, TEXT, lambda block: as_text(read(block)))
     if dtype.name == "bfloat16":
@@ -53,6 +53,8 @@ def typed(shape: Shape, dtype: np.dtype[Any], read: Read, leaf: Leaf = plain) ->
 
 
 def in_memory(values: Values, leaf: Leaf = plain) -> Node:
+    """Return the tree of a NumPy array."""
+
     def read(block: Block) -> Values:
         return values[block.slices] if values.shape else values
 
@@ -62,7 +64,7 @@ def in_memory(values: Values, leaf: Leaf = plain) -> Node:
 def incompatibility(
     reference: Array, candidate: Array, settings: Settings
 ) -> tuple[str, str] | None:
-    """Why two arrays cannot be compared element by element: a reason and a message."""
+    """Return a reason and a message if two arrays cannot be compared element by element."""
     if reference.shape != candidate.shape:
         return "shape", f"shape {reference.shape} against {candidate.shape}"
     names = zip(reference.dimensions, candidate.dimensions, strict=False)
@@ -79,7 +81,7 @@ def incompatibility(
 
 
 def as_text(values: Values) -> Values:
-    """Strings of any storage as Python's. Bytes that are not UTF-8 stay distinct."""
+    """Convert strings of any storage to Python's. Bytes that are not UTF-8 stay distinct."""
     texts = np.empty(values.size, dtype=object)
     texts[:] = [
         item.decode(errors="surrogateescape") if isinstance(item, bytes) else item

@@ -1,4 +1,4 @@
-"""Arrays of other libraries, on any device, as leaves. Each is copied to the host when reached."""
+"""Copies the arrays of other libraries, on any device, to the host and back."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from reprokit.core.tree import Array, Node, Values
 
 
 def from_device(array: Any) -> Node:
-    """Anything that speaks DLPack."""
+    """Copy an array that supports DLPack to the host, as a node."""
     torch = sys.modules.get("torch")
     if torch and isinstance(array, torch.Tensor):
         # DLPack refuses tensors that record gradients, are sparse or are lazily conjugated.
@@ -36,10 +36,11 @@ def from_device(array: Any) -> Node:
 
 
 def to_host(array: Any) -> Values:
-    """The array itself if it is NumPy's, or else a copy that may be written to."""
+    """Return the array itself if it is NumPy's, or else a copy that may be written to."""
     if isinstance(array, np.ndarray):
         return array
-    if not isinstance(node := from_device(array), Array):
+    node = from_device(array)
+    if not isinstance(node, Array):
         raise ReadError(f"a {type(array).__name__} with fields cannot be copied as one array")
     return node.flat(whole(node.shape)).reshape(node.shape).copy()
 
@@ -49,8 +50,8 @@ def to_device(values: Values, target: Any) -> Any:
     library = sys.modules[type(target).__module__.partition(".")[0]]
     if hasattr(target, "__array_namespace__"):
         library = target.__array_namespace__()
-    there = {} if library.__name__ == "cupy" else {"device": target.device}
-    new = library.asarray(values, dtype=target.dtype, **there)
+    placement = {} if library.__name__ == "cupy" else {"device": target.device}
+    new = library.asarray(values, dtype=target.dtype, **placement)
     try:
         target[...] = new
     except TypeError:
@@ -63,5 +64,5 @@ def _copy_by_dlpack(array: Any) -> Any:
 
 
 def _copy_by_own_means(array: Any) -> Any:
-    """CuPy's `get`, for releases whose DLPack cannot copy between devices, or `__array__`."""
+    """Copy through `__array__`, or `get` for a CuPy whose DLPack cannot change the device."""
     return np.asarray(array.get() if hasattr(array, "get") else array.__array__())

@@ -14,14 +14,14 @@ class ReadError(Exception):
 
 
 def explain(error: BaseException) -> str:
-    """An exception as a sentence; the type is named unless the message was written for users."""
+    """Turn an exception into a sentence. Its type is named unless it was written for users."""
     if isinstance(error, UsageError | ReadError):
         return str(error)
     return f"{type(error).__name__}: {error}"
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
-    """The fix for a word that is not among the known ones."""
+    """Return the fix for a word that is not among the known ones."""
     from difflib import get_close_matches
 
     choices = sorted(known)

@@ -18,6 +18,7 @@ _SEPARATOR = re.compile(r"/|(?=@)")
 
 @cache
 def _steps(glob: str) -> tuple[str, ...]:
+    """Split a glob into one pattern for each name. Without a leading slash it starts anywhere."""
     steps = tuple(_parts(glob))
     return steps if glob.startswith("/") else (_ANY_DEPTH, *steps)
 
@@ -34,6 +35,7 @@ class _Matches(NamedTuple):
 
     @classmethod
     def reaching(cls, positions: set[tuple[str, int]], matched: frozenset[str]) -> _Matches:
+        """Return the state at these positions, with the globs that they complete as matched."""
         for glob, position in list(positions):
             steps = _steps(glob)
             # `**` may match no name at all, except at the end: `a/**` is what lies inside `a`.
@@ -81,23 +83,29 @@ class Progress(NamedTuple):
 
     @property
     def finished(self) -> bool:
-        """Whether nothing below can match another glob."""
+        """True if nothing below can match another glob."""
         return not (self.by_parts.positions or self.by_names.positions)
 
     @property
     def pending(self) -> set[str]:
+        """The globs that something below may still match."""
         return {glob for glob, _ in self.by_parts.positions}
 
     @property
     def touching(self) -> frozenset[str]:
+        """The globs that match this place, or part of its name."""
         return self.by_parts.matched
 
     @property
     def covering(self) -> frozenset[str]:
+        """The globs that match this place by whole names."""
         return self.by_names.matched & self.by_parts.matched
 
     def after(self, name: str, *, is_path: bool) -> Progress:
-        """`is_path`: slashes in this name may stand for groups, unlike those in a column's."""
+        """Return the progress after one more name.
+
+        If `is_path`, slashes in the name may stand for groups, unlike those in a column's name.
+        """
         parts = _parts(name)
         by_parts = reduce(_Matches.after, parts, self.by_parts)
         if len(parts) < 2 and self.by_names == self.by_parts:
@@ -112,9 +120,10 @@ class Progress(NamedTuple):
     def after_joined(
         self, names: Iterable[str], pieces: Iterable[str], others: Iterable[str]
     ) -> Progress:
-        """A glob covers stitched pieces if it matches one of their `names`, or every piece.
+        """Return the progress after the name of some stitched pieces.
 
-        It touches them if it matches some piece, or one of the `others`.
+        A glob covers them if it matches one of their `names`, or every piece. It touches them if it
+        matches some piece, or one of the `others`.
         """
         named, pieced, other = (
             {self.after(name, is_path=False) for name in kind} for kind in (names, pieces, others)

@@ -1,4 +1,4 @@
-"""Python values as trees. Whatever holds state that cannot be seen is an error, never equal."""
+"""Turns Python values into trees. State that cannot be seen is an error, never equal."""
 
 from __future__ import annotations
 
@@ -45,6 +45,7 @@ from reprokit.core.tree import (
 T = TypeVar("T")
 
 MOST_REPEATED = 30_000_000
+"""How many values a nested list may gain by holding the same row many times."""
 
 
 @dataclass(frozen=True)
@@ -69,19 +70,23 @@ def register(cls: type[T], view: Callable[[T], object]) -> None:
 
 @singledispatch
 def to_tree(value: object) -> Tree:
+    """Return the tree of a Python value. The types registered below have their own views."""
     cls = type(value)
     if hasattr(cls, "__dlpack__"):
         return from_device(value)
-    if (pandas := sys.modules.get("pandas")) and isinstance(
-        value, pandas.DataFrame | pandas.Series
-    ):
-        return _labelled(value)
-    if (random := sys.modules.get("numpy.random")) and isinstance(
-        value, random.Generator | random.BitGenerator | random.RandomState
-    ):
-        return _generator(value)
+    pandas, random = sys.modules.get("pandas"), sys.modules.get("numpy.random")
+    if pandas and isinstance(value, pandas.DataFrame | pandas.Series):
+        return _pandas_table(value)
+    if random and isinstance(value, random.Generator | random.BitGenerator | random.RandomState):
+        return _random_generator(value)
     if not _hides_state(cls):
         return _group(_fields(value), value)
+    return _reduced(value)
+
+
+def _reduced(value: object) -> Tree:
+    """View an object by what `pickle` would store of it."""
+    cls = type(value)
     try:
         reduce = copyreg.dispatch_table.get(cls)
         recipe = reduce(value) if reduce else value.__reduce_ex__(4)
@@ -119,7 +124,7 @@ def _marked(value: NotReproducible[object]) -> Tree:
 @to_tree.register(datetime.date)
 @to_tree.register(datetime.time)
 @to_tree.register(datetime.timedelta)
-def _plain(value: object) -> Tree:
+def _by_repr(value: object) -> Tree:
     return constant(type(value).__name__, repr(value))
 
 
@@ -186,8 +191,8 @@ def _set(value: set[Any] | frozenset[Any]) -> Tree:
 @to_tree.register(ModuleType)
 @to_tree.register(FunctionType)
 @to_tree.register(BuiltinFunctionType)
-def _named(value: Any) -> Tree:
-    """Code is known by its name, where that name leads to it."""
+def _code(value: Any) -> Tree:
+    """View a module, class or function by its name, provided that the name leads to it."""
     if isinstance(value, ModuleType):
         return constant("module", value.__name__)
     owner = getattr(value, "__self__", None)
@@ -202,7 +207,7 @@ def _named(value: Any) -> Tree:
     return constant("code", name)
 
 
-def _generator(value: Any) -> Tree:
+def _random_generator(value: Any) -> Tree:
     if isinstance(value, np.random.RandomState):
         state = value.get_state(legacy=False)
     else:
@@ -212,8 +217,8 @@ def _generator(value: Any) -> Tree:
     return _group({name: str(np.asarray(part).tolist()) for name, part in flat.items()}, value)
 
 
-def _labelled(table: Any) -> Tree:
-    """A pandas frame or series by its columns and labels, whatever blocks it keeps them in."""
+def _pandas_table(table: Any) -> Tree:
+    """View a frame or series by its columns and labels, whatever blocks it keeps them in."""
     parts = by_name(table.items()) if table.ndim == 2 else {"values": table}
     members: dict[Name, object] = {name: column.to_numpy() for name, column in parts.items()}
     if not table.index.equals(sys.modules["pandas"].RangeIndex(len(table))):
@@ -223,12 +228,13 @@ def _labelled(table: Any) -> Tree:
 
 
 def uniform(items: list[Any], loose: bool = False) -> Array | None:
-    """A list of numbers, strings or booleans as an array, also if nested and rectangular.
+    """Return a rectangular list of numbers, strings or booleans as an array, or else None.
 
     `loose` numbers were written without a width.
     """
     shape, above = [len(items)], {id(items)}
-    while (kinds := set(map(type, items))) == {list}:
+    kinds = set(map(type, items))
+    while kinds == {list}:
         if len(set(map(len, items))) > 1 or len(shape) == 32:
             return None
         shape.append(len(items[0]))
@@ -241,6 +247,7 @@ def uniform(items: list[Any], loose: bool = False) -> Array | None:
             )
         above |= rows
         items = [item for row in items for item in row]
+        kinds = set(map(type, items))
     if kinds == {str}:
         values, name = np.array(items, dtype=object), TEXT
     elif kinds in ({bool}, {float}, {complex}):
@@ -256,10 +263,11 @@ def uniform(items: list[Any], loose: bool = False) -> Array | None:
 
 
 def by_name(items: Iterable[tuple[object, T]]) -> dict[Name, T]:
+    """Name a mapping's items by their keys. A key that is not a string becomes an `Item`."""
     named: dict[Name, T] = {}
     for key, item in items:
         try:
-            name = key if type(key) in (str, np.str_) else Item(_spelling(key))
+            name = key if type(key) in (str, np.str_) else Item(_key_text(key))
         except RecursionError:
             raise ReadError(
                 "a key or a set's member leads back to itself, so it cannot be paired; "
@@ -271,21 +279,21 @@ def by_name(items: Iterable[tuple[object, T]]) -> dict[Name, T]:
     return named
 
 
-def _spelling(key: object) -> str:
-    """A key's whole content as text. `repr` may hide fields, or show an address."""
+def _key_text(key: object) -> str:
+    """Return a key's whole content as text. `repr` may hide fields, or show an address."""
     if isinstance(key, np.number | np.bool_):
         key = key.item()
     if type(key) in (str, int, float, bool, complex, bytes, type(None)):
         return repr(key)
     if type(key) is tuple:
-        return f"({', '.join(map(_spelling, key))})"
-    return _spell_tree(to_tree(key))
+        return f"({', '.join(map(_key_text, key))})"
+    return _tree_text(to_tree(key))
 
 
-def _spell_tree(tree: Tree) -> str:
+def _tree_text(tree: Tree) -> str:
     with ExitStack() as resources:
         node = opened(tree, Settings(), resources)
-        parts = sorted(f"{name}={_spell_tree(child)}" for name, child in node.children.items())
+        parts = sorted(f"{name}={_tree_text(child)}" for name, child in node.children.items())
         if isinstance(node, Array):
             parts.insert(0, repr(node.flat(whole(node.shape)).reshape(node.shape).tolist()))
         return f"{getattr(node, 'type', None) or ''}({', '.join(parts)})"
@@ -312,7 +320,7 @@ def _group(members: Mapping[Any, object], owner: object) -> Group:
 
 
 def _retyped(tree: Tree, owner: object) -> Tree:
-    """What a user's view gives, still known as being of the owner's class."""
+    """Mark what a user's view returned as being of the owner's class."""
     if isinstance(tree, Group):
         return replace(tree, type=_class_name(type(owner)), identity=_Identity(owner))
     kind = constant("code", _class_name(type(owner)))
@@ -339,7 +347,7 @@ def _leaf(shape: Shape, dtype: np.dtype[Any], read: arrays.Read) -> Node:
 
 
 def _with_attributes(node: Node, owner: object) -> Node:
-    """What a user's subclass adds, such as an array's unit, must be compared as well."""
+    """Add the fields of a user's subclass, such as an array's unit, as attributes."""
     cls = type(owner)
     package = cls.__module__.partition(".")[0]
     if package == "numpy" or package in sys.stdlib_module_names:
@@ -375,8 +383,9 @@ def _slots(cls: type) -> list[tuple[str, MemberDescriptorType]]:
 
 
 def _hides_state(cls: type) -> bool:
-    """Whether instances are larger than their fields explain, as those written in C are."""
-    pointers = len(_slots(cls)) + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    """Tell whether instances are larger than their fields explain, as those written in C are."""
+    offsets = [offset for offset in (cls.__dictoffset__, cls.__weakrefoffset__) if offset > 0]
+    pointers = len(_slots(cls)) + len(offsets)
     explained = object.__basicsize__ + pointers * struct.calcsize("P")
     return bool(cls.__itemsize__) or cls.__basicsize__ > explained
 

@@ -47,7 +47,7 @@ _DIGITS = re.compile(r"([0-9]{1,100})")
 
 
 def spell(place: Place) -> str:
-    """A place as users read and write it: `fields/T@units`. The top is `.`."""
+    """Write a place as users read and write it, such as `fields/T@units`. The top is `.`."""
     parts = (str(name) if isinstance(name, Attribute) else f"/{name}" for name in place)
     return "".join(parts).removeprefix("/") or "."
 
@@ -59,7 +59,7 @@ def in_attribute(place: Place) -> bool:
 
 @lru_cache(maxsize=4096)
 def natural_order(name: Name) -> tuple[object, ...]:
-    """A sort key that puts `step2` before `step10`, and attributes after values."""
+    """Return a sort key that puts `step2` before `step10`, and attributes after values."""
     parts = _DIGITS.split(str(name))
     numbered = [int(part) if i % 2 else part for i, part in enumerate(parts)]
     return isinstance(name, Attribute), numbered, str(name), isinstance(name, Item)

@@ -17,7 +17,7 @@ _LIMITS = ("atol", "rtol", "ulp", "scaled", "l2", "log_energy_ratio")
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
 
-def _size(value: object) -> float:
+def _parse_limit(value: object) -> float:
     try:
         # Strings, since flags give them and YAML 1.1 reads 1e-6 as one.
         usable = isinstance(value, str | Real) and not isinstance(value, bool)
@@ -29,36 +29,38 @@ def _size(value: object) -> float:
     return size
 
 
-def _steps(value: object) -> int:
+def _parse_count(value: object) -> int:
     try:
-        if (size := _size(value)).is_integer() and size <= 2**63:
+        size = _parse_limit(value)
+        if size.is_integer() and size <= 2**63:
             return int(str(value)) if str(value).isdecimal() else int(size)
     except UsageError:
         pass
     raise UsageError("a whole number that is not negative, such as 4")
 
 
-def _switch(value: object) -> bool:
+def _parse_bool(value: object) -> bool:
     if str(value).lower() not in _YES + _NO:
         raise UsageError("true or false")
     return str(value).lower() in _YES
 
 
-def _word(value: object) -> str:
+def _parse_text(value: object) -> str:
     if not isinstance(value, str) or not value:
         raise UsageError("text that is not empty (in YAML, put it in quotes)")
     return value
 
 
-def _words(value: object) -> tuple[str, ...]:
+def _parse_texts(value: object) -> tuple[str, ...]:
     items = value if isinstance(value, list | tuple) else [value]
     if not items:
         raise UsageError("at least one entry")
-    return tuple(map(_word, items))
+    return tuple(map(_parse_text, items))
 
 
-def _expressions(value: object) -> tuple[str, ...]:
-    for expression in (expressions := _words(value)):
+def _parse_regexes(value: object) -> tuple[str, ...]:
+    expressions = _parse_texts(value)
+    for expression in expressions:
         try:
             re.compile(expression)
         except (re.error, OverflowError, RecursionError) as error:
@@ -66,47 +68,51 @@ def _expressions(value: object) -> tuple[str, ...]:
     return expressions
 
 
-def _dtype(value: object) -> str:
+def _parse_dtype(value: object) -> str:
     try:
-        if (dtype := np.dtype(_word(value))).itemsize and not dtype.hasobject:
+        dtype = np.dtype(_parse_text(value))
+        if dtype.itemsize and not dtype.hasobject:
             return str(value)
     except (TypeError, ValueError, SyntaxError):
         pass
     raise UsageError("a NumPy type such as float64, or '>f4' for big-endian")
 
 
-def _reason(value: object) -> str | None:
+def _parse_reason(value: object) -> str | None:
     if str(value).lower() in _YES + _NO:
-        return "by a rule" if _switch(value) else None
-    return _word(value)
+        return "by a rule" if _parse_bool(value) else None
+    return _parse_text(value)
 
 
-def _axis(value: object) -> int:
+def _parse_axis(value: object) -> int:
     if not re.fullmatch(r"-?[0-9]{1,2}", str(value)):
         raise UsageError("an axis's number, such as 0 for the first or -1 for the last")
     return int(str(value))
 
 
 PIECE = re.compile(r"\{(?!round\})\w+\}")
+"""A placeholder for a piece's number, such as `{rank}`."""
 
 
 @dataclass(frozen=True)
 class Stitch:
+    """One value of the rule `stitch`: which pieces to join, and how."""
+
     pattern: str
     """The name of a piece, with one placeholder for each of the axes."""
     axes: tuple[int | str, ...]
     halos: tuple[int, ...]
 
 
-def _stitches(value: object) -> tuple[Stitch, ...]:
-    return tuple(map(_stitch, value if isinstance(value, list | tuple) else [value]))
+def _parse_stitches(value: object) -> tuple[Stitch, ...]:
+    return tuple(map(_parse_stitch, value if isinstance(value, list | tuple) else [value]))
 
 
-def _stitch(value: object) -> Stitch:
+def _parse_stitch(value: object) -> Stitch:
     given = value if isinstance(value, Mapping) else {"pattern": value}
     if "pattern" not in given or given.keys() - {"pattern", "axis", "halo"}:
         raise UsageError("a pattern, or the keys pattern, axis and halo")
-    names = [name for name in _word(given["pattern"]).split("/") if PIECE.search(name)]
+    names = [name for name in _parse_text(given["pattern"]).split("/") if PIECE.search(name)]
     if len(names) != 1:
         raise UsageError("a pattern that numbers the pieces in one name, such as 'u.{rank}.npy'")
     count = len(PIECE.findall(names[0]))
@@ -115,11 +121,12 @@ def _stitch(value: object) -> Stitch:
     halos = halo if isinstance(halo, list | tuple) else [halo] * count
     if len(axes) != count or len(halos) != count:
         raise UsageError(f"given one axis and one halo for each of its {count} placeholders")
-    named = [a if isinstance(a, str) and a[:1].isalpha() else _axis(a) for a in axes]
-    return Stitch(names[0], tuple(named), tuple(map(_steps, halos)))
+    named = [a if isinstance(a, str) and a[:1].isalpha() else _parse_axis(a) for a in axes]
+    return Stitch(names[0], tuple(named), tuple(map(_parse_count, halos)))
 
 
 def _key(default: object, parse: Callable[[object], object], help: str) -> Any:
+    """Declare a key of the rules, with its parser and the help text of its flag."""
     return field(default=default, metadata={"parse": parse, "help": help})
 
 
@@ -127,35 +134,41 @@ def _key(default: object, parse: Callable[[object], object], help: str) -> Any:
 class Settings:
     """What the rules say of one place."""
 
-    atol: float | None = _key(None, _size, "an element passes if |c-r| <= ATOL")
-    rtol: float | None = _key(None, _size, "... or if |c-r| <= RTOL * max(|r|, |c|)")
-    ulp: int | None = _key(None, _steps, "... or if at most ULP representable values apart")
-    scaled: float | None = _key(None, _size, "... or if |c-r| <= SCALED * its array's largest |r|")
-    l2: float | None = _key(None, _size, "an array must have norm(c-r) <= L2 * norm(r)")
+    atol: float | None = _key(None, _parse_limit, "an element passes if |c-r| <= ATOL")
+    rtol: float | None = _key(None, _parse_limit, "... or if |c-r| <= RTOL * max(|r|, |c|)")
+    ulp: int | None = _key(None, _parse_count, "... or if at most ULP representable values apart")
+    scaled: float | None = _key(
+        None, _parse_limit, "... or if |c-r| <= SCALED * its array's largest |r|"
+    )
+    l2: float | None = _key(None, _parse_limit, "an array must have norm(c-r) <= L2 * norm(r)")
     log_energy_ratio: float | None = _key(
-        None, _size, "an array must have |ln(sum c^2 / sum r^2)| at most this"
+        None, _parse_limit, "an array must have |ln(sum c^2 / sum r^2)| at most this"
     )
-    bitwise: bool = _key(False, _switch, "bits must be equal, whatever the tolerances")
-    integers: bool = _key(False, _switch, "tolerances apply to integers too")
-    any_dtype: bool = _key(False, _switch, "judge numbers of different types by value")
-    ignore: str | None = _key(None, _reason, "set aside what matches this glob")
-    only: tuple[str, ...] = _key((), _words, "compare just what matches, and show its figures")
+    bitwise: bool = _key(False, _parse_bool, "bits must be equal, whatever the tolerances")
+    integers: bool = _key(False, _parse_bool, "tolerances apply to integers too")
+    any_dtype: bool = _key(False, _parse_bool, "judge numbers of different types by value")
+    ignore: str | None = _key(None, _parse_reason, "set aside what matches this glob")
+    only: tuple[str, ...] = _key(
+        (), _parse_texts, "compare just what matches, and show its figures"
+    )
     ignore_lines: tuple[str, ...] = _key(
-        (), _expressions, "set aside lines of text that match this regular expression"
+        (), _parse_regexes, "set aside lines of text that match this regular expression"
     )
-    key: tuple[str, ...] = _key((), _words, "match rows on this column, whatever their order")
-    stitch: tuple[Stitch, ...] = _key((), _stitches, "join pieces such as 'u.{rank}.npy'")
+    key: tuple[str, ...] = _key((), _parse_texts, "match rows on this column, whatever their order")
+    stitch: tuple[Stitch, ...] = _key((), _parse_stitches, "join pieces such as 'u.{rank}.npy'")
     sign_axis: int | None = _key(
-        None, _axis, "vectors run along this axis, and may flip their sign"
+        None, _parse_axis, "vectors run along this axis, and may flip their sign"
     )
-    follow_links: bool = _key(False, _switch, "compare what HDF5 links lead to")
-    all_attributes: bool = _key(False, _switch, "compare attributes such as `history` too")
-    reader: str | None = _key(None, _word, "the reader, where name and content do not tell")
-    dtype: str | None = _key(None, _dtype, "the elements' type, for the readers raw and fortran")
+    follow_links: bool = _key(False, _parse_bool, "compare what HDF5 links lead to")
+    all_attributes: bool = _key(False, _parse_bool, "compare attributes such as `history` too")
+    reader: str | None = _key(None, _parse_text, "the reader, where name and content do not tell")
+    dtype: str | None = _key(
+        None, _parse_dtype, "the elements' type, for the readers raw and fortran"
+    )
 
     @property
     def judges_elements(self) -> bool:
-        """False where only a norm was asked for."""
+        """True if each element must pass by itself, and False if only a norm was asked for."""
         norms = (self.l2, self.log_energy_ratio)
         singles = (self.atol, self.rtol, self.ulp, self.scaled)
         return all(limit is None for limit in norms) or any(limit is not None for limit in singles)
@@ -165,7 +178,8 @@ class Settings:
         """The tolerances in force, by their keys."""
         if self.bitwise:
             return {"bitwise": True}
-        return {name: limit for name in _LIMITS if (limit := getattr(self, name)) is not None}
+        limits = {name: getattr(self, name) for name in _LIMITS}
+        return {name: limit for name, limit in limits.items() if limit is not None}
 
 
 Setting = tuple[str, Hashable]
@@ -177,6 +191,8 @@ KEYS = {key.name: key for key in fields(Settings)}
 
 @dataclass(frozen=True)
 class Rule:
+    """Settings, and the places at which they hold."""
+
     match: tuple[str, ...]
     """Globs; none means everywhere."""
     settings: tuple[tuple[str, Any], ...]
@@ -186,7 +202,7 @@ class Rule:
 
 
 def parse_rules(entries: object) -> tuple[Rule, ...]:
-    """Check what a user wrote."""
+    """Check the list of rules that a user wrote, and convert it."""
     if isinstance(entries, str) or not isinstance(entries, Sequence):
         raise UsageError("rules must be a list, such as [{rtol: 1e-9}]; in YAML start each with -")
     rules = []
@@ -199,6 +215,7 @@ def parse_rules(entries: object) -> tuple[Rule, ...]:
 
 
 def parse_rule(entry: object) -> Rule:
+    """Check one rule that a user wrote, and convert it."""
     if not isinstance(entry, Mapping):
         raise UsageError(f"found {entry!r}; write keys with values, such as {{rtol: 1e-9}}")
     settings = {key: _parse_value(key, value) for key, value in entry.items()}
@@ -218,13 +235,13 @@ def _parse_value(key: str, value: object) -> Any:
     if value is None and key != "match":
         return KEYS[key].default
     try:
-        return _words(value) if key == "match" else KEYS[key].metadata["parse"](value)
+        return _parse_texts(value) if key == "match" else KEYS[key].metadata["parse"](value)
     except UsageError as error:
         raise UsageError(f"{key} is {value!r}, but must be {error}") from None
 
 
 def everywhere(options: Mapping[str, Any]) -> tuple[list[Rule], list[Rule]]:
-    """The rules that flags or keyword arguments stand for: the general one, and `ignore` globs."""
+    """Turn flags or keyword arguments into rules: the general one, and one for `ignore` globs."""
     rest = {key: value for key, value in options.items() if value is not None or key not in KEYS}
     globs = rest.pop("ignore", [])
     return (

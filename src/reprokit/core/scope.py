@@ -47,11 +47,11 @@ class Scope(NamedTuple):
     applied: frozenset[str]
     """The `match` globs whose rules hold here in full."""
     selections: frozenset[Selection]
-    """Those that ask for this place."""
+    """The `only` globs that ask for this place."""
 
     @property
     def skipped(self) -> bool:
-        """Whether it need not even be opened."""
+        """True if the place is set aside with all below it, and so need not be opened."""
         return bool(self.aside) and not self.may_resume
 
 
@@ -76,6 +76,8 @@ class RuleUsage:
 
 
 class Rulebook:
+    """Works out the scope of each place from a list of rules, and records their usage."""
+
     def __init__(self, rules: tuple[Rule, ...]) -> None:
         self.rules = rules
         self.usage = RuleUsage()
@@ -83,28 +85,31 @@ class Rulebook:
         self._selections = [
             (position, glob) for position, rule in enumerate(rules) for glob in rule.get("only", ())
         ]
-        self._reprieves = {
+        self._not_ignored = {
             glob for rule in rules if rule.get("ignore", "") is None for glob in rule.match
         }
         self._scopes: dict[Progress, Scope] = {}
 
     def top(self) -> Scope:
+        """Return the scope at the top of a tree."""
         globs = [*self._matches, *(glob for _, glob in self._selections)]
-        return self._noted(self._scope(Progress.start(globs)))
+        return self._record_usage(self._scope(Progress.start(globs)))
 
     def below(self, scope: Scope, name: Name, *, is_path: bool = True) -> Scope:
-        """`is_path` is False for a column's or a file's name, whose slashes stand for no groups."""
-        return self._noted(self.peek(scope, name, is_path=is_path))
+        """Return the scope of a child, and count the globs that it meets as used.
+
+        `is_path` is False for a column's or a file's name, whose slashes stand for no groups.
+        """
+        return self._record_usage(self.peek(scope, name, is_path=is_path))
 
     def peek(self, scope: Scope, name: Name, *, is_path: bool = True) -> Scope:
-        """As `below`, but no glob counts as met."""
+        """Return the scope of a child as `below` does, but count no glob as used."""
         progress = scope.progress
-        if progress.finished:
-            pass
-        elif isinstance(name, Family):
-            progress = progress.after_joined([name, *name.wholes], name.pieces, name.unused)
-        else:
-            progress = progress.after(str(name), is_path=is_path)
+        if not progress.finished:
+            if isinstance(name, Family):
+                progress = progress.after_joined([name, *name.wholes], name.pieces, name.unused)
+            else:
+                progress = progress.after(str(name), is_path=is_path)
         scope = self._scope(progress)
         volatile = isinstance(name, Attribute) and name.name in VOLATILE_ATTRIBUTES
         if volatile and not scope.aside and not scope.settings.all_attributes:
@@ -117,10 +122,11 @@ class Rulebook:
         self.usage.selections |= scope.selections
 
     def unmet_matches(self) -> list[str]:
+        """Return the `match` globs whose rules have held nowhere in full."""
         return [glob for glob in self._matches if glob not in self.usage.applied]
 
     def unmet_selections(self) -> list[str]:
-        """The `only` globs under which nothing was compared."""
+        """Return the `only` globs under which nothing was compared."""
         unmet = []
         for position, glob in self._selections:
             match = self.rules[position].match
@@ -129,7 +135,7 @@ class Rulebook:
                 unmet.append(glob)
         return list(dict.fromkeys(unmet))
 
-    def _noted(self, scope: Scope) -> Scope:
+    def _record_usage(self, scope: Scope) -> Scope:
         if scope.progress.touching:
             self.usage.touched |= scope.progress.touching
             self.usage.applied |= scope.applied
@@ -141,11 +147,12 @@ class Rulebook:
         return self._scopes[progress]
 
     def _resolve(self, progress: Progress) -> Scope:
+        """Apply the rules in their order, at a place where the globs have got this far."""
         settings, applied, selections = Settings(), set[str](), set[Selection]()
         for position, rule in enumerate(self.rules):
             if rule.match and progress.touching.isdisjoint(rule.match):
                 continue
-            holding = _holding(rule, progress, settings)
+            holding = _settings_that_hold(rule, progress, settings)
             settings = replace(settings, **holding)
             if len(holding) == len(rule.settings):
                 applied |= progress.touching.intersection(rule.match)
@@ -153,7 +160,7 @@ class Rulebook:
             selections |= {(position, glob) for glob in asking}
         aside, may_resume = None, True
         if settings.ignore:
-            aside, may_resume = settings.ignore, bool(progress.pending & self._reprieves)
+            aside, may_resume = settings.ignore, bool(progress.pending & self._not_ignored)
         elif settings.only and progress.touching.isdisjoint(settings.only):
             overrides = {
                 glob for rule in self.rules if "only" in dict(rule.settings) for glob in rule.match
@@ -164,8 +171,8 @@ class Rulebook:
         )
 
 
-def _holding(rule: Rule, progress: Progress, before: Settings) -> dict[str, Any]:
-    """The settings of a rule that hold at a place which it at least touches.
+def _settings_that_hold(rule: Rule, progress: Progress, before: Settings) -> dict[str, Any]:
+    """Return the settings of a rule that hold at a place which it at least touches.
 
     One that does not cover the place can only make the comparison stricter, except that a
     tolerance for `encoder` also holds for `encoder/bias`.
@@ -181,7 +188,7 @@ def _holding(rule: Rule, progress: Progress, before: Settings) -> dict[str, Any]
 
 
 def _is_stricter(key: str, value: Any, before: Settings) -> bool:
-    """Whether nothing passes with this setting that fails without it."""
+    """Tell whether nothing passes with this setting that fails without it."""
     old, after = getattr(before, key), replace(before, **{key: value})
     if key in ("atol", "rtol", "ulp", "scaled"):
         if value is None:

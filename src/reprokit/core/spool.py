@@ -27,6 +27,7 @@ class Spool:
         self._file = resources.enter_context(SpooledTemporaryFile(IN_MEMORY))  # noqa: SIM115
 
     def put(self, value: object) -> int:
+        """Store a value, and return the handle by which to get it."""
         handle = self._file.seek(0, io.SEEK_END)
         pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
         return handle
@@ -36,12 +37,13 @@ class Spool:
         return pickle.load(self._file)
 
     def put_floats(self, values: Values) -> int:
-        """Contiguous float64, any stretch of which can be read by itself."""
+        """Store contiguous float64 so that any stretch can be read by itself. Return its handle."""
         handle = self._file.seek(0, io.SEEK_END)
         self._file.write(values.data)
         return handle
 
     def get_floats(self, handle: int, start: int, count: int) -> Values:
+        """Read a stretch of what `put_floats` stored."""
         self._file.seek(handle + 8 * start)
         return np.frombuffer(self._file.read(8 * count))
 
@@ -66,6 +68,7 @@ class Column:
         self._starts.append(len(self) + length)
 
     def pieces(self, block: Block) -> list[Values]:
+        """Return the parts of the pieces that lie in a block."""
         first = bisect.bisect_right(self._starts, block.start) - 1
         last = bisect.bisect_left(self._starts, block.stop)
         return [

@@ -1,4 +1,4 @@
-"""What everything is seen as: a lazy tree with arrays at its leaves."""
+"""The nodes of a lazy tree with arrays at its leaves, which is how all data is seen."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ def _is_numeric(type: str) -> bool:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node:
+    """What all kinds of node have. A reader makes one of the subclasses."""
+
     children: Mapping[Name, Tree] = field(default_factory=dict)
     """A group's members and any node's attributes."""
     warning: str | None = None
@@ -49,6 +51,8 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Group(Node):
+    """A node that only holds others: a folder, a file's group, a table, a mapping or an object."""
+
     type: str | None = None
     """The class of an object. None for folders, files and mappings, which can meet each other."""
     identity: Hashable | None = None
@@ -63,6 +67,8 @@ class Group(Node):
 
 @dataclass(frozen=True, eq=False)
 class Array(Node):
+    """A leaf whose elements are read block by block."""
+
     shape: Shape
     type: str
     """The elements' type, without what only concerns storage, such as byte order."""
@@ -84,11 +90,12 @@ class Array(Node):
         return _is_numeric(self.type)
 
     def flat(self, block: Block) -> Values:
+        """Read a block as a flat array."""
         values: Values = np.asanyarray(self.read(block)).reshape(block.stop - block.start)
         return values
 
     def box(self, slices: tuple[slice, ...]) -> Values:
-        """Any box, cut from the smallest unbroken range that holds it."""
+        """Read any box, by cutting it from the smallest unbroken range that holds it."""
         wide = (axis for axis, part in enumerate(slices) if part.stop - part.start > 1)
         cut = next(wide, len(slices)) + 1
         block = Block.of(self.shape, slices[:cut] + whole(self.shape[cut:]).slices)
@@ -97,6 +104,8 @@ class Array(Node):
 
 
 class Line(NamedTuple):
+    """A line of text, split into words and numbers."""
+
     number: int
     text: str
     words: tuple[str, ...]
@@ -183,29 +192,31 @@ class PlainChildren(dict[Name, Tree]):
 
 
 def opened(tree: Tree, settings: Settings, resources: ExitStack) -> Node:
+    """Open a tree until it is a node. Whatever needs closing goes to `resources`."""
     while isinstance(tree, Deferred):
         tree = tree.open(settings, resources)
     return tree
 
 
 def later(make: Callable[..., Tree], *arguments: object) -> Deferred:
-    """A node that needs neither the rules nor closing."""
+    """Defer a node that needs neither the rules nor closing."""
     return Deferred(lambda _settings, _resources: make(*arguments))
 
 
 def constant(type: str, value: object, **details: Any) -> Array:
-    """A single Python value, compared with `==` unless its type is numeric."""
+    """Return a leaf of one Python value, compared with `==` unless its type is numeric."""
     held = np.empty(1, dtype=object)
     held[0] = value
     return Array((), type, lambda _: held, **details)
 
 
 def is_masked(values: Values) -> bool:
-    """As NumPy's, without the time that importing its masked arrays takes."""
+    """Tell whether any value is masked, without the time that importing `numpy.ma` takes."""
     return type(values) is not np.ndarray and bool(np.ma.is_masked(values))
 
 
 def describe(node: Node) -> str:
+    """Say what kind of thing a node is, for a message."""
     match node:
         case Group():
             return f"a {node.type or 'group'}"

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, NoReturn
 
 from reprokit.core.blocks import Block, whole
 from reprokit.core.place import Name
@@ -27,25 +27,29 @@ SMALL_ARRAY = 1 << 14
 
 
 class _Route(NamedTuple):
-    """The way to open one node again."""
+    """The names and settings by which to open one node again."""
 
     tree: Tree
     settings: Settings
     below: tuple[tuple[Name, Settings], ...] = ()
 
 
-class _Record(NamedTuple):
+class _StoredNode(NamedTuple):
+    """A node as the spool keeps it."""
+
     bare: Node
     """The node without what ties it to its file."""
     settings: int
-    """The number of those under which it was opened."""
+    """The number of the settings under which it was opened."""
     children: dict[Name, int | None]
-    """The number of each one's record, if it has one."""
+    """The number of each child that is stored."""
     values: int | None
-    """Where the spool has them, if it does."""
+    """Where the spool has its values, if it does."""
 
 
-class Shelf:
+class TreeCache:
+    """Keeps copies of trees in a spool, and opens their files again only when it must."""
+
     def __init__(self, rulebook: Rulebook, resources: ExitStack) -> None:
         self._rulebook = rulebook
         self._spool = Spool(resources)
@@ -55,12 +59,12 @@ class Shelf:
         resources.callback(self._close_all_but, 0)
 
     def put(self, tree: Tree, scope: Scope) -> Node:
-        """A node that reads like the tree, and keeps no file open."""
+        """Return a node that reads like the tree, and keeps no file open."""
         with ExitStack() as resources:
-            number = self._record(opened(tree, scope.settings, resources), scope, {})
+            number = self._store_tree(opened(tree, scope.settings, resources), scope, {})
         return self._node(self._load(number), number, _Route(tree, scope.settings))
 
-    def _record(self, node: Node, scope: Scope, known: dict[Hashable, int]) -> int:
+    def _store_tree(self, node: Node, scope: Scope, known: dict[Hashable, int]) -> int:
         """Store a node and what the rules want below it. Each group is stored once."""
         mark = getattr(node, "identity", None), scope.progress
         if mark in known:
@@ -75,7 +79,7 @@ class Shelf:
                 # What cannot be read is tried again when the walk reaches it, and reported there.
                 with suppress(Exception), ExitStack() as resources:
                     inner = opened(child, below.settings, resources)
-                    children[name] = self._record(inner, below, known)
+                    children[name] = self._store_tree(inner, below, known)
         self._store(number, node, scope.settings, children, wanted=not scope.aside)
         return number
 
@@ -92,49 +96,45 @@ class Shelf:
         *,
         wanted: bool,
     ) -> None:
-        ties: dict[str, Any] = {"children": {}}
+        """Store one node, and its values too if they are `wanted` and few."""
         handle = None
-        if isinstance(node, Group):
-            ties |= {"identity": None, "steps": (), "forkable": False}
-        elif isinstance(node, Lines):
-            ties |= {"read": None}
-        elif isinstance(node, Array):
-            ties |= {"read": None, "label": None}
-            if wanted and 0 < node.size <= SMALL_ARRAY:
-                values = node.flat(whole(node.shape))
-                if node.numeric or node.type == TEXT or not values.dtype.hasobject:
-                    handle = self._spool.put(values.reshape(node.shape))
-        under = self._settings.setdefault(settings, len(self._settings))
-        record = _Record(replace(node, **ties), under, children, handle)
-        self._handles[number] = self._spool.put(record)
+        if wanted and isinstance(node, Array) and 0 < node.size <= SMALL_ARRAY:
+            values = node.flat(whole(node.shape))
+            if node.numeric or node.type == TEXT or not values.dtype.hasobject:
+                handle = self._spool.put(values.reshape(node.shape))
+        settings_number = self._settings.setdefault(settings, len(self._settings))
+        stored = _StoredNode(_detached(node), settings_number, children, handle)
+        self._handles[number] = self._spool.put(stored)
 
-    def _load(self, number: int) -> _Record:
-        record: _Record = self._spool.get(self._handles[number])
-        return record
+    def _load(self, number: int) -> _StoredNode:
+        stored: _StoredNode = self._spool.get(self._handles[number])
+        return stored
 
-    def _node(self, record: _Record, number: int, route: _Route) -> Node:
+    def _node(self, stored: _StoredNode, number: int, route: _Route) -> Node:
+        """Make a stored node readable again."""
         children: dict[Name, Tree] = {
             name: Deferred(partial(self._child, route, name, child))
-            for name, child in record.children.items()
+            for name, child in stored.children.items()
         }
-        match record.bare:
+        match stored.bare:
             case Group() as group:
                 return replace(group, children=children, identity=(self, number))
             case Array() as bare:
-                read = partial(self._values, route, record.values)
+                read = partial(self._values, route, stored.values)
                 return replace(bare, children=children, read=read)
             case Lines() as lines:
                 return replace(lines, children=children, read=partial(self._lines, route))
-        return replace(record.bare, children=children)
+        return replace(stored.bare, children=children)
 
     def _child(
         self, above: _Route, name: Name, number: int | None, settings: Settings, _: ExitStack
     ) -> Node:
+        """Return a stored child, or read it now if it was not stored under these settings."""
         route = above._replace(below=(*above.below, (name, settings)))
         if number is not None and self._handles[number] >= 0:
-            record = self._load(number)
-            if record.settings == self._settings.get(settings):
-                return self._node(record, number, route)
+            stored = self._load(number)
+            if stored.settings == self._settings.get(settings):
+                return self._node(stored, number, route)
         node, number = self._reopened(route), self._reserve()
         self._store(number, node, settings, dict.fromkeys(node.children), wanted=True)
         return self._node(self._load(number), number, route)
@@ -153,6 +153,7 @@ class Shelf:
         return node.read()
 
     def _reopened(self, route: _Route) -> Node:
+        """Open a node in its own file, closing the least recently used file if need be."""
         if route not in self._open:
             self._close_all_but(MOST_OPEN - 1)
             with ExitStack() as resources:
@@ -167,3 +168,19 @@ class Shelf:
         while len(self._open) > count:
             _, (_, resources) = self._open.popitem(last=False)
             resources.close()
+
+
+def _detached(node: Node) -> Node:
+    """Return a node without its children and whatever ties it to its file, so that it pickles."""
+    match node:
+        case Group():
+            return replace(node, children={}, identity=None, steps=(), forkable=False)
+        case Lines():
+            return replace(node, children={}, read=_cannot_read)
+        case Array():
+            return replace(node, children={}, read=_cannot_read, label=None)
+    return replace(node, children={})
+
+
+def _cannot_read(*_: object) -> NoReturn:
+    raise AssertionError("a stored node is given a new `read` when it is loaded")

@@ -13,12 +13,14 @@ Numbers = tuple[int, ...]
 
 
 def find_families(names: Iterable[Name], rule: Stitch) -> dict[str, dict[str, Numbers]]:
-    """For each family, the names of its pieces with their numbers."""
+    """Return, for each family's name, the names of its pieces with their numbers."""
     tokens = _tokens(rule)
     expression = re.compile("".join(f"({_expression(token)})" for token in tokens))
     families: dict[str, dict[str, Numbers]] = defaultdict(dict)
     for name in names:
-        if isinstance(name, str) and (found := expression.fullmatch(name)):
+        if not isinstance(name, str):
+            continue
+        if found := expression.fullmatch(name):
             family, numbers = "", []
             for token, text in zip(tokens, found.groups(), strict=True):
                 if PIECE.fullmatch(token):
@@ -31,19 +33,19 @@ def find_families(names: Iterable[Name], rule: Stitch) -> dict[str, dict[str, Nu
 
 
 def already_joined(names: Iterable[Name], rule: Stitch) -> list[str]:
-    """The names that still have the rule's placeholders, as those in a fingerprint do."""
+    """Return the names that still have the rule's placeholders, as those in a fingerprint do."""
     parts = (re.escape(t) if PIECE.fullmatch(t) else _expression(t) for t in _tokens(rule))
     expression = re.compile("".join(parts))
     return [name for name in names if isinstance(name, str) and expression.fullmatch(name)]
 
 
 def whole_name(family: str) -> str:
-    """The name that a serial run may give it: `u.npy` for `u.{rank}.npy`."""
+    """Return the name that a serial run may give a family: `u.npy` for `u.{rank}.npy`."""
     return re.sub(rf"[._-]?{PIECE.pattern}", "", family)
 
 
 def _tokens(rule: Stitch) -> list[str]:
-    """The pattern, split into placeholders, wildcards and the text between them."""
+    """Split the pattern into placeholders, wildcards and the text between them."""
     return re.split(rf"({PIECE.pattern}|\*|\{{round\}})", rule.pattern)
 
 

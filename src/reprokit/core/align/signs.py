@@ -1,4 +1,4 @@
-"""Turns vectors round, such as eigenvectors, whose sign means nothing."""
+"""The rule `sign_axis`: negates vectors whose sign means nothing, such as eigenvectors."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Signs(Alignment):
 
 
 def aligned(reference: Array, candidate: Array, axis: int) -> tuple[Array, int]:
-    """The candidate with each vector turned the way that is nearer, and how many were turned."""
+    """Return the candidate with each vector's sign nearest the reference, and how many flipped."""
     rank = len(reference.shape)
     if not -rank <= axis < rank or not candidate.numeric or candidate.type.startswith("uint"):
         return candidate, 0
@@ -44,12 +44,13 @@ def aligned(reference: Array, candidate: Array, axis: int) -> tuple[Array, int]:
     def vectors(block: Block) -> tuple[slice, ...]:
         return (*block.slices[:axis], slice(None), *block.slices[axis + 1 :])
 
-    leaning = np.zeros((*reference.shape[:axis], 1, *reference.shape[axis + 1 :]))
+    agreement = np.zeros((*reference.shape[:axis], 1, *reference.shape[axis + 1 :]))
     with np.errstate(all="ignore"):
         for block in grid(reference.shape):
             r, c = (side.flat(block).reshape(block.shape) for side in (reference, candidate))
-            leaning[vectors(block)] += _agreement(r, c).sum(axis=axis, keepdims=True)
-    if not (turned := leaning < 0).any():
+            agreement[vectors(block)] += _agreement(r, c).sum(axis=axis, keepdims=True)
+    turned = agreement < 0
+    if not turned.any():
         return candidate, 0
 
     def read(block: Block) -> Values:
@@ -64,7 +65,7 @@ def aligned(reference: Array, candidate: Array, axis: int) -> tuple[Array, int]:
 
 
 def _agreement(reference: Values, candidate: Values) -> Values:
-    """Half of |c+r| - |c-r|. Unlike a product, it neither overflows nor underflows."""
+    """Return half of |c+r| - |c-r|. Unlike a product, it neither overflows nor underflows."""
     r, c = (np.ma.filled(side, 0).astype(np.complex128) for side in (reference, candidate))
     total: Values = np.zeros(r.shape)
     for one, other in ((r.real, c.real), (r.imag, c.imag)):

@@ -1,4 +1,4 @@
-"""Joins the pieces that ranks wrote into one tree, whatever the decomposition."""
+"""The rule `stitch`: joins the pieces that ranks wrote, whatever the decomposition."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from reprokit.core.align import open_files
 from reprokit.core.align.base import Alignment, AreSame, Site
 from reprokit.core.align.pieces import Numbers, already_joined, find_families, whole_name
-from reprokit.core.blocks import Block
+from reprokit.core.blocks import Block, Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Family, Name
 from reprokit.core.result import Result
@@ -62,33 +62,33 @@ class _Stitcher(NamedTuple):
     are_same: AreSame
 
     def gather(self, *sides: Children) -> list[Children] | None:
-        """The sides with each family of pieces under one name. None if none has a piece."""
+        """Return the sides with each family of pieces under one name. None if there is none."""
         found = [find_families(children, self.rule) for children in sides]
         joined = [name for side in sides for name in already_joined(side, self.rule)]
         names = sorted({*joined, *(name for side in found for name in side)})
         if not names:
             return None
-        namesakes: dict[str, list[Family]] = {name: [] for name in names}
+        earlier_names: dict[str, list[Family]] = {name: [] for name in names}
         for name in joined:
             if isinstance(name, Family):
-                namesakes[name].append(name)
+                earlier_names[name].append(name)
         members = [dict(children) for children in sides]
         for name in names:
             pieces = [side.get(name, {}) for side in found]
-            self._gather(Family(name), namesakes[name], members, pieces)
+            self._gather(Family(name), earlier_names[name], members, pieces)
         return list(members)
 
     def _gather(
         self,
         family: Family,
-        namesakes: list[Family],
+        earlier_names: list[Family],
         sides: list[dict[Name, Tree]],
         pieces: list[dict[str, Numbers]],
     ) -> None:
-        """Move one family under its name. `namesakes` are its names from earlier gatherings."""
+        """Move one family under its name. `earlier_names` are those it got when gathered before."""
         plain = whole_name(family)
         family.pieces = {name for side in pieces for name in side}
-        family.pieces |= {name for earlier in namesakes for name in earlier.pieces}
+        family.pieces |= {name for earlier in earlier_names for name in earlier.pieces}
         for members, own in zip(sides, pieces, strict=True):
             if own and family in members:
                 raise ReadError(f"{family!r} lies beside its own pieces; remove or rename it")
@@ -112,17 +112,19 @@ class _Stitcher(NamedTuple):
         settings: Settings,
         resources: ExitStack,
     ) -> Tree:
+        """Open a family's pieces, and join them along each axis in turn."""
         ranges = _ranges([numbers for numbers, _ in pieces])
         if len(pieces) <= open_files.MOST_OPEN:
             nodes = {numbers: opened(tree, settings, resources) for numbers, tree in pieces}
         else:
-            store = open_files.Shelf(self.rulebook, resources)
+            cache = open_files.TreeCache(self.rulebook, resources)
             scope = self.rulebook.peek(self.scope, family)._replace(settings=settings)
-            nodes = {numbers: store.put(tree, scope) for numbers, tree in pieces}
-        axes = _by_name(self.rule.axes, nodes[min(nodes)], settings)
+            nodes = {numbers: cache.put(tree, scope) for numbers, tree in pieces}
+        axes = _named_axes(self.rule.axes, nodes[min(nodes)], settings)
 
         def level(outer: Numbers) -> Tree:
-            if (depth := len(outer)) == len(ranges):
+            depth = len(outer)
+            if depth == len(ranges):
                 return nodes[outer]
             parts = [level((*outer, number)) for number in ranges[depth]]
             return Deferred(
@@ -133,7 +135,7 @@ class _Stitcher(NamedTuple):
 
 
 def _ranges(numbers: Sequence[Numbers]) -> list[range]:
-    """The pieces' numbers along each axis, once they are known to have no gap."""
+    """Return the pieces' numbers along each axis, and refuse gaps and duplicates."""
     present = set(numbers)
     if len(present) < len(numbers):
         raise ReadError("two pieces have the same number, as in 1 and 01; remove the stale one")
@@ -145,8 +147,8 @@ def _ranges(numbers: Sequence[Numbers]) -> list[range]:
     return ranges
 
 
-def _by_name(axes: Sequence[Axis], piece: Node, settings: Settings) -> Sequence[Axis]:
-    """Where dimensions have names, a number means that of the array with the most of them."""
+def _named_axes(axes: Sequence[Axis], piece: Node, settings: Settings) -> Sequence[Axis]:
+    """Replace the axes' numbers by names, taken from the array with the most named dimensions."""
     dimensions: tuple[str, ...] = ()
     for name, child in piece.children.items():
         if not isinstance(name, Attribute):
@@ -168,33 +170,41 @@ def _join(
     settings: Settings,
     resources: ExitStack,
 ) -> Tree:
+    """Join trees along one axis. Leaves that lack the axis must be the same in all of them."""
     nodes = [opened(tree, settings, resources) for tree in trees]
     first = nodes[0]
     children: dict[Name, Tree] = {
-        name: Deferred(partial(_join_below, nodes, name, axis, halo, are_same))
+        name: Deferred(partial(_join_child, nodes, name, axis, halo, are_same))
         for name in dict.fromkeys(name for node in nodes for name in node.children)
     }
-    notes: dict[str, Any] = {
-        note: _in_brief(getattr(node, note) for node in nodes)
-        for note in ("warning", "undecoded", "skipped")
-    }
+    skipped = _in_brief(node.skipped for node in nodes)
     digits = max((node.digits or 0) for node in nodes) or None
-    if isinstance(first, Array) and (position := _position(first, axis)) is not None:
+    position = _position(first, axis) if isinstance(first, Array) else None
+    if position is not None:
         first = _concatenated(nodes, position, halo)
         if halo:
             cut = f"a halo of {halo} at both ends of each piece, along axis {position}"
-            notes["skipped"] = "; ".join(filter(None, [cut, notes["skipped"]]))
+            skipped = f"{cut}; {skipped}" if skipped else cut
     elif isinstance(first, Group):
         first = _merged(first, nodes)
-    elif not all(are_same(_bare(first), _bare(node), settings) for node in nodes[1:]):
+    elif not all(
+        are_same(_without_children(first), _without_children(node), settings) for node in nodes[1:]
+    ):
         raise ReadError(
             "it differs from piece to piece, and has no axis to be joined along; if it describes "
             "the decomposition, set it aside with `ignore`"
         )
-    return replace(first, children=children, digits=digits, **notes)
+    return replace(
+        first,
+        children=children,
+        digits=digits,
+        skipped=skipped,
+        warning=_in_brief(node.warning for node in nodes),
+        undecoded=_in_brief(node.undecoded for node in nodes),
+    )
 
 
-def _join_below(
+def _join_child(
     nodes: Sequence[Node],
     name: Name,
     axis: Axis | None,
@@ -203,6 +213,7 @@ def _join_below(
     settings: Settings,
     resources: ExitStack,
 ) -> Tree:
+    """Join the children of one name. Attributes have no axis to be joined along."""
     if not all(name in node.children for node in nodes):
         raise ReadError("some of the pieces lack it")
     along = None if isinstance(name, Attribute) else axis
@@ -212,17 +223,19 @@ def _join_below(
 
 
 def _in_brief(notes: Iterable[str | None]) -> str | None:
+    """Join the first few distinct notes into one."""
     distinct = list(dict.fromkeys(filter(None, notes)))
     if len(distinct) > _NOTES_SHOWN:
         distinct[_NOTES_SHOWN:] = ["and the like in other pieces"]
     return "; ".join(distinct) or None
 
 
-def _bare(node: Node) -> Node:
+def _without_children(node: Node) -> Node:
     return replace(node, children={})
 
 
 def _merged(first: Group, nodes: Sequence[Node]) -> Group:
+    """Return one group to stand for all, which must be of the same type."""
     groups = [node for node in nodes if isinstance(node, Group) and node.type == first.type]
     if len(groups) < len(nodes):
         raise ReadError("its pieces are of different kinds")
@@ -236,6 +249,7 @@ def _merged(first: Group, nodes: Sequence[Node]) -> Group:
 
 
 def _position(array: Array, axis: Axis | None) -> int | None:
+    """Return the position of an axis in an array, or None if it has no such axis."""
     if isinstance(axis, str):
         return array.dimensions.index(axis) if axis in array.dimensions else None
     rank = len(array.shape)
@@ -243,15 +257,19 @@ def _position(array: Array, axis: Axis | None) -> int | None:
 
 
 def _concatenated(nodes: Sequence[Node], axis: int, halo: int) -> Array:
-    def across(node: Node) -> object:
-        return isinstance(node, Array) and (node.type, _at(node.shape, axis, 0))
+    """Return a lazy concatenation of arrays, without their halos."""
+
+    def cross_section(node: Node) -> tuple[str, Shape] | None:
+        return (node.type, _with_item(node.shape, axis, 0)) if isinstance(node, Array) else None
 
     arrays = [node for node in nodes if isinstance(node, Array)]
-    if odd := next((node for node in nodes if across(node) != across(nodes[0])), None):
-        raise ReadError(
-            f"{describe(nodes[0])} and {describe(odd)} cannot be joined along axis {axis}"
-        )
-    if len(named := {array.dimensions for array in arrays if any(array.dimensions)}) > 1:
+    for node in nodes[1:]:
+        if cross_section(node) != cross_section(nodes[0]):
+            raise ReadError(
+                f"{describe(nodes[0])} and {describe(node)} cannot be joined along axis {axis}"
+            )
+    named = {array.dimensions for array in arrays if any(array.dimensions)}
+    if len(named) > 1:
         raise ReadError(f"its pieces have the dimensions {' and '.join(map(str, sorted(named)))}")
     if any(array.shape[axis] < 2 * halo for array in arrays):
         raise ReadError(f"a piece is thinner than its two halos of {halo}")
@@ -264,7 +282,7 @@ def _concatenated(nodes: Sequence[Node], axis: int, halo: int) -> Array:
             low, high = max(wanted.start, starts[i]), min(wanted.stop, starts[i + 1])
             if low < high:
                 inside = slice(low - starts[i] + halo, high - starts[i] + halo)
-                yield arrays[i].box(_at(block.slices, axis, inside))
+                yield arrays[i].box(_with_item(block.slices, axis, inside))
 
     def read(block: Block) -> Values:
         found = list(parts(block))
@@ -274,8 +292,10 @@ def _concatenated(nodes: Sequence[Node], axis: int, halo: int) -> Array:
         joined: Values = join(found, axis=axis)
         return joined
 
-    return replace(arrays[0], shape=_at(arrays[0].shape, axis, starts[-1]), read=read, label=None)
+    return replace(
+        arrays[0], shape=_with_item(arrays[0].shape, axis, starts[-1]), read=read, label=None
+    )
 
 
-def _at(items: tuple[_Item, ...], position: int, item: _Item) -> tuple[_Item, ...]:
+def _with_item(items: tuple[_Item, ...], position: int, item: _Item) -> tuple[_Item, ...]:
     return (*items[:position], item, *items[position + 1 :])

@@ -15,6 +15,7 @@ _DEEPEST = 16
 
 
 def count(tree: Tree, along: str) -> int:
+    """Count a tree's steps: those it was written in, or the length of the dimension `along`."""
     lengths = [0]
 
     def note(node: Node, axis: int | None) -> None:
@@ -30,12 +31,13 @@ def count(tree: Tree, along: str) -> int:
 
 
 def one(tree: Tree, along: str, step: int) -> Tree:
-    """The values of one step, without what does not change from step to step."""
+    """Return the values of one step, without what does not change from step to step."""
 
     def take(node: Node, axis: int | None) -> Node | None:
         if isinstance(node, Array):
-            within = axis is not None and step < node.shape[axis]
-            return _record(node, axis or 0, step) if within else None
+            if axis is None or step >= node.shape[axis]:
+                return None
+            return _array_at_step(node, axis, step)
         members = _children(node, attributes=False)
         return replace(node, children=members) if isinstance(node, Group) and members else None
 
@@ -49,7 +51,7 @@ def one(tree: Tree, along: str, step: int) -> Tree:
 
 
 def rest(tree: Tree, along: str) -> Tree:
-    """All that no step holds."""
+    """Return all that belongs to no step."""
 
     def leave(node: Node, axis: int | None) -> Node:
         return node if axis is None else Group(children=node.children)
@@ -74,23 +76,23 @@ def _rebuilt(
     resources: ExitStack,
     depth: int = 0,
 ) -> Node | None:
-    """From the leaves up, each node changed or dropped. `change` also gets the growing axis."""
+    """Change or drop each node, from the leaves up. `change` also gets the growing axis."""
     if isinstance(node, Array):
         return change(node, node.dimensions.index(along) if along in node.dimensions else None)
     if depth == _DEEPEST:
-        return change(Group(), None) and node
+        return None if change(Group(), None) is None else node
     children: dict[Name, Tree] = {}
     for name, child in node.children.items():
         if isinstance(name, Attribute):
             children[name] = child
-        elif kept := _rebuilt(
-            opened(child, Settings(), resources), along, change, resources, depth + 1
-        ):
+            continue
+        member = opened(child, Settings(), resources)
+        if kept := _rebuilt(member, along, change, resources, depth + 1):
             children[name] = kept
     return change(replace(node, children=children), None)
 
 
-def _record(array: Array, axis: int, step: int) -> Array:
+def _array_at_step(array: Array, axis: int, step: int) -> Array:
     def read(block: Block) -> Values:
         slices = (*block.slices[:axis], slice(step, step + 1), *block.slices[axis:])
         return array.read(Block.of(array.shape, slices))
@@ -104,6 +106,6 @@ def _record(array: Array, axis: int, step: int) -> Array:
         shape=array.shape[:axis] + array.shape[axis + 1 :],
         dimensions=array.dimensions[:axis] + array.dimensions[axis + 1 :],
         read=read,
-        label=array.label and label,
+        label=label if array.label else None,
         children={},
     )

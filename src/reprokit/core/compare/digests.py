@@ -19,10 +19,12 @@ _EXACT = 2**53
 
 
 def of(node: Array | Lines) -> Digest:
+    """Hash a leaf's values, and note their minimum, maximum and mean."""
     hashes = _Hashes()
     if isinstance(node, Lines):
         count = 0
-        for count, line in enumerate(node.read(), 1):  # noqa: B007
+        for line in node.read():
+            count += 1
             hashes.words.update(ascii(line.words).encode())
             hashes.add(np.array(line.values, dtype=object), numeric=True)
         return hashes.digest(node, "lines", (count,))
@@ -33,7 +35,7 @@ def of(node: Array | Lines) -> Digest:
 
 
 class _Hashes:
-    """Separate streams, so that where the blocks end does not show."""
+    """Running hashes, one for each kind of content, so that where blocks end does not show."""
 
     def __init__(self) -> None:
         from hashlib import sha256
@@ -53,24 +55,29 @@ class _Hashes:
         elif not numeric:
             self.words.update("".join(f"{item!a}," for item in values.tolist()).encode())
         else:
+            positions = np.flatnonzero(~mask) + start
             if values.dtype.kind == "c":
                 values = np.stack([values.real, values.imag], axis=-1).ravel()
-            positions = np.flatnonzero(~mask).repeat(len(values) // max((~mask).sum(), 1)) + start
+                positions = positions.repeat(2)
             self._add_numbers(values, positions)
 
     def _add_numbers(self, values: Values, positions: Values) -> None:
         with np.errstate(all="ignore"):
-            near = np.array(
-                [_near(x) for x in values] if values.dtype.kind == "O" else values, "<f8"
+            rounded = np.array(
+                [_nearest_float(x) for x in values] if values.dtype.kind == "O" else values, "<f8"
             )
-        for i, exact in _beyond_float64(values, near):
+        for i, exact in _beyond_float64(values, rounded):
             self.words.update(f"{positions[i]}={exact},".encode())
         kind = values.dtype.kind
-        self.inexact |= kind == "f" or (kind == "O" and not all(isinstance(x, int) for x in values))
-        signed = np.signbit(near) & ((near == 0) | np.isnan(near))
+        if kind == "f" or (kind == "O" and not all(isinstance(x, int) for x in values)):
+            self.inexact = True
+        signed = np.signbit(rounded) & ((rounded == 0) | np.isnan(rounded))
         self.signs.update(positions[signed].astype("<i8").tobytes())
-        self.numbers.update(np.where(np.isnan(near), np.nan, near + 0.0).astype("<f8").tobytes())
-        if len(finite := near[np.isfinite(near)]):
+        self.numbers.update(
+            np.where(np.isnan(rounded), np.nan, rounded + 0.0).astype("<f8").tobytes()
+        )
+        finite = rounded[np.isfinite(rounded)]
+        if len(finite):
             self.low, self.high = min(self.low, finite.min()), max(self.high, finite.max())
             self.total += float((finite / 2.0**64).sum())
             self.finite += len(finite)
@@ -95,27 +102,29 @@ class _Hashes:
         )
 
 
-def _near(number: object) -> float:
+def _nearest_float(number: object) -> float:
     try:
         return float(number)  # type: ignore[arg-type]
     except OverflowError:
         return math.inf
 
 
-def _beyond_float64(values: Values, near: Values) -> Iterator[tuple[int, Fraction]]:
+def _beyond_float64(values: Values, rounded: Values) -> Iterator[tuple[int, Fraction]]:
+    """Yield the position and exact value of each number that float64 rounds."""
     if values.dtype.kind in "iu":
-        suspects = np.flatnonzero(abs(near) >= _EXACT)
+        suspects = np.flatnonzero(abs(rounded) >= _EXACT)
     elif values.dtype.kind == "O" or values.itemsize > 8:
-        suspects = np.flatnonzero((values != near) & ~np.isnan(near))
+        suspects = np.flatnonzero((values != rounded) & ~np.isnan(rounded))
     else:
         return
     for i in map(int, suspects):
         value = int(values[i]) if values.dtype.kind in "iu" else values[i]
-        if value != float(near[i]):
+        if value != float(rounded[i]):
             yield i, Fraction(*value.as_integer_ratio())
 
 
 def judge(path: str, reference: Digest, candidate: Digest, settings: Settings) -> Finding:
+    """Compare two digests. Where a tolerance might excuse a difference, that is an error."""
     if reference.shape != candidate.shape:
         message = f"shape {reference.shape} against {candidate.shape}"
         return Finding(path, Verdict.DIFFERENT, "shape", message)

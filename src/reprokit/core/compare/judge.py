@@ -1,4 +1,4 @@
-"""From a deviation to a finding: the verdict, the figures and the words."""
+"""Turns a deviation into a finding: the verdict, the figures and the message."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ _TEXT_SHOWN = 200
 
 
 def judge(path: str, found: Deviation, settings: Settings, numeric: bool = True) -> Finding:
-    verdict, message = _verdict(found, settings)
+    """Return the finding for a deviation. Only `numeric` values get figures."""
+    norms = {"l2": found.l2, "log_energy_ratio": found.log_energy_ratio}
+    verdict, message = _verdict(found, norms, settings)
     finding = Finding(
         path,
         verdict,
@@ -28,7 +30,6 @@ def judge(path: str, found: Deviation, settings: Settings, numeric: bool = True)
     )
     if not numeric:
         return finding
-    norms = {"l2": found.l2, "log_energy_ratio": found.log_energy_ratio}
     binned = found.histogram.total() + found.infinite_errors
     return replace(
         finding,
@@ -50,11 +51,12 @@ def judge(path: str, found: Deviation, settings: Settings, numeric: bool = True)
     )
 
 
-def _verdict(found: Deviation, settings: Settings) -> tuple[Verdict, str]:
+def _verdict(found: Deviation, norms: dict[str, float], settings: Settings) -> tuple[Verdict, str]:
     def share(count: int) -> str:
         if found.count == 1:
             return "the value differs"
-        return f"{count:,} of {found.count:,} values differ{'s' * (count == 1)}"
+        verb = "differs" if count == 1 else "differ"
+        return f"{count:,} of {found.count:,} values {verb}"
 
     if not found.differing:
         return Verdict.IDENTICAL, "the same bits"
@@ -66,14 +68,14 @@ def _verdict(found: Deviation, settings: Settings) -> tuple[Verdict, str]:
             return Verdict.DIFFERENT, f"{share(found.mismatches)}; integers must be equal"
         beyond = f" beyond {limits}" if limits and found.unlike < found.mismatches else ""
         return Verdict.DIFFERENT, share(found.mismatches) + beyond
-    for name in ("l2", "log_energy_ratio"):
-        limit = getattr(settings, name)
-        if limit is not None and abs(value := getattr(found, name)) > limit:
-            return Verdict.DIFFERENT, f"{name} is {value:.3g}, beyond {limit:g}"
+    for name, limit in (("l2", settings.l2), ("log_energy_ratio", settings.log_energy_ratio)):
+        if limit is not None and abs(norms[name]) > limit:
+            return Verdict.DIFFERENT, f"{name} is {norms[name]:.3g}, beyond {limit:g}"
     return Verdict.CLOSE, f"{share(found.differing)}, within the rules"
 
 
 def _would_pass(found: Deviation, norms: dict[str, float]) -> dict[str, float]:
+    """Return the smallest value of each tolerance that would pass by itself."""
     if found.unlike:
         return {}
     limits = {
@@ -88,7 +90,7 @@ def _would_pass(found: Deviation, norms: dict[str, float]) -> dict[str, float]:
 
 
 def _shortened(sample: Sample) -> Sample:
-    """Long texts cut down to the part where they begin to differ."""
+    """Cut long texts down to the part where they begin to differ."""
     reference, candidate = (
         repr(side) if isinstance(side, bytes) else side
         for side in (sample.reference, sample.candidate)
@@ -100,6 +102,8 @@ def _shortened(sample: Sample) -> Sample:
 
     def cut(text: str) -> str:
         stop = start + _TEXT_SHOWN
-        return "..." * (start > 0) + text[start:stop] + "..." * (len(text) > stop)
+        before = "..." if start > 0 else ""
+        after = "..." if len(text) > stop else ""
+        return before + text[start:stop] + after
 
     return replace(sample, reference=cut(reference), candidate=cut(candidate))

@@ -73,17 +73,19 @@ def _compare(
         if found.differing or aligned.adjustments or settings.only or retyped:
             finding = judge(spell(place), found, settings, reference.numeric)
             finding = _qualified(finding, (reference.type, candidate.type), aligned.adjustments)
-            finding = _pictured(finding, reference, candidate, worst, budget)
+            finding = _with_picture(finding, reference, candidate, worst, budget)
 
     findings, warnings = [], []
     if finding and finding.scaled is not None and found.differing:
-        finding = _examined(finding, found, reference, candidate, budget)
+        finding = _with_clues(finding, found, reference, candidate, budget)
     if finding and (settings.only or finding.verdict is not Verdict.IDENTICAL):
         findings.append(finding)
     if nans := found.shared_nans:
         warnings.append(f"{spell(place)}: NaN on both sides in {nans:,} of {found.count:,} values")
     printed = (
-        _printed(reference, candidate, found) if reference.digits or candidate.digits else None
+        _printed_digits(reference, candidate, found)
+        if reference.digits or candidate.digits
+        else None
     )
     return Result(findings, warnings, 1, 0 if is_attribute else values, printed)
 
@@ -102,9 +104,10 @@ def _qualified(
     return finding
 
 
-def _pictured(
+def _with_picture(
     finding: Finding, reference: Array, candidate: Array, worst: Index, budget: Budget
 ) -> Finding:
+    """Add a picture to a finding that fails, if the budget allows."""
     fails = finding.verdict is Verdict.DIFFERENT and finding.scaled is not None
     if not (fails and reference.size > 3 and budget.allows_picture(finding.scaled or 0)):
         return finding
@@ -114,22 +117,25 @@ def _pictured(
         return finding
 
 
-def _examined(
+def _with_clues(
     finding: Finding, found: Deviation, reference: Node, candidate: Node, budget: Budget
 ) -> Finding:
+    """Add the values' precision, and clues if they differ by more than rounding."""
     scale = Scale(*clues.precision(reference, candidate, found.worst))
     finding = replace(finding, precision=scale.precision, printed=scale.printed or None)
     noise = 0.0 if found.integers else scale.beyond * found.scale
-    arrays = isinstance(reference, Array) and isinstance(candidate, Array) and reference.size > 1
-    if arrays and not found.unlike and noise < found.max_abs < math.inf and budget.allows_clues():
+    if not (isinstance(reference, Array) and isinstance(candidate, Array) and reference.size > 1):
+        return finding
+    if not found.unlike and noise < found.max_abs < math.inf and budget.allows_clues():
         seen = Clues()
         with suppress(OverflowError):  # numbers in text may be beyond float64
-            seen = clues.examine(reference, candidate, found.max_abs, noise)  # type: ignore[arg-type]
+            seen = clues.examine(reference, candidate, found.max_abs, noise)
         return replace(finding, clues=seen)
     return finding
 
 
-def _printed(reference: Node, candidate: Node, found: Deviation) -> Printed:
+def _printed_digits(reference: Node, candidate: Node, found: Deviation) -> Printed:
+    """Say how many significant digits were printed, and how many of them agree."""
     digits = min(node.digits for node in (reference, candidate) if node.digits)
     if not found.max_rel:
         return Printed(digits, digits, None)

@@ -19,6 +19,7 @@ Mark = Hashable | None
 
 
 def mark_of(reference: Node, candidate: Node, scope: Scope) -> Mark:
+    """Return what identifies a pair of groups under these rules."""
     identities = [
         getattr(node, "identity", None) if node.children else "empty"
         for node in (reference, candidate)
@@ -54,6 +55,7 @@ class Links:
         return place if alike else None
 
     def count(self, groups: int) -> None:
+        """Add to the number of groups entered."""
         self.groups += groups
 
     @contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,25 +25,40 @@ LOOK_AHEAD = 2000
 """How many lines may be added or removed in one place before the sides lose each other."""
 _CHARACTERS_HELD = 1 << 21
 
-Pair = tuple[Line | None, Line | None]
-Likeness = Callable[[Line], Hashable]
+LinePair = tuple[Line | None, Line | None]
+PairingKey = Callable[[Line], Hashable]
+"""What a line's partner must share with it."""
+
+
+class _Differences(NamedTuple):
+    """What one pass over two texts found."""
+
+    numbers: Deviation
+    changed: Deviation
+    """The lines that have other words, or no partner."""
+    lines: int
+
+    @property
+    def faults(self) -> int:
+        return self.numbers.mismatches + self.changed.count
 
 
 def compare_lines(
     path: str, reference: Lines, candidate: Lines, settings: Settings
 ) -> tuple[Finding, Deviation, int]:
-    """The finding, the deviation of the numbers, and how many lines were compared."""
-    settings = _one_by_one(settings)
-    numbers, changed, count = _sweep(reference, candidate, settings, _words)
-    if changed.count and numbers.mismatches:
+    """Compare two texts. Return the finding, the numbers' deviation and the count of lines."""
+    settings = _settings_for_single_numbers(settings)
+    best = _sweep(reference, candidate, settings, _words)
+    if best.changed.count and best.numbers.mismatches:
         # The verdict stands. But a line added among others with the same words has shifted those.
         second = _sweep(reference, candidate, settings, _words_and_sizes)
-        if second[1].count and _faults(*second) < _faults(numbers, changed, count):
-            numbers, changed, count = second
+        if second.changed.count and second.faults < best.faults:
+            best = second
+    numbers, changed, count = best
     if not changed.count:
-        finding = _each_its_own_scale(judge(path, numbers, settings))
+        finding = _scaled_by_single_numbers(judge(path, numbers, settings))
         if numbers.differing > 1 and numbers.max_rel < math.inf:
-            finding = replace(finding, clues=_farthest(reference, candidate))
+            finding = replace(finding, clues=_largest_relative_error(reference, candidate))
         return finding, numbers, count
     message = f"{changed.count:,} of {count:,} lines have other words or are on one side only"
     if numbers.mismatches:
@@ -52,34 +68,33 @@ def compare_lines(
 
 
 def _sweep(
-    reference: Lines, candidate: Lines, settings: Settings, likeness: Likeness
-) -> tuple[Deviation, Deviation, int]:
-    """The deviation of the numbers, that of the lines with no partner, and how many there are."""
+    reference: Lines, candidate: Lines, settings: Settings, key_of: PairingKey
+) -> _Differences:
+    """Read both texts once, pairing their lines by `key_of`."""
     numbers, changed, count = Deviation(), Deviation(), 0
-    for batch in _batches(_aligned(_Window(reference, likeness), _Window(candidate, likeness))):
+    for batch in _batches(_paired(_Window(reference, key_of), _Window(candidate, key_of))):
         alike = [(r, c) for r, c in batch if r and c and r.words == c.words]
         others = [(r, c) for r, c in batch if not (r and c and r.words == c.words)]
         numbers += _measure_numbers(alike, settings)
         if others:
             changed += unlike(len(others), tuple(map(_changed_line, others[:WORST_KEPT])))
         count += len(batch)
-    return numbers, changed, count
+    return _Differences(numbers, changed, count)
 
 
-def _farthest(reference: Lines, candidate: Lines) -> Clues | None:
-    """The number that is off the most for its size, which `scaled` and the diagnosis speak of."""
+def _largest_relative_error(reference: Lines, candidate: Lines) -> Clues | None:
+    """Find the number with the largest relative error, of which the diagnosis speaks."""
     most, found = 0.0, None
     for r, c in zip(reference.read(), candidate.read(), strict=True):
-        for one, other in zip(r.values, c.values, strict=True) if r.text != c.text else ():
+        if r.text == c.text:
+            continue
+        for one, other in zip(r.values, c.values, strict=True):
             with suppress(ArithmeticError):
                 a, b = float(one), float(other)
-                if (share := abs(b - a) / max(abs(a), abs(b))) > most:
-                    most, found = share, Clues(line=r.number, values=(a, b))
+                error = abs(b - a) / max(abs(a), abs(b))
+                if error > most:
+                    most, found = error, Clues(line=r.number, values=(a, b))
     return found
-
-
-def _faults(numbers: Deviation, changed: Deviation, count: int) -> int:
-    return numbers.mismatches + changed.count
 
 
 def _words(line: Line) -> Hashable:
@@ -90,22 +105,23 @@ def _words_and_sizes(line: Line) -> Hashable:
     return line.words, *(x if isinstance(x, int) else f"{x:.2e}" for x in line.values)
 
 
-def _each_its_own_scale(finding: Finding) -> Finding:
+def _scaled_by_single_numbers(finding: Finding) -> Finding:
+    """Restate `scaled` with each number as its own scale, and drop the norms."""
     if not finding.would_pass or finding.max_rel is None:
         return finding
     scaled = finding.max_rel / (1 - finding.max_rel) if finding.max_rel < 1 else math.inf
     kept = {
         k: v for k, v in finding.would_pass.items() if k not in ("scaled", "l2", "log_energy_ratio")
     }
-    return replace(
-        finding, scaled=scaled, would_pass=kept | ({"scaled": scaled} if scaled < math.inf else {})
-    )
+    if scaled < math.inf:
+        kept["scaled"] = scaled
+    return replace(finding, scaled=scaled, would_pass=kept)
 
 
-def _one_by_one(settings: Settings) -> Settings:
-    """The numbers in a log have no common scale, so a large one must not excuse a small one.
+def _settings_for_single_numbers(settings: Settings) -> Settings:
+    """Turn `scaled` and the norms into the `rtol` that they come to for a single number.
 
-    Each is taken as an array of its own, for which these limits come down to an `rtol`.
+    The numbers in a log have no common scale, so a large one must not excuse a small one.
     """
 
     def of_reference(limit: float) -> float:
@@ -125,19 +141,20 @@ def _one_by_one(settings: Settings) -> Settings:
 class _Window:
     """The next lines of one side, and for each what its partner must share with it."""
 
-    def __init__(self, lines: Lines, likeness: Likeness) -> None:
+    def __init__(self, lines: Lines, key_of: PairingKey) -> None:
         self.keys: deque[Hashable] = deque()
-        self._source, self._likeness = lines.read(), likeness
+        self._source, self._key_of = lines.read(), key_of
         self._lines: deque[Line] = deque()
         self._held = 0
         self.fill()
 
     def fill(self) -> None:
         while len(self.keys) < LOOK_AHEAD and self._held < _CHARACTERS_HELD:
-            if (line := next(self._source, None)) is None:
+            line = next(self._source, None)
+            if line is None:
                 return
             self._lines.append(line)
-            self.keys.append(self._likeness(line))
+            self.keys.append(self._key_of(line))
             self._held += len(line.text)
 
     def take(self) -> Line:
@@ -146,7 +163,8 @@ class _Window:
         return self._lines.popleft()
 
 
-def _aligned(left: _Window, right: _Window) -> Iterator[Pair]:
+def _paired(left: _Window, right: _Window) -> Iterator[LinePair]:
+    """Yield each line with its partner, or with None if it has none."""
     while left.keys or right.keys:
         if left.keys and right.keys and left.keys[0] == right.keys[0]:
             yield left.take(), right.take()
@@ -162,7 +180,7 @@ def _aligned(left: _Window, right: _Window) -> Iterator[Pair]:
 
 
 def _next_meeting(left: deque[Hashable], right: deque[Hashable]) -> tuple[int, int]:
-    """How many lines to pass on each side to reach the nearest two that are alike."""
+    """Return how many lines to skip on each side to reach the nearest two that are alike."""
     seen_left: dict[Hashable, int] = {}
     seen_right: dict[Hashable, int] = {}
     for i, (one, other) in enumerate(zip_longest(left, right)):
@@ -177,7 +195,8 @@ def _next_meeting(left: deque[Hashable], right: deque[Hashable]) -> tuple[int, i
     return len(left), len(right)
 
 
-def _batches(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
+def _batches(pairs: Iterator[LinePair]) -> Iterator[list[LinePair]]:
+    """Group pairs of lines into batches of bounded size."""
     batch, held = [], 0
     for pair in pairs:
         batch.append(pair)
@@ -190,22 +209,23 @@ def _batches(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
 
 def _label(reference: Line | None, candidate: Line | None) -> str:
     if reference and candidate:
-        other = f" against {candidate.number}" * (candidate.number != reference.number)
-        return f"line {reference.number}{other}"
+        if candidate.number == reference.number:
+            return f"line {reference.number}"
+        return f"line {reference.number} against {candidate.number}"
     if reference:
         return f"line {reference.number} of the reference"
     assert candidate
     return f"line {candidate.number} of the candidate"
 
 
-def _changed_line(pair: Pair) -> Sample:
+def _changed_line(pair: LinePair) -> Sample:
     reference, candidate = (line.text if line else "(no line)" for line in pair)
     number = next(line.number for line in pair if line)
     return Sample((number,), reference, candidate, math.inf, True, _label(*pair))
 
 
 def _measure_numbers(pairs: list[tuple[Line, Line]], settings: Settings) -> Deviation:
-    """Indices are (line, position in the line), both from 1."""
+    """Measure the numbers of paired lines. An index is (line, position), both from 1."""
     by_dtype: dict[type, list[tuple[Number, Number, int, tuple[Line, Line]]]] = {}
     for pair in pairs:
         for position, (r, c) in enumerate(zip(pair[0].values, pair[1].values, strict=True), 1):
@@ -216,7 +236,7 @@ def _measure_numbers(pairs: list[tuple[Line, Line]], settings: Settings) -> Devi
 
         def locate(index: Index) -> tuple[Index, str]:
             position, pair = positions[index[0]], lines[index[0]]  # noqa: B023
-            which = f", number {position}" * (len(pair[0].values) > 1)
+            which = f", number {position}" if len(pair[0].values) > 1 else ""
             return (pair[0].number, position), _label(*pair) + which
 
         part = measure(
@@ -229,6 +249,7 @@ def _measure_numbers(pairs: list[tuple[Line, Line]], settings: Settings) -> Devi
 
 
 def _common_dtype(reference: Number, candidate: Number) -> type:
+    """Return the NumPy type that holds both numbers exactly."""
     if not all(
         isinstance(number, float) or (isinstance(number, int) and abs(number) <= 2**53)
         for number in (reference, candidate)

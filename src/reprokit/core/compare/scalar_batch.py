@@ -28,7 +28,7 @@ from reprokit.core.rules import Settings
 from reprokit.core.scope import Scope
 from reprokit.core.tree import Node, PlainChildren, later
 
-QUIET = 1e-13
+SURELY_ROUNDING = 1e-13
 """A relative error of which the diagnosis has nothing to say but that it is rounding."""
 _DEEPEST = 16
 _MOST_PATHS = 100
@@ -81,9 +81,9 @@ class ScalarBatch:
     def settle(self, scope: Scope, tally: Tally) -> Iterator[Pair]:
         """Add what is equal or close to the tally, and yield the rest, all in the walk's order."""
         r, c = (np.array(side, np.float64) for side in self._floats)
-        seen = c_kernel.glance(c_kernel.records(r, c, self._ends, scope.settings))
+        seen = c_kernel.summaries(c_kernel.records(r, c, self._ends, scope.settings))
         sizes = np.diff(self._ends, prepend=0)
-        settled = (sizes > 0) & (seen.mismatches == 0) & (seen.max_rel <= QUIET)
+        settled = (sizes > 0) & (seen.mismatches == 0) & (seen.max_rel <= SURELY_ROUNDING)
         settled[np.searchsorted(self._ends, np.flatnonzero(np.isnan(r)), side="right")] = False
         with np.errstate(all="ignore"):
             scaled = np.where(seen.differing > 0, np.nan_to_num(seen.max_abs / seen.scale), -1)
@@ -110,7 +110,7 @@ class ScalarBatch:
         if not depth or tangled or len(reference) != len(candidate):
             raise _NotPlain
         if type(reference) is dict and reference.keys() == candidate.keys():
-            members = [(n, reference[n], candidate[n]) for n in _in_order(tuple(reference))]
+            members = [(n, reference[n], candidate[n]) for n in _sorted_names(tuple(reference))]
         elif type(reference) is not dict:
             members = list(zip(map(str, range(len(reference))), reference, candidate, strict=True))
         else:
@@ -156,7 +156,8 @@ def _finding(settings: Settings, leaf: Leaf) -> Finding:
 
 
 @lru_cache(maxsize=64)
-def _in_order(names: tuple[Any, ...]) -> list[str]:
+def _sorted_names(names: tuple[Any, ...]) -> list[str]:
+    """Sort a dict's keys as the walk does. They must all be strings."""
     if not all(type(name) is str for name in names):
         raise _NotPlain
     return sorted(names, key=natural_order)

@@ -1,4 +1,4 @@
-"""Leaves that have more to them than their values, which shows only beside the other side."""
+"""Leaves that need more than a comparison of values: tables with gaps, JSON Lines, C strings."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from reprokit.core.blocks import Block, grid
-from reprokit.core.place import SIDES
 from reprokit.core.tree import Array, Line, Lines, Node, Values
 
 JUNK = "what follows the zero byte that ends a string (`bitwise` compares it)"
@@ -30,7 +29,7 @@ class Gap(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Gapped(Array):
-    """A column from which such rows were left out. They may be blank, or missing values."""
+    """A column from which empty rows were left out. They may be blank, or missing values."""
 
     gaps: tuple[Gap, ...]
 
@@ -53,7 +52,7 @@ def doubtful_gap(reference: Node, candidate: Node) -> str | None:
     for r, c in zip_longest(*gaps):
         if r is None or c is None or r.rows_above != c.rows_above:
             first = min(gap for gap in (r, c) if gap)
-            side = SIDES[first is not r]
+            side = "reference" if first is r else "candidate"
             return (
                 f"line {first.line} of the {side} has nothing in any cell, and the other side has "
                 "no such row there. It may be a row of missing values, or a spreadsheet's blank "
@@ -83,14 +82,18 @@ def _with_strings(node: Node) -> Node:
 
 def without_junk(reference: Node, candidate: Node) -> tuple[Node, Node] | None:
     """Return both sides with their C strings cut at their ends. None if there is nothing to cut."""
-    junk = [isinstance(node, CStrings) and _has_junk(node) for node in (reference, candidate)]
-    if not any(junk):
-        return None
-    return _cut(reference) if junk[0] else reference, _cut(candidate) if junk[1] else candidate
+    r, c = (
+        _cut(node) if isinstance(node, CStrings) and _has_junk(node) else node
+        for node in (reference, candidate)
+    )
+    return None if r is reference and c is candidate else (r, c)
 
 
 def _has_junk(strings: Array) -> bool:
-    """False also for bytes that are not text: in them, a zero is a value like any other."""
+    """Tell whether some buffer holds more bytes after the end of its string.
+
+    Bytes that are not text have no junk: in them, a zero is a value like any other.
+    """
     junk = words = False
     for block in grid(strings.shape):
         for buffer in strings.flat(block).tolist():
@@ -101,9 +104,7 @@ def _has_junk(strings: Array) -> bool:
     return junk and words
 
 
-def _cut(strings: Node) -> Array:
-    assert isinstance(strings, Array)
-
+def _cut(strings: Array) -> Array:
     def read(block: Block) -> Values:
         buffers = strings.flat(block).tolist()
         return np.array([buffer.partition("\0")[0] for buffer in buffers], dtype=object)

@@ -10,6 +10,8 @@ from reprokit.core.result import Finding, Printed, Result, Verdict
 
 @dataclass(slots=True)
 class Tally:
+    """A result that is still being added to."""
+
     findings: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     compared: int = 0
@@ -24,6 +26,7 @@ class Tally:
         self.printed = Printed.join(self.printed, part.printed)
 
     def note(self, place: Place, verdict: Verdict, reason: str, message: str) -> None:
+        """Add a finding that has no figures."""
         self.findings.append(Finding(spell(place), verdict, reason, message))
 
     def set_aside(self, place: Place, why: str) -> None:

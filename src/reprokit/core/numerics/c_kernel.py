@@ -1,4 +1,4 @@
-"""The C kernel's side of `kernel.measure`: what goes in, and its records as deviations."""
+"""Calls the C kernel for `kernel.measure`, and unpacks its records into deviations."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _FIGURES = struct.Struct("=qqddddqQqqqddd")
 _SAMPLE = struct.Struct("=qqd")
 
 
-class Glance(NamedTuple):
+class Summaries(NamedTuple):
     """The first figures of several records, as arrays."""
 
     differing: Values
@@ -35,10 +35,10 @@ class Glance(NamedTuple):
 def measure(
     r: Values, c: Values, settings: Settings, scale: float | None = None, start: int = 0
 ) -> Deviation | None:
-    """None for what is left to NumPy."""
+    """Measure two blocks in C. Return None for those that are left to NumPy."""
     if not (extension.enabled and r.dtype == c.dtype and r.dtype in _FLOATS):
         return None
-    r, c = _laid_out(r), _laid_out(c)
+    r, c = _contiguous(r), _contiguous(c)
     (record,) = records(r, c, [len(r)], settings, scale)
     return unpacked(record, r, c, start) if record else None
 
@@ -46,23 +46,26 @@ def measure(
 def records(
     r: Values, c: Values, ends: list[int], settings: Settings, scale: float | None = None
 ) -> list[bytes]:
-    """One for each of the stretches that stop at `ends`; an empty one is left to NumPy."""
+    """Measure the stretches that stop at `ends`. An empty record leaves one to NumPy."""
     atol = (settings.atol or 0.0) if settings.judges_elements else math.inf
-    excused = _excused(settings.scaled, scale) if settings.scaled and scale else 0.0
-    limits = (max(atol, excused), settings.rtol or 0.0, settings.ulp or 0, False)
-    limits = (0.0, 0.0, 0, True) if settings.bitwise else limits
+    excused = _largest_excused_error(settings.scaled, scale) if settings.scaled and scale else 0.0
+    if settings.bitwise:
+        limits = (0.0, 0.0, 0, True)
+    else:
+        limits = (max(atol, excused), settings.rtol or 0.0, settings.ulp or 0, False)
     return extension.native.measure(r, c, r.itemsize, ends, limits, histogram.packed_tables())
 
 
-def glance(found: list[bytes]) -> Glance:
-    """An empty record counts as a mismatch."""
+def summaries(found: list[bytes]) -> Summaries:
+    """Unpack the first figures of many records at once. An empty one counts as a mismatch."""
     layout = np.dtype("i8,i8,f8,f8,f8")
     declined = np.ones(1, layout).tobytes()
     table = np.frombuffer(b"".join([x[: len(declined)] or declined for x in found]), layout)
-    return Glance(*(table[name] for name in layout.names or ()))
+    return Summaries(*(table[name] for name in layout.names or ()))
 
 
 def unpacked(record: bytes, r: Values, c: Values, start: int = 0) -> Deviation:
+    """Turn a record into a deviation, with indices that count from `start`."""
     (differing, mismatches, max_abs, max_rel, scale, unexcused, peak, max_ulp, *rest) = (
         _FIGURES.unpack_from(record)
     )
@@ -85,14 +88,14 @@ def unpacked(record: bytes, r: Values, c: Values, start: int = 0) -> Deviation:
     return found
 
 
-def _laid_out(values: Values) -> Values:
+def _contiguous(values: Values) -> Values:
     flags = values.flags
     return values if flags.c_contiguous and flags.aligned else values.copy()
 
 
 @lru_cache(maxsize=1)
-def _excused(limit: float, scale: float) -> float:
-    """The largest error that `scaled` lets pass, sought among the bits of all floats."""
+def _largest_excused_error(limit: float, scale: float) -> float:
+    """Find the largest error that `scaled` lets pass, by bisecting the bits of all floats."""
 
     def as_float(bits: int) -> float:
         return float(struct.unpack("d", struct.pack("q", bits))[0])

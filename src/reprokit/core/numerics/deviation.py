@@ -29,18 +29,23 @@ class Sample:
     """The reference's line, for a number in running text."""
 
     def moved(self, index: Index, label: str | None) -> Sample:
+        """Return the sample at another index, with `label` added to its own."""
         label = ", ".join(filter(None, [self.label, label])) or None
         return Sample(
             index, self.reference, self.candidate, self.error, self.fails, label, self.line
         )
 
     def rank(self) -> tuple[bool, float, Index]:
+        """Return a sort key: mismatches first, then the largest error, then the lowest index."""
         return not self.fails, -self.error, self.index
 
 
 @dataclass(slots=True)
 class Deviation:
-    """Addition is exactly associative and commutative, so the order of merging never shows."""
+    """How two arrays, or parts of them, differ.
+
+    Addition is exactly associative and commutative, so the order of merging never shows.
+    """
 
     count: int = 0
     differing: int = 0
@@ -98,7 +103,7 @@ class Deviation:
         )
 
     def located(self, locate: Callable[[Index], tuple[Index, str | None]]) -> Deviation:
-        """The same with other indices and labels. `locate` must keep their order."""
+        """Return a copy with other indices and labels. `locate` must keep their order."""
         if self.max_abs_index is None:
             return self
         places = [locate(sample.index) for sample in self.worst]
@@ -110,24 +115,29 @@ class Deviation:
 
     @property
     def scaled(self) -> float:
-        """max |c-r| / max |r|."""
+        """The largest error relative to the largest value: max |c-r| / max |r|."""
         return over_scale(self.max_abs, self.scale)
 
     @property
     def rms(self) -> float:
+        """The root mean square of the errors."""
         return self._norm(Fraction(self.count - self.shared_masks))
 
     @property
     def l2(self) -> float:
+        """The relative error in the 2-norm: norm(c-r) / norm(r)."""
         return self._norm(self.reference_squares)
 
     @property
     def log_energy_ratio(self) -> float:
+        """The change in the sum of squares: ln(sum c^2 / sum r^2)."""
         reference, candidate = self.reference_squares, self.candidate_squares
         if self.unlike:
             return math.inf
-        if not reference or not candidate:
-            return math.inf if candidate else -math.inf if reference else 0.0
+        if not reference:
+            return math.inf if candidate else 0.0
+        if not candidate:
+            return -math.inf
         ratio = candidate / reference
         if 0.5 < ratio < 2:
             return math.log1p(ratio - 1)
@@ -140,6 +150,7 @@ class Deviation:
 
 
 def over_scale(error: float, scale: float) -> float:
+    """Divide an error by a scale. Only an error of zero gives zero."""
     if not error:
         return 0.0
     return max(error / scale, TINY) if scale else math.inf
@@ -150,7 +161,7 @@ def _peak_rank(deviation: Deviation) -> tuple[bool, float, Index]:
 
 
 def _root(square: Fraction) -> float:
-    """The square root of a positive number that may lie far outside float64's range."""
+    """Return the square root of a positive number that may lie far outside float64's range."""
     halvings = (square.numerator.bit_length() - square.denominator.bit_length()) // 2
     try:
         return max(math.ldexp(math.sqrt(square / Fraction(4) ** halvings), halvings), TINY)

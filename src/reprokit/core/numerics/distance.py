@@ -1,4 +1,4 @@
-"""How far apart two flat arrays are, element by element, for each kind of number.
+"""Measures how far apart two flat arrays are, element by element, for each kind of number.
 
 Errors come out as float64. One too small for that is rounded up, never to zero.
 """
@@ -33,6 +33,8 @@ class Magnitude(NamedTuple):
 
 
 class Distances(NamedTuple):
+    """The errors of each element, and the sums over them."""
+
     differs: Values
     """In their bits."""
     unlike: Values
@@ -48,8 +50,9 @@ class Distances(NamedTuple):
 
 
 def distances(reference: Values, candidate: Values, numeric: bool) -> Distances:
+    """Measure two flat arrays in the arithmetic that suits their types."""
     if not numeric:
-        return _unequal(reference, candidate)
+        return _non_numeric(reference, candidate)
     kinds = {reference.dtype.kind, candidate.dtype.kind}
     if kinds <= set("iu") and np.result_type(reference, candidate).kind in "iu":
         return _integers(reference, candidate)
@@ -59,7 +62,7 @@ def distances(reference: Values, candidate: Values, numeric: bool) -> Distances:
 
 
 def bits(values: Values) -> Values:
-    """Each element's significant bytes, as a row of unsigned integers."""
+    """Return each element's significant bytes, as a row of unsigned integers."""
     values = np.ascontiguousarray(values)
     if values.dtype.kind in "fc" and np.finfo(values.dtype).nmant == 63:
         # x87 long doubles fill 10 bytes; the padding after them holds anything.
@@ -71,7 +74,7 @@ def bits(values: Values) -> Values:
 
 
 def magnitude(values: Values) -> Magnitude:
-    """Of finite floats or complex numbers, without overflow or underflow."""
+    """Return the magnitude of finite floats or complex numbers, without overflow or underflow."""
     largest = np.abs(values).max(initial=0)
     if not largest:
         return Magnitude()
@@ -87,7 +90,7 @@ def magnitude(values: Values) -> Magnitude:
 
 def _sum_of_squares(values: Values) -> Fraction:
     # Not np.dot: its last bits depend on the BLAS and its thread count.
-    squares = np.zeros(-(-len(values) // STRIP) * STRIP, values.dtype)
+    squares = np.zeros(math.ceil(len(values) / STRIP) * STRIP, values.dtype)
     np.square(values, out=squares[: len(values)])
     rows = squares.reshape(-1, STRIP // LANES, LANES).swapaxes(0, 1).reshape(STRIP // LANES, -1)
     lanes = rows.sum(axis=0).reshape(-1, LANES).sum(axis=0)
@@ -95,10 +98,11 @@ def _sum_of_squares(values: Values) -> Fraction:
 
 
 def widened(values: Values) -> Values:
+    """Return the values in float64, or in their own type if that is wider."""
     return values.astype(np.result_type(values, np.float64), copy=False)
 
 
-def _unequal(reference: Values, candidate: Values) -> Distances:
+def _non_numeric(reference: Values, candidate: Values) -> Distances:
     if "O" in (reference.dtype.kind, candidate.dtype.kind) or reference.dtype != candidate.dtype:
         differs = np.asarray(reference != candidate, dtype=bool)
     elif reference.dtype.kind == "b":
@@ -106,7 +110,7 @@ def _unequal(reference: Values, candidate: Values) -> Distances:
     else:
         differs = (bits(reference) != bits(candidate)).any(axis=1)
     errors = np.where(differs, np.inf, 0.0)
-    return Distances(differs, differs, np.zeros_like(differs), errors, errors, errors.astype("?"))
+    return Distances(differs, differs, np.zeros_like(differs), errors, errors, errors.astype(bool))
 
 
 def _integers(reference: Values, candidate: Values) -> Distances:
@@ -128,6 +132,7 @@ def _integers(reference: Values, candidate: Values) -> Distances:
 
 
 def _fits_float(values: Values) -> bool:
+    """Tell whether a floating-point type of NumPy's holds the values exactly."""
     if values.dtype.kind in "iu":
         return int(values.min()) >= -(2**53) and int(values.max()) <= 2**53
     return values.dtype.kind != "O"
@@ -159,7 +164,8 @@ def _floats(reference: Values, candidate: Values) -> Distances:
     r, c = widened(r), widened(c)
     absolute, size = np.abs(c - r), np.maximum(np.abs(r), np.abs(c))
     relative = _ratio(absolute, size)
-    if (overflowed := np.isinf(absolute) | np.isinf(size)).any():
+    overflowed = np.isinf(absolute) | np.isinf(size)
+    if overflowed.any():
         quarter, quarter_size = np.abs(c / 4 - r / 4), np.maximum(np.abs(r / 4), np.abs(c / 4))
         relative[overflowed] = _ratio(quarter, quarter_size)[overflowed]
         error_squares = magnitude(quarter).squares * 16
@@ -191,7 +197,7 @@ def _ratio(error: Values, size: Values) -> Values:
 
 
 def _steps(reference: Values, candidate: Values, dtype: np.dtype[Any]) -> Values:
-    """How many values of `dtype` lie between finite reals. Unequal ones are at least 1 apart."""
+    """Count the values of `dtype` between finite reals. Unequal ones are at least 1 apart."""
     r, c = reference.astype(dtype, copy=False), candidate.astype(dtype, copy=False)
     if dtype.itemsize > 8:
         (r_binade, r_offset), (c_binade, c_offset) = _wide_ordinal(r), _wide_ordinal(c)
@@ -207,14 +213,14 @@ def _steps(reference: Values, candidate: Values, dtype: np.dtype[Any]) -> Values
 
 
 def _ordinal(values: Values) -> Values:
-    """The position of each float among all those of its type, with both zeros at 0."""
+    """Return the position of each float among all those of its type, with both zeros at 0."""
     signed = np.ascontiguousarray(values).view(f"i{values.itemsize}")
     size = (signed & np.iinfo(signed.dtype).max).astype(np.int64)
     return np.asarray(np.where(signed < 0, -size, size))
 
 
 def _wide_ordinal(values: Values) -> tuple[Values, Values]:
-    """The same for long doubles, as binade * 2^nmant + offset: no integer type holds it."""
+    """Return long doubles' positions as binade * 2^nmant + offset, which no integer type holds."""
     info = np.finfo(values.dtype)
     exponent = np.frexp(np.maximum(np.abs(values), info.smallest_normal))[1] - 1
     binade = np.copysign((exponent - info.minexp).astype(values.dtype), values)
@@ -222,12 +228,12 @@ def _wide_ordinal(values: Values) -> tuple[Values, Values]:
 
 
 def _exact(reference: list[Number], candidate: list[Number]) -> Distances:
-    """The slow way, for Python numbers that no common dtype holds."""
+    """Measure Python numbers that no common dtype holds, slowly, in decimal arithmetic."""
     with decimal.localcontext(_EXACT):
         rows = [_exact_pair(r, c) for r, c in zip(reference, candidate, strict=True)]
         differs, unlike, integer, nans, steps, r, c = zip(*rows, strict=True)
         errors = [abs(b - a) for a, b in zip(r, c, strict=True)]
-        ratios = [e and e / max(abs(a), abs(b)) for e, a, b in zip(errors, r, c, strict=True)]
+        ratios = [e / max(abs(a), abs(b)) if e else e for e, a, b in zip(errors, r, c, strict=True)]
         squares = [Fraction(sum(x * x for x in values)) for values in (r, c, errors)]
         scale = min(float(max(map(abs, r))), sys.float_info.max)
 
@@ -251,6 +257,7 @@ def _exact(reference: list[Number], candidate: list[Number]) -> Distances:
 def _exact_pair(
     reference: Number, candidate: Number
 ) -> tuple[bool, bool, bool, bool, int, Decimal, Decimal]:
+    """Return differs, unlike, integer, both NaN, the steps, and the two finite values."""
     r, c = _decimal(reference), _decimal(candidate)
     nans = r.is_nan() and c.is_nan()
     equal = nans or (not r.is_nan() and not c.is_nan() and r == c)
@@ -260,7 +267,12 @@ def _exact_pair(
     if isinstance(reference, int) and isinstance(candidate, int):
         return differs, False, True, False, min(abs(candidate - reference), FARTHEST), r, c
     a, b = _float_ordinal(r), _float_ordinal(c)
-    steps = 0 if equal else FARTHEST if a is None or b is None else max(abs(b - a), 1)
+    if equal:
+        steps = 0
+    elif a is None or b is None:
+        steps = FARTHEST
+    else:
+        steps = max(abs(b - a), 1)
     return differs, False, False, False, steps, r, c
 
 
@@ -274,6 +286,7 @@ def _decimal(number: Number | np.floating[Any]) -> Decimal:
 
 
 def _float_ordinal(number: Decimal) -> int | None:
+    """Return the position of the nearest float64, or None if it over- or underflows."""
     size = abs(float(number))
     if size == math.inf or (number and not size):
         return None

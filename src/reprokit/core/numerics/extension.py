@@ -1,4 +1,4 @@
-"""The C extension, where it was built and is wanted. NumPy gives the same bits without it."""
+"""Loads the C extension, if it was built and is wanted. NumPy gives the same bits without it."""
 
 from __future__ import annotations
 
@@ -18,10 +18,15 @@ with suppress(ImportError):
 __all__ = ["BUILT", "KERNEL", "enabled", "native", "takes"]
 
 enabled = BUILT and os.environ.get("REPROKIT_KERNEL", "").lower() != "numpy"
-KERNEL = "C kernel" if enabled else "NumPy kernel" + ", as the C one was not built" * (not BUILT)
+if enabled:
+    KERNEL = "C kernel"
+elif BUILT:
+    KERNEL = "NumPy kernel"
+else:
+    KERNEL = "NumPy kernel, as the C one was not built"
 
 
 def takes(values: Values, *types: str) -> bool:
-    """Whether the extension can work on this array as it lies in memory."""
+    """Tell whether the extension can work on this array as it lies in memory."""
     flags = values.flags
     return enabled and values.dtype in types and flags.c_contiguous and flags.aligned

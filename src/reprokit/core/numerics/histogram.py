@@ -1,4 +1,4 @@
-"""Counts of errors by size: five bins a decade, bin k centred on 10^(k/5)."""
+"""Counts errors by size, in five bins a decade. Bin k is centred on 10^(k/5)."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _CELL_SHIFT = np.uint64(51)
 
 @cache
 def _tables() -> tuple[Values, Values, Values]:
-    """Lower edges of the bins; and for each half of a binade, its first bin and next edge."""
+    """Return the bins' lower edges, and for each half of a binade its first bin and next edge."""
     with np.errstate(under="ignore"):
         edges = 10.0 ** ((np.arange(LOWEST + 1, _HIGHEST + 1) - 0.5) / BINS_PER_DECADE)
     starts = (np.arange(2047 * 2, dtype=np.uint64) << _CELL_SHIFT).view(np.float64)
@@ -26,7 +26,7 @@ def _tables() -> tuple[Values, Values, Values]:
 
 @cache
 def packed_tables() -> tuple[bytes, bytes]:
-    """For the C kernel: each bin's upper edge, and the first bins."""
+    """Return each bin's upper edge and the first bins, packed for the C kernel."""
     edges, first, _ = _tables()
     return np.append(edges, np.inf).tobytes(), first.astype(np.int16).tobytes()
 
@@ -37,7 +37,8 @@ def count_by_size(errors: Values) -> Counter[int]:
     # Half a binade is narrower than a bin, so the top bits leave one edge to test.
     cells = (errors.view(np.uint64) >> _CELL_SHIFT).astype(np.intp)
     bins = first[cells] + (errors >= next_edge[cells])
-    if (denormal := cells < 2).any():
+    denormal = cells < 2
+    if denormal.any():
         bins[denormal] = np.searchsorted(edges, errors[denormal], side="right")
     counts = np.bincount(bins)
     return Counter({int(k) + LOWEST: int(counts[k]) for k in np.flatnonzero(counts)})

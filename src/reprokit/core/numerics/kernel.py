@@ -1,6 +1,6 @@
 """The one numeric kernel: two blocks and a tolerance in, a deviation out.
 
-This is its definition, in NumPy. `fused` gives the same bits in one pass, where it can.
+This is its definition, in NumPy. `c_kernel` gives the same bits in one pass, where it can.
 """
 
 from __future__ import annotations
@@ -37,17 +37,17 @@ def measure(
     if is_masked(reference) or is_masked(candidate):
         found = _measure_masked(reference, candidate, settings, numeric, printed, scale)
     else:
-        r, c = _native(reference), _native(candidate)
-        quick = c_kernel.measure(r, c, settings, scale, start) if numeric else None
-        doubtful = printed and (not quick or quick.mismatches)
+        r, c = _in_native_byte_order(reference), _in_native_byte_order(candidate)
+        in_c = c_kernel.measure(r, c, settings, scale, start) if numeric else None
+        doubtful = printed and (not in_c or in_c.mismatches)
         edge = decimals.on_the_edge(r, c, settings) if doubtful else None
-        if quick and edge is None:
-            return quick
+        if in_c and edge is None:
+            return in_c
         found = _measure_plain(r, c, settings, numeric, edge, scale)
     return found.located(lambda index: ((start + index[0],), None)) if start else found
 
 
-def _native(values: Values) -> Values:
+def _in_native_byte_order(values: Values) -> Values:
     values = np.asarray(values)
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
 
@@ -60,24 +60,25 @@ def _measure_plain(
     edge: Values | None,
     scale: float | None,
 ) -> Deviation:
+    """Measure unmasked blocks in NumPy. The pairs at `edge` are judged by their digits."""
     if not len(r):
         return Deviation()
     with np.errstate(all="ignore"):
         if r.dtype == c.dtype and r.dtype.kind != "O" and np.array_equal(bits(r), bits(c)):
-            return _same(r, numeric)
+            return _measure_equal(r, numeric)
         found = distances(r, c, numeric)
         if edge is not None:
             found.absolute[edge], found.relative[edge] = decimals.errors(r[edge], c[edge])
         return _summarise(r, c, found, settings, scale)
 
 
-def _same(values: Values, numeric: bool) -> Deviation:
-    """Equal bits still count towards the scale and the norms of their array."""
+def _measure_equal(values: Values, numeric: bool) -> Deviation:
+    """Measure a block with the same bits on both sides, for its array's scale and norms."""
     if not numeric:
         return Deviation(count=len(values))
     wide, nans = widened(values), 0
-    if quick := c_kernel.measure(wide, wide, Settings()):
-        return quick
+    if in_c := c_kernel.measure(wide, wide, Settings()):
+        return in_c
     if not np.isfinite(wide).all():
         nans = int(np.count_nonzero(np.isnan(wide)))
         wide = np.nan_to_num(wide, nan=0, posinf=0, neginf=0)
@@ -92,7 +93,7 @@ def _same(values: Values, numeric: bool) -> Deviation:
 
 
 def _failing(found: Distances, settings: Settings, scale: float | None) -> tuple[Values, Values]:
-    """Which elements fail, and to which of them no tolerance applies."""
+    """Return which elements fail, and which of those no tolerance applies to."""
     if settings.bitwise:
         return found.differs, found.differs
     strict = found.unlike
@@ -150,7 +151,7 @@ def _summarise(
 
 
 def _largest(errors: Values, among: Values, count: int) -> list[int]:
-    """The positions of the largest errors; argmax gives ties to the lowest."""
+    """Return the positions of the largest errors. Ties go to the lowest position."""
     count = min(count, int(np.count_nonzero(among)))
     remaining = np.where(among, errors, -1.0) if count else errors
     positions = []
@@ -168,6 +169,7 @@ def _measure_masked(
     printed: bool,
     scale: float | None,
 ) -> Deviation:
+    """Measure the elements that both sides show. One that only one side masks is a mismatch."""
     r_mask, c_mask = np.ma.getmaskarray(reference), np.ma.getmaskarray(candidate)
     r, c = np.ma.getdata(reference), np.ma.getdata(candidate)
     shown = np.flatnonzero(~(r_mask | c_mask))
@@ -175,7 +177,8 @@ def _measure_masked(
     total = total.located(lambda index: ((int(shown[index[0]]),), None))
     shared = int(np.count_nonzero(r_mask & c_mask))
     total += Deviation(count=shared, shared_masks=shared)
-    if not len(lone := np.flatnonzero(r_mask != c_mask)):
+    lone = np.flatnonzero(r_mask != c_mask)
+    if not len(lone):
         return total
     worst = tuple(
         Sample((i,), MASKED if r_mask[i] else r[i], MASKED if c_mask[i] else c[i], np.inf, True)
@@ -185,7 +188,7 @@ def _measure_masked(
 
 
 def unlike(count: int, worst: tuple[Sample, ...]) -> Deviation:
-    """The deviation of `count` elements that no tolerance can excuse."""
+    """Return the deviation of `count` elements that no tolerance can excuse."""
     return Deviation(
         count=count,
         differing=count,

@@ -1,4 +1,4 @@
-"""One pass over two arrays, block by block, shared among the workers."""
+"""Makes one pass over two arrays, block by block, shared among the workers."""
 
 from __future__ import annotations
 
@@ -25,16 +25,22 @@ def over(
     add: Callable[[T, T], T],
     wanted: Callable[[Block], bool] | None = None,
 ) -> T | None:
-    """The sum of every wanted block's part, which must not depend on the order. None for none."""
-    if (size := reference.size) <= blocks.BLOCK_SIZE:
+    """Add up `part` of every wanted block, in any order. Return None if there is no block."""
+    size = reference.size
+    if not size:
+        return None
+    if size <= blocks.BLOCK_SIZE:
         block = whole(reference.shape)
-        return part(block, _read(reference, block, 0), _read(candidate, block, 1)) if size else None
-    if not (team := workers.current().team):
-        return _share((reference, candidate), filter(wanted, grid(reference.shape)), part, add)
+        return part(block, _read(reference, block, 0), _read(candidate, block, 1))
+    team = workers.current().team
+    if not team:
+        return _sum_in_threads(
+            (reference, candidate), filter(wanted, grid(reference.shape)), part, add
+        )
     own = filter(wanted, grid(reference.shape, part=team.rank, parts=team.size))
     outcome: tuple[T | None, str | None]
     try:
-        outcome = _share((reference, candidate), own, part, add), None
+        outcome = _sum_in_threads((reference, candidate), own, part, add), None
     except Exception as error:
         outcome = None, explain(error)
     totals, problems = zip(*team.exchange(f"an array of {size:,} values", outcome), strict=True)
@@ -44,13 +50,13 @@ def over(
     return total
 
 
-def _share(
+def _sum_in_threads(
     sides: tuple[Array, Array], own: Iterator[Block], part: Part[T], add: Callable[[T, T], T]
 ) -> T | None:
     totals: dict[int, T] = {}
 
     def fetch(block: Block, side: int) -> Callable[[], Values]:
-        """Now, if blocks must be read in order; or else in the thread that takes the block."""
+        """Read a block now if the order matters, or else in the thread that takes it."""
         if workers.is_concurrent(sides[side].read):
             return partial(_read, sides[side], block, side)
         values = _read(sides[side], block, side)
@@ -66,7 +72,7 @@ def _share(
             workers.current().tell(None, block.start / sides[0].size)
             yield block, fetch(block, 0), fetch(block, 1)
 
-    workers.drain(items(), work, most=sides[0].size // blocks.BLOCK_SIZE // 2)
+    workers.run_in_threads(items(), work, most=sides[0].size // blocks.BLOCK_SIZE // 2)
     return reduce(add, totals.values()) if totals else None
 
 

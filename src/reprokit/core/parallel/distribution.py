@@ -102,6 +102,7 @@ def _in_forks(work: Callable[[int], dict[int, U]], count: int) -> dict[int, U]:
 
 
 def _fork(work: Callable[[], object], processes: ExitStack) -> int:
+    """Run `work` in a forked process. Return the pipe to which it pickles its answer."""
     ours, theirs = os.pipe()
     processes.callback(os.close, ours)
     try:

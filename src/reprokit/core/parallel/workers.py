@@ -1,4 +1,4 @@
-"""Who does a comparison's work: threads, forked processes, or a team of ranks.
+"""Says who does a comparison's work: threads, forked processes, or MPI ranks.
 
 None of them shows in a result, since what they find is merged exactly.
 """
@@ -6,6 +6,7 @@ None of them shows in a result, since what they find is merged exactly.
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,34 +23,39 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _CONCURRENT = "reprokit_concurrent"
 
 
-class Team(Protocol):
-    """Processes that all make the same walk."""
+class Communicator(Protocol):
+    """MPI ranks that all make the same walk."""
 
     rank: int
     size: int
 
     def exchange(self, topic: str, part: T) -> list[T]:
-        """Every member's part, in their order. Raises on all unless all have the same topic."""
+        """Gather every rank's part on all ranks. Raise on all unless all name the same topic."""
 
 
 class Workers(NamedTuple):
+    """The threads and processes that a comparison may use."""
+
     threads: int = 1
     may_fork: bool = False
     """Only a program that owns its process may say so."""
-    team: Team | None = None
+    team: Communicator | None = None
+    """The MPI ranks that share the work, if there are any."""
     tell: Callable[[Place | None, float | None], None] = lambda place, share: None
-    """Hears of progress, from one thread at a time: a new place, or the share of it done."""
+    """Called with the progress, from one thread at a time: a new place, or the share of it done."""
 
 
 _current = ContextVar("workers", default=Workers())  # noqa: B039
 
 
 def current() -> Workers:
+    """Return the workers that `using` has set, or else a single thread."""
     return _current.get()
 
 
 @contextmanager
 def using(workers: Workers) -> Iterator[None]:
+    """Make comparisons inside the block use these workers."""
     token = _current.set(workers)
     try:
         yield
@@ -58,14 +64,14 @@ def using(workers: Workers) -> Iterator[None]:
 
 
 def cores() -> int:
-    """Those that this process may use, also under a container's quota."""
+    """Count the cores that this process may use, also under a container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
         with open("/sys/fs/cgroup/cpu.max") as file:
             quota, period = map(int, file.read().split())
     except (OSError, ValueError):
         return count or 1
-    return min(count or 1, -(-quota // period))
+    return min(count or 1, math.ceil(quota / period))
 
 
 def concurrent(read: Function, *sources: Callable[..., Any]) -> Function:
@@ -81,7 +87,7 @@ def is_concurrent(read: Callable[..., Any]) -> bool:
     return getattr(read, _CONCURRENT, False)
 
 
-def drain(items: Iterable[T], work: Callable[[T], None], most: int) -> None:
+def run_in_threads(items: Iterable[T], work: Callable[[T], None], most: int) -> None:
     """Do the work in at most so many threads. Of several errors, the earliest item's is raised.
 
     The items are made one at a time, and their maker may start threads of its own.
@@ -102,11 +108,15 @@ def drain(items: Iterable[T], work: Callable[[T], None], most: int) -> None:
                 with lock:
                     number = next(taken)
                     _current.set(workers)
-                    if stop.is_set() or not (item := list(itertools.islice(source, 1))):
+                    if stop.is_set():
+                        return
+                    item = list(itertools.islice(source, 1))
+                    if not item:
                         return
                 _current.set(Workers())
                 work(item.pop())
         except BaseException as error:
+            # An interrupt comes before any error.
             errors[number if isinstance(error, Exception) else -1] = error
             stop.set()
 
@@ -124,7 +134,7 @@ def drain(items: Iterable[T], work: Callable[[T], None], most: int) -> None:
 
 
 def each(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
-    """As `map`, in threads."""
+    """Return `work` of each item, computed in threads."""
     answers: dict[int, U] = {}
-    drain(range(len(items)), lambda i: answers.update({i: work(items[i])}), len(items))
+    run_in_threads(range(len(items)), lambda i: answers.update({i: work(items[i])}), len(items))
     return [answers[i] for i in range(len(items))]
