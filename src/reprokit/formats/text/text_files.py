@@ -15,24 +15,18 @@ from reprokit.core.errors import ReadError
 from reprokit.core.numerics import extension
 from reprokit.formats.text import c_rows
 from reprokit.formats.text.c_rows import Run
+from reprokit.formats.text.encodings import decode_eight_bit, wide_encoding
 
 LONGEST_LINE = 1 << 24
 LARGEST_DOCUMENT = 1 << 30
 """In bytes, for the formats that are parsed as a whole."""
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_WINDOWS = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 160)}
 
 
 def looks_like_text(head: bytes) -> bool:
-    if encoding := _wide_encoding(head):
+    if encoding := wide_encoding(head):
         text = head.decode(encoding, errors="replace")
         return sum(map(str.isascii, text)) > len(text) * 0.7 and not _CONTROL.search(text)
     text = head.decode(errors="surrogateescape")
@@ -85,8 +79,9 @@ class WantedLines:
 
     def all(self, longest: int) -> Iterator[str]:
         with self._path.open("rb") as raw:
-            encoding = _wide_encoding(head := raw.read(4))
-            self._offset = raw.seek(3 * head.startswith(codecs.BOM_UTF8))
+            head = raw.read(4)
+            encoding = wide_encoding(head)
+            self._offset = raw.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
             self._file = _decoding(raw, encoding)
             try:
                 while line := self._file.readline(longest + 2):
@@ -131,17 +126,13 @@ class WantedLines:
                 "the rule `reader: bytes` compares it as it is"
             )
         if not line.isascii() and _UNDECODED.search(line):
-            return line.encode(errors="surrogateescape").decode("latin-1").translate(_WINDOWS)
+            return decode_eight_bit(line.encode(errors="surrogateescape"))
         return line
 
     @property
     def note(self) -> str | None:
         count = self._skipped
         return f"{count:,} line{'s' * (count > 1)} set aside by ignore_lines" if count else None
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    return next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
 
 
 def _decoding(raw: BinaryIO, wide: str | None) -> io.TextIOWrapper:
