@@ -1,4 +1,4 @@
-"""From paths to lazy trees. Each format is a module with a `read(path, settings, resources)`."""
+"""Turns paths into lazy trees. Each format is a module with `read(path, settings, resources)`."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _MAY_BE_INDEX = (BUILT_IN["vtk"], BUILT_IN["text"])
 
 
 def split_location(location: str) -> tuple[str, str]:
-    """The path and the place inside it, of `state.h5::/fields/T`."""
+    """Split a location such as `state.h5::/fields/T` into the path and the place inside it."""
     if os.path.lexists(location):
         return location, ""
     path, _, place = location.partition(INSIDE)
@@ -37,7 +37,7 @@ def split_location(location: str) -> tuple[str, str]:
 
 
 def locate(location: str) -> Tree:
-    """A file, a folder, or a place inside one."""
+    """Return the tree of a file, a folder, or a place inside one."""
     path, place = split_location(location)
 
     def find(settings: Settings, resources: ExitStack) -> Tree:
@@ -66,23 +66,26 @@ def at(path: Path, compared: Compared | None = None, original: Path | None = Non
 
 
 def _lies_in(top: Path, path: Path) -> bool:
-    spelt = Path(os.path.abspath(path))  # without `..`, which a link may turn elsewhere
-    return spelt.is_relative_to(os.path.abspath(top)) and spelt.resolve() == path.resolve()
+    """Tell whether a path leads to `top` or to something below it."""
+    absolute = Path(os.path.abspath(path))  # without `..`, which a link may turn elsewhere
+    return absolute.is_relative_to(os.path.abspath(top)) and absolute.resolve() == path.resolve()
 
 
 def _child(tree: Tree, step: str, location: str, settings: Settings, resources: ExitStack) -> Tree:
-    children = _passed_through(tree, settings, resources).children
-    spelt = {str(name): child for name, child in children.items()}
-    if step in spelt:
-        return children.get(step, spelt[step])
+    """Return the child, or the `child@attribute`, that one step of a location names."""
+    children = _opened_as_parent(tree, settings, resources).children
+    by_text = {str(name): child for name, child in children.items()}
+    if step in by_text:
+        return children.get(step, by_text[step])
     owner, at_sign, attribute = step.partition("@")
-    if at_sign and owner in spelt:
-        return _child(spelt[owner], str(Attribute(attribute)), location, settings, resources)
-    fix = suggest(step, list(spelt)[:30]) if spelt else "nothing lies below that place"
+    if at_sign and owner in by_text:
+        return _child(by_text[owner], str(Attribute(attribute)), location, settings, resources)
+    fix = suggest(step, list(by_text)[:30]) if by_text else "nothing lies below that place"
     raise ReadError(f"{location} has no {step!r}; {fix}")
 
 
-def _passed_through(tree: Tree, settings: Settings, resources: ExitStack) -> Node:
+def _opened_as_parent(tree: Tree, settings: Settings, resources: ExitStack) -> Node:
+    """Open a tree in order to find a place below it, following links."""
     node = opened(tree, replace(settings, follow_links=True), resources)
     if node.undecoded:
         raise ReadError(f"no place can be found in it: {node.warning}")
@@ -92,6 +95,7 @@ def _passed_through(tree: Tree, settings: Settings, resources: ExitStack) -> Nod
 def _open(
     path: Path, original: Path, compared: Compared, settings: Settings, resources: ExitStack
 ) -> Tree:
+    """Choose the reader for a path, unpack the file if it is compressed, and read it."""
     if path.is_symlink() and not path.exists():
         reason = f"a link to {os.readlink(path)}, which does not exist"
         return Aside(reason, warning=reason)
@@ -100,8 +104,8 @@ def _open(
         raise ReadError(f"{path} is a pipe, socket or device; write its content to a file")
     asked = named(settings.reader) if settings.reader else None
     if stat.S_ISDIR(mode):
-        known = recognise(path) if asked is None else asked if asked.marks else None
-        if known is None:
+        known = asked or recognise(path)
+        if known is None or not known.marks:
             return folder(path, partial(at, compared=compared))
     else:
         if settings.reader != "bytes":
@@ -127,8 +131,9 @@ def _read(path: Path, known: Format, settings: Settings, resources: ExitStack) -
     if known.extent and path.is_file():
         used = pkgutil.resolve_name(known.extent)(path)
         return leftovers.with_bytes(tree, path, used, settings, resources)
-    if known.strays and (top := companion(path) or path).is_dir():
-        strays = pkgutil.resolve_name(known.strays)(top)
+    if known.strays:
+        top = companion(path) or path
+        strays = pkgutil.resolve_name(known.strays)(top) if top.is_dir() else ()
         files = {str(stray.relative_to(top)): at(stray) for stray in strays}
         return leftovers.with_files(tree, leftovers.OTHER_FILES, files, settings, resources)
     return tree
@@ -161,6 +166,7 @@ def _with_data(
 
 
 def folder(path: Path, child: Callable[[Path], Tree] = at) -> Group:
+    """Return a folder as a group, with what `child` makes of each entry."""
     status, entries = path.stat(), list(path.iterdir())
     parts = set(map(companion, entries))
     children: dict[Name, Tree] = {e.name: child(e) for e in entries if e not in parts}
@@ -169,6 +175,8 @@ def folder(path: Path, child: Callable[[Path], Tree] = at) -> Group:
 
 
 def _as_bytes(path: Path, resources: ExitStack) -> Node:
+    """Return a file, or each file of a folder, as its bytes."""
+
     def child(entry: Path) -> Tree:
         return Deferred(lambda _, held: _as_bytes(entry, held))
 
@@ -183,6 +191,7 @@ def _as_bytes(path: Path, resources: ExitStack) -> Node:
 
 
 def _undecoded(path: Path, known: Format, resources: ExitStack) -> Node:
+    """Return the bytes of a file whose reader is not installed, with advice on installing it."""
     fix = f"install reprokit with the extra [{known.extra}]"
     return replace(
         _as_bytes(path, resources),

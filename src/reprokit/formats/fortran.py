@@ -1,4 +1,4 @@
-"""Fortran's unformatted sequential files: records, each between two copies of its length."""
+"""Reads Fortran's unformatted sequential files: records, each between two copies of its length."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ Pieces = list[Region]
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the file's only record, or a list of its records."""
     content = raw.entire(path, resources)
     for marker in _MARKERS:
         if records := _records(content, struct.Struct(marker)):
@@ -46,14 +47,16 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 
 
 def _records(content: Region, marker: struct.Struct) -> list[Pieces] | None:
-    """None unless markers of this kind lead exactly to the end of the file."""
+    """Split the file into records. Return None unless these markers lead exactly to its end."""
     records: list[Pieces] = []
     position, goes_on, filled = 0, False, False
     for _ in range(MOST_RECORDS + 1):
-        if (start := position + marker.size) > content.size:
+        start = position + marker.size
+        if start > content.size:
             return records if position == content.size and filled and not goes_on else None
         (head,) = marker.unpack(content.take(position, marker.size))
-        if (position := start + abs(head) + marker.size) > content.size:
+        position = start + abs(head) + marker.size
+        if position > content.size:
             return None
         (tail,) = marker.unpack(content.take(position - marker.size, marker.size))
         if tail != (-abs(head) if goes_on else abs(head)):
@@ -69,6 +72,7 @@ def _records(content: Region, marker: struct.Struct) -> list[Pieces] | None:
 
 
 def _record(pieces: Pieces, order: Any, settings: Settings, resources: ExitStack) -> Tree:
+    """Return a record as elements of the rule's dtype, or as bytes if it cannot hold those."""
     dtype, region = raw.declared_dtype(settings), _joined(pieces, resources)
     if not set("<>") & set(str(settings.dtype)):
         dtype = dtype.newbyteorder(order)
@@ -82,7 +86,11 @@ def _record(pieces: Pieces, order: Any, settings: Settings, resources: ExitStack
 
 
 def _is_header(region: Region, dtype: np.dtype[Any]) -> bool:
-    """Read as floats, integers are tiny or NaN and texts differ in last digits: all would pass."""
+    """Tell whether a short record that should hold floats seems to hold integers or text.
+
+    Read as floats, integers are tiny or NaN and texts differ in their last digits, so they would
+    pass any tolerance.
+    """
     if dtype.base.kind not in "fc" or region.size > _LONGEST_HEADER:
         return False
     data = region.load()
@@ -93,6 +101,7 @@ def _is_header(region: Region, dtype: np.dtype[Any]) -> bool:
 
 
 def _joined(pieces: Pieces, resources: ExitStack) -> Region:
+    """Return a record's pieces as one region, in a scratch file if there are several."""
     if len(pieces) == 1:
         return pieces[0]
     from tempfile import TemporaryFile

@@ -1,4 +1,4 @@
-"""Files that hold little but the names of others: VTK's series and parallel files, and XDMF."""
+"""Finds the data files that an index names: VTK's series and parallel files, and XDMF."""
 
 from __future__ import annotations
 
@@ -61,6 +61,7 @@ def all_data_files(index: Path) -> set[Path]:
 
 
 def _names(index: Path) -> list[str]:
+    """Return the file names in an index, as they are written there."""
     suffix = index.suffix.lower()
     if suffix == ".visit":
         lines = map(str.strip, read_text(index).splitlines())

@@ -1,4 +1,4 @@
-"""NumPy's .npy files, read block by block."""
+"""Reads NumPy's .npy files, block by block."""
 
 from __future__ import annotations
 
@@ -15,17 +15,25 @@ from reprokit.core.blocks import Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.rules import Settings
 from reprokit.core.tree import LIST, Group, Tree
-from reprokit.formats.io.region import CUT_SHORT, Region, can_be_mapped, counts, fortran_strides
+from reprokit.formats.io.region import (
+    CUT_SHORT,
+    Region,
+    can_be_mapped,
+    copied,
+    counts,
+    fortran_strides,
+)
 
 LONGEST_HEADER = 1 << 20
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the array in a file, or a list of them if there are several."""
     return from_stream(resources.enter_context(path.open("rb")), path.stat().st_size, resources)
 
 
 def from_stream(file: IO[bytes], size: int, resources: ExitStack) -> Tree:
-    """One array, or a list of them where `np.save` was called on the open file again."""
+    """Return one array, or a list of them where `np.save` was called on the open file again."""
     found: list[Tree] = []
     position = 0
     while not found or position < size:
@@ -36,7 +44,8 @@ def from_stream(file: IO[bytes], size: int, resources: ExitStack) -> Tree:
             position = file.tell()
             continue
         region = Region(file, file.tell(), math.prod(shape) * dtype.itemsize)
-        if (position := region.start + region.size) > size:
+        position = region.start + region.size
+        if position > size:
             raise ReadError(f"it has {size:,} bytes of {position:,}: {CUT_SHORT}")
         if fortran_order and not can_be_mapped(file):
             region = Region(copied(file, resources), region.start, region.size)
@@ -47,19 +56,8 @@ def from_stream(file: IO[bytes], size: int, resources: ExitStack) -> Tree:
     return Group(LIST, children={str(i): array for i, array in enumerate(found)})
 
 
-def copied(member: IO[bytes], resources: ExitStack) -> IO[bytes]:
-    """A member of an archive in a scratch file, which can be mapped."""
-    import shutil
-    import tempfile
-
-    copy = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    member.seek(0)
-    shutil.copyfileobj(member, copy)
-    copy.flush()
-    return copy
-
-
 def _header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
+    """Read an array's shape, whether it is in Fortran order, and its dtype."""
     # NumPy has no public reader for version 3 headers, which it writes for non-Latin field names.
     try:
         major, _ = np.lib.format.read_magic(file)
@@ -80,7 +78,8 @@ def _header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
 
 
 def _objects(file: IO[bytes], size: int) -> Tree:
+    """Read an array of objects, which is a pickle, without running it."""
     from reprokit.core.objects import to_tree
-    from reprokit.formats.pickles import reader as pickle
+    from reprokit.formats.pickles import reader
 
-    return to_tree(pickle.next_value(file, size))
+    return to_tree(reader.next_value(file, size))

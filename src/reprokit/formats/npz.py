@@ -1,4 +1,4 @@
-"""NumPy's .npz archives: a group of arrays."""
+"""Reads NumPy's .npz archives."""
 
 from __future__ import annotations
 
@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 
 
 def claims(path: Path, head: bytes) -> bool:
+    """Tell whether a file is a zip archive of nothing but .npy files."""
     names = archive.names(path, head)
     return bool(names) and all(name.endswith(".npy") for name in names)
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the archive as a group of arrays."""
     zipped = archive.opened(path, resources)
     members = archive.by_name(zipped, lambda name: name.removesuffix(".npy"))
     return Group(

@@ -1,4 +1,4 @@
-"""Parquet files, as tables of columns. A null is a masked cell."""
+"""Reads Parquet files as tables of columns. A null is a masked cell."""
 
 from __future__ import annotations
 
@@ -52,6 +52,7 @@ _SEARCHED = 1 << 20
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return a group of the columns, with the file's metadata as attributes."""
     source = resources.enter_context(path.open("rb"))
     try:
         file = pq.ParquetFile(
@@ -82,15 +83,20 @@ def extent(path: Path) -> list[Span]:
 
 
 def _magic_words(content: Region) -> Iterator[int]:
+    """Yield each offset at which Parquet's magic bytes stand."""
     for offset in range(0, content.size, _SEARCHED):
         piece = content.take(offset, min(_SEARCHED + len(_MAGIC) - 1, content.size - offset))
-        position = -1
-        while (position := piece.find(_MAGIC, position + 1)) >= 0:
+        position = piece.find(_MAGIC)
+        while position >= 0:
             yield offset + position
+            position = piece.find(_MAGIC, position + 1)
 
 
 def _ends_footer(content: Region, magic: int) -> bool:
-    """A footer starts with its version and ends with a zero. Its length and the magic follow."""
+    """Tell whether the magic bytes at this offset are the end of a footer.
+
+    A footer starts with its version and ends with a zero. Its length and the magic follow.
+    """
     end = magic - 4
     length = int.from_bytes(content.take(end, 4), "little") if end > 0 else 0
     return (
@@ -99,6 +105,7 @@ def _ends_footer(content: Region, magic: int) -> bool:
 
 
 def _by_name(fields: Any, child: Callable[[int, Any], Tree]) -> dict[Name, Tree]:
+    """Return what `child` makes of each field, by name. Raise if two fields share a name."""
     for name, count in Counter(field.name for field in fields).items():
         if count > 1:
             raise ReadError(f"{count} columns are named {name!r}; rename them")
@@ -114,7 +121,7 @@ def _attributes(metadata: Mapping[bytes, bytes] | None) -> dict[Name, Tree]:
 
 
 def _row_labels(schema: Any, length: int) -> dict[Name, Tree]:
-    """pandas keeps an index that is a range among its notes, not as a column."""
+    """Return pandas' index as a column if it is a range, which pandas keeps in the metadata."""
     match json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns"):
         case [{"name": name, "start": start, "step": step}] if (name, start, step) != (None, 0, 1):
             shown = "__index_level_0__" if name in (None, *schema.names) else str(name)
@@ -124,7 +131,7 @@ def _row_labels(schema: Any, length: int) -> dict[Name, Tree]:
 
 
 def _column(file: Any, field: Any, settings: Settings, resources: ExitStack) -> Tree:
-    """Pages can only be read in order, so the column is decoded into scratch storage."""
+    """Decode a column into scratch storage, since pages can only be read in order."""
     column = Column(Spool(resources))
     for batch in file.iter_batches(_BATCH, columns=[field.name], use_threads=False):
         column.append(batch.column(field.name))
@@ -141,6 +148,8 @@ def _column(file: Any, field: Any, settings: Settings, resources: ExitStack) -> 
 
 
 def _node(kind: Any, length: int, rows: Rows) -> Node:
+    """Return the rows of an Arrow type as an array, or as a group if the type is nested."""
+
     def converted(to: Any, convert: Callable[[Any], Any]) -> Node:
         return _node(to, length, lambda start, stop: convert(rows(start, stop)))
 
@@ -163,13 +172,17 @@ def _node(kind: Any, length: int, rows: Rows) -> Node:
 
 
 def _nulls(length: int, rows: Rows) -> dict[Name, Tree]:
-    """A null record or vector is not one that is full of nulls."""
+    """Return an attribute that says which rows are null, if any is.
+
+    A null record or vector must differ from one that is full of nulls.
+    """
     if not any(rows(i, min(i + _BATCH, length)).null_count for i in range(0, length, _BATCH)):
         return {}
     return {Attribute("null"): _node(pa.bool_(), length, lambda *span: rows(*span).is_null())}
 
 
 def _vectors(kind: Any, length: int, rows: Rows) -> Node:
+    """Return lists of one fixed size as an array with a second axis."""
     name, dtype = _element(kind.value_type)
 
     def read_block(block: Block) -> Values:
@@ -183,6 +196,8 @@ def _vectors(kind: Any, length: int, rows: Rows) -> Node:
 
 
 def _lists(kind: Any, length: int, rows: Rows) -> Node:
+    """Return lists of varying size as a group with a child for each row."""
+
     @lru_cache(1)
     def window(first: int) -> Any:
         return rows(first, min(first + _LISTS_HELD, length))
@@ -197,7 +212,7 @@ def _lists(kind: Any, length: int, rows: Rows) -> Node:
 
 
 def _element(kind: Any) -> tuple[str, np.dtype[Any]]:
-    """The type's name, and the dtype that holds its values exactly."""
+    """Return the name of an Arrow type, and the dtype that holds its values exactly."""
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
         dtype = np.dtype(kind.to_pandas_dtype())
         return dtype.name, dtype
@@ -215,6 +230,7 @@ def _element(kind: Any) -> tuple[str, np.dtype[Any]]:
 
 
 def _values(column: Any, dtype: np.dtype[Any]) -> Values:
+    """Convert an Arrow array to NumPy, with its nulls masked."""
     if dtype.kind in "mM":
         column = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
     values = np.zeros(len(column), dtype)

@@ -1,4 +1,4 @@
-"""Which reader takes which file. Readers load only when used; other packages can add one."""
+"""Chooses the reader for a file. Readers load only when used; other packages can add one."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ Reader = Callable[[Path, Settings, ExitStack], Tree]
 
 @dataclass(frozen=True)
 class Format:
+    """A file format: how to recognise it, and which function reads it."""
+
     read: str
     """The reader, as `module:function`."""
     suffixes: tuple[str, ...] = ()
@@ -57,114 +59,121 @@ class Format:
 
     @property
     def installed(self) -> bool:
+        """Whether the module that it needs is there."""
         return self.needs is None or find_spec(self.needs) is not None
 
     def load(self) -> Reader:
+        """Import the reader and return it."""
         reader: Reader = pkgutil.resolve_name(self.read)
         return reader
 
 
-def _own(function: str) -> str:
+def _in_package(function: str) -> str:
     return f"{__package__}.{function}"
 
 
-_HDF5_EXTENT = _own("hdf5.extent:extent")
-_ZIP_EXTENT = _own("io.archive:extent")
+_HDF5_EXTENT = _in_package("hdf5.extent:extent")
+_ZIP_EXTENT = _in_package("io.archive:extent")
 
 BUILT_IN = {
     "checkpoint": Format(
-        _own("own.checkpoint:read"),
+        _in_package("own.checkpoint:read"),
         marks=("reprokit-job.json", "reprokit-round.json"),
-        strays=_own("own.checkpoint:strays"),
+        strays=_in_package("own.checkpoint:strays"),
     ),
-    "fingerprint": Format(_own("own.fingerprint:read"), magic=(b'{"reprokit-fingerprint"',)),
+    "fingerprint": Format(_in_package("own.fingerprint:read"), magic=(b'{"reprokit-fingerprint"',)),
     "value": Format(
-        _own("own.golden_value:read"),
+        _in_package("own.golden_value:read"),
         magic=(b"reprokit-value\n",),
-        extent=_own("own.golden_value:extent"),
+        extent=_in_package("own.golden_value:extent"),
     ),
     "netcdf3": Format(
-        _own("netcdf.classic:read"),
+        _in_package("netcdf.classic:read"),
         magic=(b"CDF\x01", b"CDF\x02", b"CDF\x05"),
         needs="netCDF4",
         extra="netcdf",
-        extent=_own("netcdf.classic_header:extent"),
+        extent=_in_package("netcdf.classic_header:extent"),
     ),
     "netcdf4": Format(
-        _own("netcdf.netcdf4:read"),
+        _in_package("netcdf.netcdf4:read"),
         (".nc", ".nc4"),
         (HDF5_MAGIC,),
-        claims=_own("netcdf.netcdf4:claims"),
+        claims=_in_package("netcdf.netcdf4:claims"),
         extent=_HDF5_EXTENT,
     ),
     "zarr": Format(
-        _own("zarr:read"),
+        _in_package("zarr:read"),
         (".zarr",),
         marks=("zarr.json", ".zarray", ".zgroup"),
         needs="zarr",
         extra="zarr",
-        strays=_own("zarr:strays"),
+        strays=_in_package("zarr:strays"),
     ),
     "parquet": Format(
-        _own("parquet:read"),
+        _in_package("parquet:read"),
         (".parquet", ".pq"),
         (b"PAR1\x15",),
         needs="pyarrow",
         extra="parquet",
-        extent=_own("parquet:extent"),
+        extent=_in_package("parquet:extent"),
     ),
     "adios": Format(
-        _own("adios.reader:read"),
+        _in_package("adios.reader:read"),
         (".bp", ".bp4", ".bp5"),
         marks=("md.idx",),
-        claims=_own("adios.files:claims"),
+        claims=_in_package("adios.files:claims"),
         companion=".dir",
         needs="adios2",
         extra="adios",
-        strays=_own("adios.files:strays"),
+        strays=_in_package("adios.files:strays"),
     ),
     "vtk": Format(
-        _own("vtk:read"),
+        _in_package("vtk:read"),
         (".vtk", ".vtu"),
         (b"# vtk DataFile", b"<VTKFile", b"<?xml"),
-        claims=_own("vtk:claims"),
+        claims=_in_package("vtk:claims"),
         needs="meshio",
         extra="vtk",
     ),
     "hdf5": Format(
-        _own("hdf5.reader:read"),
+        _in_package("hdf5.reader:read"),
         (".h5", ".hdf5", ".he5", ".h5md"),
         (HDF5_MAGIC,),
         extent=_HDF5_EXTENT,
     ),
-    "npy": Format(_own("npy:read"), (".npy",), (b"\x93NUMPY",)),
-    "npz": Format(_own("npz:read"), (".npz",), claims=_own("npz:claims"), extent=_ZIP_EXTENT),
+    "npy": Format(_in_package("npy:read"), (".npy",), (b"\x93NUMPY",)),
+    "npz": Format(
+        _in_package("npz:read"), (".npz",), claims=_in_package("npz:claims"), extent=_ZIP_EXTENT
+    ),
     "torch": Format(
-        _own("pickles.torch:read"),
+        _in_package("pickles.torch:read"),
         (".pt", ".pth"),
-        claims=_own("pickles.torch:claims"),
+        claims=_in_package("pickles.torch:claims"),
         extent=_ZIP_EXTENT,
     ),
     "safetensors": Format(
-        _own("safetensors:read"), (".safetensors",), claims=_own("safetensors:claims")
+        _in_package("safetensors:read"), (".safetensors",), claims=_in_package("safetensors:claims")
     ),
     "pickle": Format(
-        _own("pickles.reader:read"), (".pkl", ".pickle"), claims=_own("pickles.reader:claims")
+        _in_package("pickles.reader:read"),
+        (".pkl", ".pickle"),
+        claims=_in_package("pickles.reader:claims"),
     ),
-    "unpickle": Format(_own("pickles.reader:unpickle")),
-    "csv": Format(_own("text.csv:read"), (".csv", ".tsv")),
-    "toml": Format(_own("documents.toml:read"), (".toml",)),
-    "json": Format(_own("documents.json:read"), (".json",)),
-    "yaml": Format(_own("documents.yaml:read"), (".yaml", ".yml")),
-    "text": Format(_own("text.logs:read")),
-    "bytes": Format(_own("io.raw:read")),
-    "raw": Format(_own("io.raw:read_typed")),
-    "fortran": Format(_own("fortran:read")),
+    "unpickle": Format(_in_package("pickles.reader:unpickle")),
+    "csv": Format(_in_package("text.csv:read"), (".csv", ".tsv")),
+    "toml": Format(_in_package("documents.toml:read"), (".toml",)),
+    "json": Format(_in_package("documents.json:read"), (".json",)),
+    "yaml": Format(_in_package("documents.yaml:read"), (".yaml", ".yml")),
+    "text": Format(_in_package("text.logs:read")),
+    "bytes": Format(_in_package("io.raw:read")),
+    "raw": Format(_in_package("io.raw:read_typed")),
+    "fortran": Format(_in_package("fortran:read")),
 }
 
 
 @cache
 def _added() -> dict[str, Format]:
+    """Load the formats that other packages offer through their entry points."""
     from importlib.metadata import entry_points
 
     added = {}
@@ -179,34 +188,36 @@ def _added() -> dict[str, Format]:
 
 
 def named(name: str) -> Format:
+    """Return the format of a name that a rule's `reader` gives, or raise a `UsageError`."""
     if known := BUILT_IN.get(name) or _added().get(name):
         return known
     raise UsageError(f"unknown reader {name!r}; {suggest(name, [*BUILT_IN, *_added()])}")
 
 
 def check_readers(rules: Iterable[Rule]) -> None:
+    """Raise a `UsageError` if a rule names a reader that does not exist."""
     for rule in rules:
         if name := rule.get("reader"):
             named(name)
 
 
 def recognise(path: Path) -> Format | None:
-    """By content first, then by name, so that a damaged file gets its reader's error.
+    """Return the format of a file or folder, or None for a plain folder.
 
-    None for a plain folder.
+    The content decides first and then the name, so that a damaged file gets its reader's error.
     """
     if path.is_dir():
-        return next((known for known in _every() if _takes_folder(known, path)), None)
+        return next((known for known in _all_formats() if _takes_folder(known, path)), None)
     with path.open("rb") as file:
         head = file.read(_HEAD)
-    for known in _every():
+    for known in _all_formats():
         if head.startswith(known.magic) and (not known.claims or _claims(known, path, head)):
             return known
     text = looks_like_text(head)
-    for known in _every():
+    for known in _all_formats():
         if not (text or known.magic) and _claims(known, path, head):
             return known
-    for known in _every():
+    for known in _all_formats():
         if path.suffix.lower() in known.suffixes:
             return known
     if hdf5_start(path) is not None:
@@ -215,10 +226,12 @@ def recognise(path: Path) -> Format | None:
 
 
 def companion(path: Path) -> Path | None:
-    """The folder beside a file that is part of it, as `out.bp.dir` is of `out.bp`."""
+    """Return the folder beside a file that is part of it, as `out.bp.dir` is of `out.bp`."""
     for known in BUILT_IN.values():
-        if known.companion and os.path.isdir(folder := Path(f"{path}{known.companion}")):
-            return folder if path.is_file() and recognise(path) is known else None
+        if known.companion:
+            folder = Path(f"{path}{known.companion}")
+            if os.path.isdir(folder):
+                return folder if path.is_file() and recognise(path) is known else None
     return None
 
 
@@ -241,7 +254,7 @@ def _claims(known: Format, path: Path, head: bytes) -> bool:
     return bool(known.claims and pkgutil.resolve_name(known.claims)(path, head))
 
 
-def _every() -> Iterator[Format]:
+def _all_formats() -> Iterator[Format]:
     # Other packages are sought last: listing them takes as long as a small comparison.
     yield from BUILT_IN.values()
     yield from _added().values()

@@ -1,4 +1,4 @@
-"""safetensors files: a JSON header that says where each tensor lies in the bytes after it."""
+"""Reads safetensors files: a JSON header that says where each tensor lies, and then the tensors."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 import re
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reprokit.core.blocks import Shape
 from reprokit.core.errors import ReadError
@@ -26,10 +26,12 @@ _DAMAGED = "the safetensors header is damaged; write or copy the file again"
 
 
 def claims(path: Path, head: bytes) -> bool:
+    """Tell whether a file starts with a safetensors header."""
     return bool(_START.match(head)) and (b'"dtype"' in head or b'"__metadata__"' in head)
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return a group of the tensors, with the file's metadata as attributes."""
     from reprokit.formats.documents import json
 
     content = raw.entire(path, resources)
@@ -51,20 +53,32 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
             raise ReadError(_DAMAGED)
         region = Region(content.file, 8 + length + start, stop - start)
         children[name], position = later(_tensor, region, _type_name(code), shape), stop
-    if (end := 8 + length + position) != content.size:
+    end = 8 + length + position
+    if end != content.size:
         problem = CUT_SHORT if end > content.size else _DAMAGED
         raise ReadError(f"it has {content.size:,} bytes in place of {end:,}: {problem}")
     return Group(children=children)
 
 
-def _entry(name: str, entry: Any) -> tuple[int, int, str, str, Shape]:
+class _HeaderEntry(NamedTuple):
+    """What the header says of a tensor. Entries sort by their place in the file."""
+
+    start: int
+    stop: int
+    name: str
+    type_code: str
+    shape: Shape
+
+
+def _entry(name: str, entry: Any) -> _HeaderEntry:
     start, stop = counts(entry["data_offsets"])
-    return start, stop, name, str(entry["dtype"]), counts(entry["shape"])
+    return _HeaderEntry(start, stop, name, str(entry["dtype"]), counts(entry["shape"]))
 
 
 def _type_name(code: str) -> str:
-    spelt = re.sub(r"^(BF|[FIUC])(?=\d)", lambda kind: _KINDS[kind[1]], code)
-    return _OTHERS.get(code, spelt.lower())
+    """Turn a code such as `F32` into a name such as `float32`."""
+    name = re.sub(r"^(BF|[FIUC])(?=\d)", lambda kind: _KINDS[kind[1]], code)
+    return _OTHERS.get(code, name.lower())
 
 
 def _tensor(region: Region, name: str, shape: Shape) -> Tree:

@@ -1,7 +1,7 @@
-"""VTK's legacy files and unstructured grids, through meshio.
+"""Reads VTK's legacy files and unstructured grids, through meshio.
 
-meshio silently leaves out much that it does not know. So what a file declares is counted first,
-and a file of which anything is lacking is compared as text or bytes.
+meshio silently leaves out much that it does not know. So what a file declares is counted first, and
+a file of which anything is lacking is compared as text or bytes.
 """
 
 from __future__ import annotations
@@ -37,7 +37,9 @@ _CELL_COUNT = re.compile(rb"NumberOfCells\s*=\s*[\"']\s*(\d+)")
 _GEOMETRY_ARRAYS = 4
 
 
-class _Census(NamedTuple):
+class _Declared(NamedTuple):
+    """What a file says that it holds, to check meshio's answer against."""
+
     arrays: int
     cells: int | None
     obstacle: str | None = None
@@ -47,24 +49,27 @@ class _Census(NamedTuple):
 
 
 def claims(path: Path, head: bytes) -> bool:
+    """Tell whether a file starts as legacy VTK or as VTK's XML."""
     return head.startswith(_LEGACY) or bool(_KIND.search(head))
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the mesh as a group, or the file's text or bytes if meshio would miss part of it."""
     with path.open("rb") as file:
         legacy = file.read(len(_LEGACY)) == _LEGACY
-    census = (_legacy_census if legacy else _xml_census)(path.read_bytes())
-    if not (obstacle := census.obstacle):
+    declared = (_declared_in_legacy if legacy else _declared_in_xml)(path.read_bytes())
+    obstacle = declared.obstacle
+    if not obstacle:
         mesh = _mesh(path, legacy)
         found = len(mesh.point_data) + len(mesh.cell_data) + len(mesh.field_data)
-        if census.cells not in (None, sum(map(len, mesh.cells))):
+        if declared.cells not in (None, sum(map(len, mesh.cells))):
             obstacle = "some of its cells"
-        elif found != census.arrays:
+        elif found != declared.arrays:
             obstacle = "some of its arrays"
         else:
-            return replace(_tree(mesh), skipped=census.skipped)
+            return replace(_tree(mesh), skipped=declared.skipped)
     cause = f"meshio does not read {obstacle}"
-    if census.is_text:
+    if declared.is_text:
         node = opened(logs.read(path, settings, resources), settings, resources)
         return replace(node, warning=f"compared as text, since {cause}")
     return replace(
@@ -74,48 +79,55 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     )
 
 
-def _legacy_census(content: bytes) -> _Census:
+def _declared_in_legacy(content: bytes) -> _Declared:
+    """Count the arrays and cells of a legacy file by its keywords."""
     body = content.split(b"\n", 2)[-1]  # after the title, which may hold any word
     skipped = "its title line and its METADATA" if _METADATA.search(body) else "its title line"
-    census = _Census(0, None, skipped=skipped, is_text=body.lstrip()[:5].upper() == b"ASCII")
+    declared = _Declared(0, None, skipped=skipped, is_text=body.lstrip()[:5].upper() == b"ASCII")
     seen: set[bytes] = set()
     for keyword, word, number in _KEYWORD.findall(body):
         keyword = keyword.upper()
         if keyword in _ONCE and keyword in seen:
-            return census._replace(obstacle=f"a second {keyword.decode()}")
+            return declared._replace(obstacle=f"a second {keyword.decode()}")
         seen.add(keyword)
         if keyword in _ARRAYS or keyword == b"FIELD":
             count = int(number or 0) if keyword == b"FIELD" else 1
-            census = census._replace(arrays=census.arrays + count)
+            declared = declared._replace(arrays=declared.arrays + count)
         elif keyword == b"CELL_TYPES" and word.isdigit():
-            census = census._replace(cells=int(word))
+            declared = declared._replace(cells=int(word))
         elif keyword == b"DATASET" and word.upper() == b"POLYDATA":
-            return census._replace(obstacle="POLYDATA")
+            return declared._replace(obstacle="POLYDATA")
         elif keyword in _UNREAD or (keyword == b"LOOKUP_TABLE" and number):
-            return census._replace(obstacle=keyword.decode())
-    return census
+            return declared._replace(obstacle=keyword.decode())
+    return declared
 
 
-def _xml_census(content: bytes) -> _Census:
-    """Base64 is never read as text, where `1e3` in it would pass for `1E3`."""
-    if not ((kind := _KIND.search(content)) and content.rstrip().endswith(b"</VTKFile>")):
+def _declared_in_xml(content: bytes) -> _Declared:
+    """Count the arrays and cells of an XML file by its tags.
+
+    A file with base64 in it is never read as text, where `1e3` would pass for `1E3`.
+    """
+    kind = _KIND.search(content)
+    if not (kind and content.rstrip().endswith(b"</VTKFile>")):
         raise ReadError("it is cut short or not VTK; write or copy it again")
     if content.count(b"</VTKFile>") > 1:
-        return _Census(0, None, "several files end to end")
+        return _Declared(0, None, "several files end to end")
     markup = content.partition(b"<AppendedData")[0]
     tags = _TAG.findall(markup)
     cells = [int(count) for tag in tags for count in _CELL_COUNT.findall(tag)]
-    obstacles = {
-        kind[1].decode(): kind[1] != b"UnstructuredGrid",
-        "several pieces": len(cells) > 1,
-        "polyhedra": b'"faces"' in markup,
-    }
-    obstacle = next(filter(obstacles.get, obstacles), None)
+    obstacle = None
+    if kind[1] != b"UnstructuredGrid":
+        obstacle = kind[1].decode()
+    elif len(cells) > 1:
+        obstacle = "several pieces"
+    elif b'"faces"' in markup:
+        obstacle = "polyhedra"
     count = len(tags) - len(cells) - _GEOMETRY_ARRAYS
-    return _Census(count, sum(cells), obstacle, is_text=not _ENCODED.search(markup))
+    return _Declared(count, sum(cells), obstacle, is_text=not _ENCODED.search(markup))
 
 
 def _mesh(path: Path, legacy: bool) -> Any:
+    """Read the file with meshio, and raise if meshio fails or calls it corrupt."""
     import meshio
 
     with redirect_stderr(io.StringIO()) as complaints:
@@ -126,13 +138,14 @@ def _mesh(path: Path, legacy: bool) -> Any:
         except Exception as error:
             fix = "if it is whole, `reader: text` or `reader: bytes` compares it as it is"
             raise ReadError(f"meshio cannot read it ({explain(error)}); {fix}") from None
-    if "corrupt" in (said := " ".join(complaints.getvalue().split())):
+    said = " ".join(complaints.getvalue().split())
+    if "corrupt" in said:
         raise ReadError(f"it is damaged; meshio says: {said}")
     return mesh
 
 
 def _leading_fields(path: Path) -> dict[str, Values]:
-    """The time and cycle that many writers put before the points. meshio parses and drops them."""
+    """Read the time and cycle that many writers put before the points, and meshio drops."""
     from meshio.vtk import _vtk_42
 
     with path.open("rb") as file:
@@ -146,7 +159,7 @@ def _leading_fields(path: Path) -> dict[str, Values]:
 
 
 def _tree(mesh: Any) -> Node:
-    """How meshio groups cells into blocks is left out: each array runs over all of them."""
+    """Return a mesh as a group. Each array runs over all cells, however meshio grouped them."""
     lengths = [len(block) for block in mesh.cells]
     cells = {
         "type": np.repeat(np.array([block.type for block in mesh.cells], object), lengths),

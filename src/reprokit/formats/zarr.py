@@ -1,4 +1,4 @@
-"""Zarr 2 and 3, in folders."""
+"""Reads Zarr 2 and 3 from folders."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ _ABSENT_CHUNK = 50_000
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the array or the group that a folder holds."""
     stored = _open(path)
     if isinstance(stored, zarr.Array):
         return _array(stored, path, settings)
@@ -51,7 +52,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 
 
 def strays(path: Path) -> Iterator[Path]:
-    """Give the files in an array's folder that are neither its metadata nor one of its chunks."""
+    """Yield the files in an array's folder that are neither its metadata nor its chunks."""
     if not _holds_array(path):
         return  # a group is read as the folder that it is
     stored = _open(path)
@@ -91,6 +92,7 @@ def _holds_array(path: Path) -> bool:
 
 
 def _array(stored: Any, path: Path, settings: Settings) -> Node:
+    """Return an array with its named axes and its attributes."""
     node, used_up = _values(stored, path, settings)
 
     def coordinate(name: str) -> Node:
@@ -104,6 +106,7 @@ def _array(stored: Any, path: Path, settings: Settings) -> Node:
 
 
 def _values(stored: Any, path: Path, settings: Settings) -> tuple[Node, set[str]]:
+    """Return an array's decoded values, and the attributes that the decoding used."""
     _check_chunks(stored, path)
     _check_size(stored, path, settings)
 
@@ -120,7 +123,7 @@ def _values(stored: Any, path: Path, settings: Settings) -> tuple[Node, set[str]
 
 
 def _check_size(stored: Any, path: Path, settings: Settings) -> None:
-    """Chunks that are absent take no room, but as long to go through as the others."""
+    """Raise if there is too much to go through. Absent chunks take time, though no room."""
     chunks = math.prod(
         math.ceil(n / max(m, 1)) for n, m in zip(stored.shape, stored.chunks, strict=True)
     )
@@ -137,23 +140,30 @@ def _leaf(shape: Shape, dtype: np.dtype[Any], read: arrays.Read) -> Node:
 
 
 def _conventions(stored: Any) -> dict[str, Any]:
-    """xarray keeps the mark of a masked cell as the fill value in version 2, and in base64 in 3."""
+    """Return an array's attributes, with the mark of a masked cell as NetCDF would have it.
+
+    xarray keeps that mark as the fill value in version 2, and in base64 in version 3.
+    """
     attributes = dict(stored.attrs)
     if stored.metadata.zarr_format == 2 and _DIMENSIONS in attributes:
         attributes.setdefault(cf.FILL, stored.metadata.fill_value)
-    if isinstance(mark := attributes.get(cf.FILL), str) and stored.dtype.kind == "f":
+    mark = attributes.get(cf.FILL)
+    if isinstance(mark, str) and stored.dtype.kind == "f":
         with suppress(ValueError, struct.error):
             (attributes[cf.FILL],) = struct.unpack("<d", base64.b64decode(mark, validate=True))
     return attributes
 
 
 def _check_chunks(stored: Any, path: Path) -> None:
+    """Raise if the chunks are pickles, or have damage that the library would not notice."""
     codecs = [_name(codec) for codec in (*stored.filters, *stored.compressors)]
     if "pickle" in codecs:
         raise ReadError("its chunks are pickles, which are not loaded; save plain arrays")
     # The library takes an empty shard for an absent one, and Blosc reads on past a chunk's end.
     blosc = codecs[-1:] == ["blosc"] and not stored.shards
-    for chunk in path.rglob("*") if blosc or stored.shards else ():
+    if not (blosc or stored.shards):
+        return
+    for chunk in path.rglob("*"):
         if not (_CHUNK.fullmatch(chunk.name) and chunk.is_file()):
             continue
         size = chunk.stat().st_size

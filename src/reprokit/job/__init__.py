@@ -1,4 +1,4 @@
-"""Python jobs that checkpoint each round, and give the same bits on any ranks and threads."""
+"""Runs Python jobs that checkpoint each round, and give the same bits on any ranks and threads."""
 
 from reprokit.core.objects import NotReproducible
 from reprokit.job.job import Job

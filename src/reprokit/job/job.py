@@ -1,4 +1,4 @@
-"""A job's rounds: resume, checkpoint, check."""
+"""Runs a job's rounds: resumes, writes the checkpoints, and has the serial twin check them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from reprokit.job.marks import External
 from reprokit.job.packing import marks_in
 from reprokit.job.saving import Saver
 from reprokit.job.units import Units, in_threads
-from reprokit.job.world import Comm, abort, end_all_on_error, on_first, share, together, world
+from reprokit.job.world import Comm, abort, end_all_on_error, on_all_ranks, on_root, share, world
 from reprokit.launch import handshake
 
 S = TypeVar("S")
@@ -53,12 +53,11 @@ class Job:
             end_all_on_error(self.comm)
         self.threads = _default_threads() if threads is None else threads
         self.folder = None if folder is None else Path(folder).resolve()
-        on_first(self.comm, lambda: _check(self, rounds, seed, checked_round, rules))
+        on_root(self.comm, lambda: _check_arguments(self, rounds, seed, checked_round, rules))
         self.seed, self.round = int(seed), 0
         """`round` is the last one that is complete."""
-        self.twin = self.folder is not None and os.environ.get(handshake.TWIN_OF) == str(
-            self.folder
-        )
+        twin_of = os.environ.get(handshake.TWIN_OF)
+        self.twin = self.folder is not None and twin_of == str(self.folder)
         """Whether this process is the serial twin, which should write no files of its own."""
         self._last, self._checked, self._rules = rounds, checked_round, rules
         if self.twin:
@@ -67,7 +66,8 @@ class Job:
         if handshake.FROM in os.environ:
             self._last, self._checked = int(os.environ[handshake.UNTIL]), None
         self._state: object = None
-        self._facts = {"seed": self.seed}
+        self._agreed_up_to: int | None = None
+        """The checked round, once the serial twin has agreed."""
         self._resumed = self._threaded = False
         self._unit_counts: list[int] = []
 
@@ -76,7 +76,7 @@ class Job:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is None and self._checked is not None:
-            raise UsageError(self._unchecked)
+            raise UsageError(self._unchecked_message)
         # `sys.exit` passes by the hook that ends all ranks on other exceptions.
         if isinstance(error, SystemExit) and error.code and self.size > 1:
             if not isinstance(error.code, int):
@@ -84,72 +84,81 @@ class Job:
             abort(self.comm, error.code if isinstance(error.code, int) else 1)
 
     @property
-    def _unchecked(self) -> str:
+    def _unchecked_message(self) -> str:
         return f"the job ended before round {self._checked} was checked; lower checked_round"
 
     def units(
         self, count: int, make: Callable[[int, np.random.Generator], S] | None = None
     ) -> Units[S]:
-        """Put them in the state, and each is checkpointed with its stream."""
+        """Make `count` units of work. Put them in the state, and each is saved with its stream."""
         key = (len(self._unit_counts),) if self._unit_counts else ()
         self._unit_counts.append(count)
         return Units(count, make, seed=self.seed, key=key, threads=self.threads, comm=self.comm)
 
     def rng(self) -> np.random.Generator:
-        """A stream that starts the same on every rank, and is no unit's. Put it in the state."""
+        """Return a stream that starts the same on every rank. Put it in the state.
+
+        It is independent of the units' streams.
+        """
         return np.random.default_rng(np.random.SeedSequence(self.seed))
 
     def share(self, count: int) -> range:
+        """Return this rank's part of `count` things."""
         return share(count, self.comm)
 
     def map(self, work: Callable[[S], T], items: Iterable[S]) -> list[T]:
-        """In the job's threads, with the answers in order."""
+        """Apply `work` to each item in the job's threads, and return the answers in order."""
         self._threaded = True
         return in_threads(work, items, self.threads)
 
     def sum(self, local: Any) -> Any:
+        """Sum every rank's part of an array, with the same bits however it is split."""
         return sums.sum(local, self.comm)
 
     def dot(self, left: Any, right: Any) -> Any:
+        """Return the dot product of two distributed arrays, with the same bits on any ranks."""
         return sums.dot(left, right, self.comm)
 
     def resume(self, fresh: S) -> S:
-        """The state of the newest complete round, or else `fresh`. Change it in place from then
-        on: it is what each checkpoint holds."""
+        """Return the state of the newest complete round, or else `fresh`.
+
+        Change it in place from then on: it is what each checkpoint holds.
+        """
         self._state = fresh
-        if source := on_first(self.comm, self._newest):
+        if source := on_root(self.comm, self._newest):
 
             def restore() -> None:
                 self._state = loading.restore(source, fresh)
 
-            together(self.comm, restore)
-            self.round, self._resumed = source.manifest["round"], True
-            if source.manifest.get("checked") == self._checked is not None:
-                self._facts["checked"], self._checked = self._checked, None
+            on_all_ranks(self.comm, restore)
+            self.round, self._resumed = source.manifest.round, True
+            if self._checked is not None and source.manifest.checked == self._checked:
+                self._agreed_up_to, self._checked = self._checked, None
             if self.rank == 0:
                 print(f"resuming from {source.folder}", file=sys.stderr)
         return self._state
 
     def rounds(self) -> Iterator[int]:
-        """The rounds still to do. Each is checkpointed when the loop asks for the next."""
-        on_first(self.comm, self._before_launch)
+        """Yield the rounds still to do. Each is checkpointed when the loop asks for the next."""
+        on_root(self.comm, self._check_setup)
         saver = None
         if self.folder and self._state is not None:
-            saver = Saver(self.folder, self.comm, self._facts)
+            saver = Saver(self.folder, self.comm, self.seed)
         start = self.round if self._resumed else None
         self._report(start)
         if saver and not self._resumed:
-            saver.save(0, self._state, recheck=False)
+            saver.save(0, self._state, checked=self._agreed_up_to, recheck=False)
         self._check_twin()
         for round in range(self.round + 1, self._last + 1):
             try:
                 yield round
             except GeneratorExit:
                 if self._checked is not None:
-                    self._warn(self._unchecked)
+                    self._warn(self._unchecked_message)
                 raise
             if saver:
-                saver.save(round, self._state, recheck=round in (self._checked, self._last))
+                recheck = round in (self._checked, self._last)
+                saver.save(round, self._state, checked=self._agreed_up_to, recheck=recheck)
             self.round = round
             self._check_twin()
         self._report(start)
@@ -158,7 +167,8 @@ class Job:
         if self.twin:
             sys.exit(0)
 
-    def _newest(self) -> checkpoint.Round | None:
+    def _newest(self) -> checkpoint.StoredRound | None:
+        """Return the round to resume from, or None if there is none."""
         if self.folder is None:
             return None
         if earlier := os.environ.get(handshake.FROM):
@@ -168,13 +178,15 @@ class Job:
             path = rounds[max(rounds)]
         else:
             return None
-        (newest := checkpoint.Round(path)).check_sizes()
-        if newest.manifest["seed"] != self.seed:
-            was = f"{path} was made with the seed {newest.manifest['seed']}, not {self.seed}"
+        newest = checkpoint.StoredRound(path)
+        newest.check_sizes()
+        if newest.manifest.seed != self.seed:
+            was = f"{path} was made with the seed {newest.manifest.seed}, not {self.seed}"
             raise UsageError(f"{was}; use that seed, or another folder")
         return newest
 
-    def _before_launch(self) -> None:
+    def _check_setup(self) -> None:
+        """Raise or warn if the job is set up so that it cannot be checked or resumed."""
         if self._state is None and self._checked is not None:
             raise UsageError("checked_round has nothing to compare; pass the state to `resume`")
         if self._state is None and self.folder:
@@ -192,14 +204,20 @@ class Job:
             warnings.warn(message, stacklevel=2)
 
     def _check_twin(self) -> None:
-        """Also after a resume from beyond that round: a rerun must not skip a failed check."""
+        """Compare with the serial twin once the checked round is reached.
+
+        This also happens after a resume from beyond that round, so a rerun cannot skip a failed
+        check.
+        """
         folder, last = self.folder, self._checked
         if folder and last is not None and self.round >= last:
-            on_first(self.comm, lambda: twin.check(folder, last, self._rules))
-            self._facts["checked"], self._checked = last, None
+            on_root(self.comm, lambda: twin.check(folder, last, self._rules))
+            self._agreed_up_to, self._checked = last, None
 
     def _report(self, resumed: int | None) -> None:
-        if self.rank == 0 and (path := os.environ.get(handshake.REPORT)):
+        """Tell an audit the job's ranks and threads, and the round that it resumed from."""
+        path = os.environ.get(handshake.REPORT)
+        if self.rank == 0 and path:
             threaded = self._threaded or bool(self._unit_counts)
             facts = {"size": self.size, "threads": self.threads, "threaded": threaded}
             with open(path, "a") as file:
@@ -211,7 +229,7 @@ def _default_threads() -> int:
     return int(count) if count.isdecimal() else 1
 
 
-def _check(job: Job, rounds: int, seed: int, checked: int | None, rules: Rules) -> None:
+def _check_arguments(job: Job, rounds: int, seed: int, checked: int | None, rules: Rules) -> None:
     for name, value, least in (
         ("rounds", rounds, 0),
         ("seed", seed, 0),

@@ -1,4 +1,4 @@
-"""Wrappers that tell a checkpoint how to treat a part of the state."""
+"""Defines the wrappers that tell a checkpoint how to treat a part of the state."""
 
 from __future__ import annotations
 
@@ -25,8 +25,10 @@ class Distributed:
 
     @property
     def corner(self) -> list[int]:
+        """The global index of the box's first element, with a number for every axis."""
         start = self.start if isinstance(self.start, Sequence) else [self.start]
-        return [*map(int, start), *[0] * (len(self.shape) - len(start))]
+        other_axes = [0] * (len(self.shape) - len(start))
+        return [*map(int, start), *other_axes]
 
 
 @dataclass(eq=False)
@@ -51,17 +53,17 @@ Mark = Distributed | Constant[Any] | External | Units[Any]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Marked(Group):
-    """How a mark is seen in a tree. Outside a checkpoint it shows this rank's part."""
+    """A mark as a node of a tree. Outside a checkpoint it shows this rank's part."""
 
     mark: Mark
 
 
-def _seen(mark: Mark, content: Callable[[], object]) -> Tree:
+def _as_tree(mark: Mark, content: Callable[[], object]) -> Tree:
     child = later(lambda: to_tree(content()))
     return Marked(type(mark).__name__, children={"content": child}, mark=mark)
 
 
-to_tree.register(Distributed, lambda mark: _seen(mark, lambda: dict(vars(mark))))
-to_tree.register(Constant, lambda mark: _seen(mark, lambda: mark.value))
-to_tree.register(External, lambda mark: _seen(mark, mark.digest))
-to_tree.register(Units, lambda mark: _seen(mark, lambda: mark.own))
+to_tree.register(Distributed, lambda mark: _as_tree(mark, lambda: dict(vars(mark))))
+to_tree.register(Constant, lambda mark: _as_tree(mark, lambda: mark.value))
+to_tree.register(External, lambda mark: _as_tree(mark, mark.digest))
+to_tree.register(Units, lambda mark: _as_tree(mark, lambda: mark.own))

@@ -1,4 +1,4 @@
-"""One value as the content of one file: a tree to compare, and a pickle to resume from.
+"""Packs a value into one file's content: a tree to compare, and a pickle to resume from.
 
 The two share their large arrays. Comparing reads only the tree, and so runs nothing.
 """
@@ -23,6 +23,7 @@ from reprokit.core.place import Place, spell
 from reprokit.core.result import Json
 from reprokit.core.tree import Node, Values, later
 from reprokit.formats.own.frozen_tree import Freezer
+from reprokit.formats.own.links import Link, parse_link
 from reprokit.job.marks import Constant, Distributed, External, Mark, Marked
 from reprokit.job.units import Units
 
@@ -34,8 +35,10 @@ _VIEWS = (
 
 
 class Packed:
+    """A value that is ready to be hashed or written."""
+
     def __init__(self, value: object, link: Callable[[Mark, Place], Json]) -> None:
-        """`link` says what stands in the file for a mark, whose content is kept elsewhere."""
+        """Pack a value. `link` says what stands for a mark, whose content is kept elsewhere."""
         self._value, self._link = value, link
         self._links: dict[int, Json] = {}
         self._freezer = Freezer(self._special)
@@ -52,14 +55,17 @@ class Packed:
         return self._links[id(node.mark)]
 
     def digests(self) -> dict[str, str]:
+        """Return the hash of each node, by its place."""
         return dict(self._freezer.digests(self._tree))
 
     def digest(self) -> str:
+        """Return one hash of the whole value."""
         return hashlib.sha256(
             json.dumps(list(self._freezer.digests(self._tree))).encode()
         ).hexdigest()
 
     def datasets(self) -> dict[str, Values]:
+        """Return the arrays to write: the large ones, the tree's JSON and the pickle."""
         arrays, links = self._freezer.arrays, self._links
         stored = {_memory(values): name for name, values in arrays.items()}
         views: dict[int, dict[int, Values]] = defaultdict(dict)
@@ -68,8 +74,9 @@ class Packed:
             def persistent_id(self, item: object) -> Json | None:
                 if isinstance(item, np.ndarray):
                     views[id(item if item.base is None else item.base)][id(item)] = item
-                if type(item) is np.ndarray and (name := stored.get(_memory(item))):
-                    return {"dataset": name, "fortran": np.isfortran(item)}
+                    name = stored.get(_memory(item)) if type(item) is np.ndarray else None
+                    if name:
+                        return {"dataset": name, "fortran": np.isfortran(item)}
                 if not isinstance(item, Constant | Distributed | External | Units):
                     return None
                 if id(item) not in links:
@@ -94,10 +101,12 @@ def _unsaved(cause: str) -> UsageError:
 
 
 def _memory(values: Values) -> Hashable:
+    """Return a key that is equal for arrays which are the same view of the same memory."""
     return values.ctypes.data, values.shape, values.strides, values.dtype
 
 
 def marks_in(state: object) -> dict[str, Mark]:
+    """Return the marked parts of a state, by their places."""
     found: dict[str, Mark] = {}
 
     def note(mark: Mark, place: Place) -> Json:
@@ -108,18 +117,22 @@ def marks_in(state: object) -> dict[str, Mark]:
     return found
 
 
-def unpack(file: Any, follow: Callable[[Json], object], *, lenient: bool) -> Any:
-    """`lenient` makes a plain class for each that cannot be imported, as a script's own cannot."""
+def unpack(file: Any, follow: Callable[[Link], object], *, lenient: bool) -> Any:
+    """Unpickle the value in a file. `follow` gives the object that a link stands for.
+
+    `lenient` makes a plain class for each that cannot be imported, as a script's own cannot.
+    """
     made: dict[str, object] = {}
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, link: Json) -> object:
-            if (key := json.dumps(link)) not in made:
+            key = json.dumps(link)
+            if key not in made:
                 if "dataset" in link:
                     values = file[link["dataset"]][()]
                     made[key] = np.asfortranarray(values) if link["fortran"] else values
                 else:
-                    made[key] = follow(link)
+                    made[key] = follow(parse_link(link))
             return made[key]
 
         def find_class(self, module: str, name: str) -> Any:
@@ -128,15 +141,18 @@ def unpack(file: Any, follow: Callable[[Json], object], *, lenient: bool) -> Any
             except (ImportError, AttributeError):
                 if not lenient:
                     raise
-            return type(name, (_Stranger,), {})
+            return type(name, (_MissingClass,), {})
 
     return Unpickler(io.BytesIO(file["objects"][()].tobytes())).load()
 
 
-class _Stranger:
-    def __new__(cls, *arguments: object) -> _Stranger:
+class _MissingClass:
+    """Stands in for a class that cannot be imported, and keeps the instance's state."""
+
+    def __new__(cls, *arguments: object) -> _MissingClass:
         made = super().__new__(cls)
-        vars(made).update({"arguments": arguments} if arguments else {})
+        if arguments:
+            vars(made)["arguments"] = arguments
         return made
 
     def __setstate__(self, state: Any) -> None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import math
 import os
 import re
 import shutil
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,52 +20,62 @@ from reprokit.core.place import Place, spell
 from reprokit.core.result import Json
 from reprokit.core.tree import Values
 from reprokit.formats.own import checkpoint
+from reprokit.formats.own.links import (
+    ConstantLink,
+    DistributedLink,
+    ExternalLink,
+    StoredBox,
+    UnitsLink,
+)
+from reprokit.formats.own.manifest import FORMAT, FileChecksum, Manifest
 from reprokit.job.marks import Constant, Distributed, External, Mark
 from reprokit.job.packing import Packed
 from reprokit.job.units import Units
-from reprokit.job.world import Comm, everywhere, on_first, together
+from reprokit.job.world import Comm, on_all_ranks, on_root, raised_on_all_ranks
 
 
 @dataclass
 class Saver:
+    """Writes a job's checkpoints into its folder."""
+
     folder: Path
     comm: Comm
-    facts: Json
-    """What each manifest says of the job."""
-    _constants: dict[str, Json] = field(default_factory=dict)
+    seed: int
+    _constants: dict[str, FileChecksum] = field(default_factory=dict)
 
-    def save(self, round: int, state: object, *, recheck: bool) -> None:
-        """`recheck` hashes the constants again, to see that they are."""
+    def save(self, round: int, state: object, *, checked: int | None, recheck: bool) -> None:
+        """Write the state as the checkpoint of a round. Every rank must call it.
+
+        `checked` goes into the manifest. With `recheck` the constants are hashed again, to see
+        that they have not changed.
+        """
         draft = self.folder / f".round.{round}.partial"
-        on_first(self.comm, lambda: self._begin(draft))
-        writer = _Writer(draft, self.comm, self._constants, recheck)
-        parts = together(self.comm, lambda: writer.own_files(state))
-        _check_shared([part["digests"] for part in parts])
+        on_root(self.comm, lambda: self._begin(draft))
+        writer = _RankWriter(draft, self.comm, recheck)
+        parts = on_all_ranks(self.comm, lambda: writer.write_own_files(state))
+        _check_shared([part.digests for part in parts])
 
         def finish() -> None:
-            for place, link in writer.distributed.items():
-                link["pieces"] = [
-                    piece for part in parts for piece in part["pieces"].get(place, [])
-                ]
-                _check_cover(place, link)
-            writer.write(checkpoint.SHARED, writer.shared)
-            files = {name: seal for part in parts for name, seal in part["files"].items()}
-            for name in (name for name in files if name.startswith("../")):
-                files[name] = self._constants[name] = writer.sealed_constant(name)
-            manifest = {"format": checkpoint.FORMAT, "round": round, **self.facts}
-            manifest["files"] = writer.files | files
-            manifest["crc32"] = checkpoint.checksum(manifest)
-            _write_json(draft / checkpoint.MANIFEST, manifest)
+            files = {name: checksum for part in parts for name, checksum in part.files.items()}
+            files[checkpoint.SHARED] = writer.write_shared(parts)
+            # Only now, since several ranks may have written the same constant.
+            for name in {name for part in parts for name in part.constants}:
+                if name not in self._constants:
+                    self._constants[name] = FileChecksum.of(draft / name)
+                files[name] = self._constants[name]
+            manifest = Manifest(round=round, seed=self.seed, checked=checked, files=files)
+            _write_json(draft / checkpoint.MANIFEST, manifest.to_json())
             checkpoint.sync(draft)
             draft.rename(self.folder / f"round.{round}")
             checkpoint.sync(self.folder)
 
-        on_first(self.comm, finish)
+        on_root(self.comm, finish)
 
     def _begin(self, draft: Path) -> None:
+        """Make an empty folder in which a round is written until it is complete."""
         if not (self.folder / checkpoint.JOB_MARK).exists():
             self.folder.mkdir(parents=True, exist_ok=True)
-            _write_json(self.folder / checkpoint.JOB_MARK, {"format": checkpoint.FORMAT})
+            _write_json(self.folder / checkpoint.JOB_MARK, {"format": FORMAT})
             checkpoint.sync(self.folder.parent)
         if draft.exists():
             shutil.rmtree(draft)
@@ -78,91 +87,118 @@ def _write_json(path: Path, value: Json) -> None:
     checkpoint.sync(path)
 
 
-class _Writer:
-    """One rank's part of one round."""
+@dataclass(frozen=True)
+class _RankPart:
+    """What one rank has written of a round, as it tells the others."""
 
-    shared: Packed
+    files: dict[str, FileChecksum]
+    constants: set[str]
+    """The files of the constants that it refers to."""
+    boxes: dict[str, StoredBox]
+    """Its box of each distributed array, by the array's place."""
+    digests: dict[str, str]
+    """The hashes of the state that all ranks share, by place."""
 
-    def __init__(self, draft: Path, comm: Comm, constants: dict[str, Json], recheck: bool) -> None:
-        self._draft, self._comm, self._constants, self._recheck = draft, comm, constants, recheck
-        self.files: dict[str, Json] = {}
-        self.distributed: dict[str, Json] = {}
-        self._pieces: dict[str, list[Json]] = {}
+
+class _RankWriter:
+    """Writes one rank's part of one round."""
+
+    _shared: Packed
+
+    def __init__(self, draft: Path, comm: Comm, recheck: bool) -> None:
+        self._draft, self._comm, self._recheck = draft, comm, recheck
+        self._files: dict[str, FileChecksum] = {}
+        self._constants: set[str] = set()
+        self._boxes: dict[str, StoredBox] = {}
+        self._distributed: dict[str, tuple[DistributedLink, Json]] = {}
+        """Each such link, and its JSON in the shared state, which still lacks the pieces."""
         self._titles: set[str] = set()
 
-    def own_files(self, state: object) -> Json:
-        self.shared = Packed(state, self._link)
-        digests = self.shared.digests() if self._comm.size > 1 else {}
-        return {"files": dict(self.files), "pieces": self._pieces, "digests": digests}
+    def write_own_files(self, state: object) -> _RankPart:
+        """Write this rank's units, boxes and constants, and pack the rest of the state."""
+        self._shared = Packed(state, self._link)
+        digests = self._shared.digests() if self._comm.size > 1 else {}
+        return _RankPart(self._files, self._constants, self._boxes, digests)
 
-    def write(self, name: str, packed: Packed) -> None:
-        self.files[name] = checkpoint.write_file(self._draft / name, packed.datasets())
-
-    def sealed_constant(self, name: str) -> Json:
-        return self._constants.get(name) or checkpoint.seal(self._draft / name)
+    def write_shared(self, parts: list[_RankPart]) -> FileChecksum:
+        """Write the state that all ranks share, with links to every rank's boxes."""
+        for place, (link, stored) in self._distributed.items():
+            boxes = [part.boxes[place] for part in parts if place in part.boxes]
+            _check_cover(place, link.shape, boxes)
+            stored["pieces"] = list(map(asdict, boxes))
+        return checkpoint.write_file(self._draft / checkpoint.SHARED, self._shared.datasets())
 
     def _link(self, mark: Mark, place: Place) -> Json:
-        link: Json = {"place": spell(place)}
+        """Write a marked part of the shared state, and return the link that stands for it."""
         if isinstance(mark, Units):
-            link |= {"units": self._title(place), "count": mark.count}
-            for unit in mark:
-                content = {"rng": unit.rng, "state": unit.state}
-                self.write(checkpoint.unit_file(link, unit.index), Packed(content, self._in_unit))
-        elif isinstance(mark, Distributed):
+            return self._units(mark, place)
+        if isinstance(mark, Distributed):
             local = to_host(mark.local)
-            link |= {"shape": list(map(int, mark.shape)), "dtype": local.dtype.str}
-            self.distributed[spell(place)] = link
-            self._write_piece(mark, local, place)
-        elif isinstance(mark, External):
-            link["external"] = str(mark.digest())
-        else:
-            return self._constant(mark, place, write=self._comm.rank == 0)
-        return link
-
-    def _in_unit(self, mark: Mark, place: Place) -> Json:
+            link = DistributedLink(spell(place), list(map(int, mark.shape)), local.dtype.str, [])
+            stored = asdict(link)
+            self._distributed[link.place] = link, stored
+            self._write_box(mark, local, place)
+            return stored
         if isinstance(mark, External):
-            return {"place": spell(place), "external": str(mark.digest())}
+            return asdict(ExternalLink(spell(place), str(mark.digest())))
+        return self._constant(mark, place, write=self._comm.rank == 0)
+
+    def _link_in_unit(self, mark: Mark, place: Place) -> Json:
+        """Do as `_link` does, for a marked part of a unit's state."""
+        if isinstance(mark, External):
+            return self._link(mark, place)
         if not isinstance(mark, Constant):
             raise UsageError(f"{spell(place)} of a unit is spread over ranks; move it to the state")
         return self._constant(mark, place, write=True)
 
+    def _units(self, mark: Units[Any], place: Place) -> Json:
+        link = UnitsLink(spell(place), self._title(place), mark.count)
+        for unit in mark:
+            packed = Packed({"rng": unit.rng, "state": unit.state}, self._link_in_unit)
+            name = link.file(unit.index)
+            self._files[name] = checkpoint.write_file(self._draft / name, packed.datasets())
+        return asdict(link)
+
     def _title(self, place: Place) -> str:
-        """A name for files that tells what they hold, and is no other's."""
+        """Return a start for file names that tells what they hold, and that no others have."""
         plain = re.sub(r"[^A-Za-z0-9_]+", "-", spell(place))[-80:]
-        titles = (plain + f"-{n}" * (n > 1) for n in itertools.count(1))
-        self._titles.add(
-            (title := next(t for t in titles if t.lower() not in self._titles)).lower()
-        )
+        title, number = plain, 1
+        while title.lower() in self._titles:
+            number += 1
+            title = f"{plain}-{number}"
+        self._titles.add(title.lower())
         return title
 
-    def _write_piece(self, mark: Distributed, local: Values, place: Place) -> None:
+    def _write_box(self, mark: Distributed, local: Values, place: Place) -> None:
         title = self._title(place)
         if local.ndim != len(mark.shape) or local.dtype.kind not in "biufc" or np.ma.isMA(local):
             raise UsageError(f"{spell(place)} must be plain numbers with {len(mark.shape)} axes")
         if local.size:
             name = f"{title}.at.{'.'.join(map(str, mark.corner))}.h5"
-            self.files[name] = checkpoint.write_file(self._draft / name, {"values": local})
-            piece = {"file": name, "start": mark.corner, "shape": list(local.shape)}
-            self._pieces[spell(place)] = [piece]
+            self._files[name] = checkpoint.write_file(self._draft / name, {"values": local})
+            self._boxes[spell(place)] = StoredBox(name, mark.corner, list(local.shape))
 
     def _constant(self, mark: Constant[Any], place: Place, *, write: bool) -> Json:
+        """Return the link to a constant. With `write`, store it unless it is stored."""
         packed = None
         if mark.digest is None or self._recheck:
-            digest = (packed := Packed(mark.value, _refuse)).digest()
+            packed = Packed(mark.value, _refuse)
+            digest = packed.digest()
             if mark.digest not in (None, digest):
                 raise UsageError(
                     f"the Constant {spell(place)} has changed; take it out of Constant"
                 )
             mark.digest = digest
-        path = self._draft / (name := checkpoint.constant_file(mark.digest))
+        link = ConstantLink(mark.digest)
+        path = self._draft / link.file
         if write and not path.exists():
             path.parent.mkdir(exist_ok=True)
             draft = self._draft / uuid.uuid4().hex
             checkpoint.write_file(draft, (packed or Packed(mark.value, _refuse)).datasets())
             os.replace(draft, path)
             checkpoint.sync(path.parent)
-        self.files[name] = {}  # sealed by rank 0, since several ranks may have written it
-        return {"constant": mark.digest}
+        self._constants.add(link.file)
+        return asdict(link)
 
 
 def _refuse(mark: Mark, place: Place) -> Json:
@@ -170,11 +206,11 @@ def _refuse(mark: Mark, place: Place) -> Json:
 
 
 def _check_shared(digests: list[dict[str, str]]) -> None:
-    """Only rank 0's copy is stored, so what the others hold must be the same."""
+    """Raise unless all ranks hold the same shared state, since only rank 0's is stored."""
     for rank, other in enumerate(digests):
         places = sorted({place for place, _ in other.items() ^ digests[0].items()})
         if places:
-            raise everywhere(
+            raise raised_on_all_ranks(
                 UsageError(
                     f"the state's {places[0]} differs between ranks 0 and {rank}; what is not the "
                     "same everywhere belongs in Units, Distributed or NotReproducible"
@@ -182,10 +218,10 @@ def _check_shared(digests: list[dict[str, str]]) -> None:
             )
 
 
-def _check_cover(place: str, link: Json) -> None:
-    shape, pieces = link["shape"], link["pieces"]
-    lows = np.array([piece["start"] for piece in pieces], int).reshape(-1, len(shape))
-    highs = lows + np.array([piece["shape"] for piece in pieces], int).reshape(lows.shape)
+def _check_cover(place: str, shape: list[int], pieces: list[StoredBox]) -> None:
+    """Raise unless the ranks' boxes cover a distributed array exactly once."""
+    lows = np.array([piece.start for piece in pieces], int).reshape(-1, len(shape))
+    highs = lows + np.array([piece.shape for piece in pieces], int).reshape(lows.shape)
     overlaps = (
         ((low < highs) & (lows < high)).all(axis=1).sum()
         for low, high in zip(lows, highs, strict=True)

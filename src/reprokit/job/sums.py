@@ -1,8 +1,8 @@
-"""A sum whose bits depend on the values alone: not on their order, nor on how they are split.
+"""Sums so that the bits depend on the values alone: not on their order, nor on their split.
 
-Each value is rounded to a grid 94 bits below the largest of them all, in two steps of 47 bits,
-and the grid's integers are added exactly. The error is thus at most n * 2^-94 of the largest
-value before the one rounding at the end.
+Each value is rounded to a grid 94 bits below the largest of them all, in two steps of 47 bits, and
+the grid's integers are added exactly. The error is thus at most n * 2^-94 of the largest value
+before the one rounding at the end.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _LOWEST, _HIGHEST = -1074 + 2 * _BITS, 1000
 
 
 def sum(local: ArrayLike, comm: Comm = None) -> Any:
-    """Of every rank's part of an array: a float, a complex or an int. Every rank must call it."""
+    """Sum every rank's part of an array to a float, a complex or an int. All ranks must call it."""
     comm = world() if comm is None else comm
     values = np.asanyarray(local)
     values = values.compressed() if isinstance(values, np.ma.MaskedArray) else values.ravel("K")
@@ -50,7 +50,7 @@ def sum(local: ArrayLike, comm: Comm = None) -> Any:
 
 
 def dot(left: ArrayLike, right: ArrayLike, comm: Comm = None) -> Any:
-    """The sum of conj(left) * right, over arrays that are split alike."""
+    """Return the sum of conj(left) * right, over arrays that are split alike."""
     a, b = np.asanyarray(left), np.asanyarray(right)
     if a.shape != b.shape:
         raise UsageError(f"this rank's parts have the shapes {a.shape} and {b.shape}; split alike")
@@ -69,20 +69,23 @@ def _blocks(values: Values) -> Iterator[Values]:
 
 
 def _extremes(values: Values) -> tuple[float, float]:
-    """Only their larger size counts, unless one is not finite."""
-    if (
-        extension.takes(values, "float64")
-        and (largest := extension.native.largest(values)) < math.inf
-    ):
-        return -largest, largest
+    """Return a lower and an upper bound of the values.
+
+    Only the larger magnitude of the two is exact, unless a value is not finite.
+    """
+    if extension.takes(values, "float64"):
+        largest = extension.native.largest(values)
+        if largest < math.inf:
+            return -largest, largest
     ends = np.array([(block.min(), block.max()) for block in _blocks(values)], np.float64)
     return float(ends.min(initial=0)), float(ends.max(initial=0))
 
 
 def _total(values: Values, ends: list[float], comm: Comm) -> float:
-    if odd := {end for end in ends if not math.isfinite(end)}:
-        infinite = len(odd) == 1 and not math.isnan(min(odd))
-        return min(odd) if infinite else math.nan
+    """Sum real values over the ranks. `ends` holds every rank's `_extremes`."""
+    if not_finite := {end for end in ends if not math.isfinite(end)}:
+        infinite = len(not_finite) == 1 and not math.isnan(min(not_finite))
+        return min(not_finite) if infinite else math.nan
     exponent = max(math.frexp(max(map(abs, ends)))[1], _LOWEST)
     shift = max(exponent - _HIGHEST, 0)
     scaled = np.ldexp(values, -shift) if shift else values
@@ -94,8 +97,11 @@ def _total(values: Values, ends: list[float], comm: Comm) -> float:
 
 
 def _on_grid(values: Values, exponent: int) -> int:
-    """Their sum in steps of 2^(exponent-94). Added to 1.5 * 2^52 steps, a value is rounded to
-    whole steps, and the bits of the result count them."""
+    """Return the sum of the values in steps of 2^(exponent-94).
+
+    Added to 1.5 * 2^52 steps, a value is rounded to whole steps, and the bits of the result count
+    them.
+    """
     coarse, fine = (np.ldexp(1.5, exponent + 52 - bits) for bits in (_BITS, 2 * _BITS))
     if extension.takes(values, "float64"):
         parts = (extension.native.on_grid(block, coarse, fine) for block in _blocks(values))
@@ -112,5 +118,6 @@ def _on_grid(values: Values, exponent: int) -> int:
 
 
 def _steps(rounded: Values, offset: np.float64) -> int:
+    """Return by how many steps in all the rounded values lie above `offset`."""
     wrapped = int(np.add.reduce(rounded.view(np.int64))) - len(rounded) * int(offset.view(np.int64))
     return (wrapped + 2**63) % 2**64 - 2**63

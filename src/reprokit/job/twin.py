@@ -1,4 +1,4 @@
-"""The checked round: the job runs its own script again, serially, and compares the checkpoints."""
+"""Checks a job by running its script again, serially, and comparing the checkpoints."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _STARTED_IN = os.getcwd()
 
 
 class TwinMismatch(api.Mismatch):
+    """Raised when a job differs from its serial twin, or that from a second one."""
+
     def __init__(self, result: Result, story: str) -> None:
         super().__init__(result)
         self.args = (result, story)
@@ -28,8 +30,9 @@ class TwinMismatch(api.Mismatch):
 
 
 def check(folder: Path, last: int, rules: api.Rules) -> None:
-    """Raises unless every round up to `last` is as the serial twin has it."""
-    if (mark := folder / f"round.{last}" / "checked").exists():
+    """Raise unless every round up to `last` is as the serial twin has it."""
+    mark = folder / f"round.{last}" / "checked"
+    if mark.exists():
         return
     twin = _run(folder, "twin")
     result = _compare(twin, folder, last, rules)
@@ -38,7 +41,8 @@ def check(folder: Path, last: int, rules: api.Rules) -> None:
         shutil.rmtree(twin)
         return
     again = _run(folder, "twin2")
-    if (serial := _compare(twin, again, last, rules)).passed:
+    serial = _compare(twin, again, last, rules)
+    if serial.passed:
         story, other = "the job differs from its serial twin, which repeats itself exactly", folder
     else:
         result, other = serial, again
@@ -64,6 +68,7 @@ def _compare(reference: Path, candidate: Path, last: int, rules: api.Rules) -> R
 
 
 def _run(folder: Path, name: str) -> Path:
+    """Run this script on one rank and one thread, and return the folder of its checkpoints."""
     if handshake.TWIN_OF in os.environ:
         raise UsageError("the twin has another `folder` than its job; give the same in every run")
     twin = folder / f".{name}"
@@ -75,7 +80,8 @@ def _run(folder: Path, name: str) -> Path:
         handshake.TWIN_IN: str(twin),
         trace.VARIABLE: os.environ.get(trace.VARIABLE, ""),
     }
-    with (log := twin / "log").open("wb") as output:
+    log = twin / "log"
+    with log.open("wb") as output:
         ended = subprocess.run(
             [sys.executable, *sys.orig_argv[1:]],
             cwd=_STARTED_IN,

@@ -1,4 +1,4 @@
-"""Logical units of work. State, random streams and reductions follow them, never the ranks."""
+"""Divides work into units. State, random streams and reductions follow them, never the ranks."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 @dataclass
 class Unit(Generic[S]):
+    """One unit of work, with its own random stream and state."""
+
     index: int
     rng: np.random.Generator
     state: S
@@ -61,14 +63,15 @@ class Units(Generic[S]):
         return iter(self.own)
 
     def owner(self, index: int) -> int:
+        """Return the rank that holds a unit."""
         return bisect.bisect_right(self._starts, index) - 1
 
     def map(self, work: Callable[[Unit[S]], T]) -> list[T]:
-        """One answer for each of this rank's units, in order, whichever thread worked on it."""
+        """Apply `work` to each of this rank's units in threads, and return the answers in order."""
         return in_threads(work, self.own, self.threads)
 
     def reduce(self, combine: Callable[[T, T], T], values: Iterable[T]) -> T:
-        """Of one value a unit, in the tree ((0+1)+(2+3))+4, with the lower index on the left."""
+        """Combine one value a unit in the fixed tree ((0+1)+(2+3))+4, lower index on the left."""
         # Copies, as those that come from other ranks are.
         held = {index: copy.deepcopy(value) for index, value in self._by_index(values).items()}
         step, comm = 1, self._comm
@@ -88,17 +91,18 @@ class Units(Generic[S]):
         return total
 
     def sum(self, values: Iterable[T]) -> T:
-        """Of numbers or arrays, or of mappings, sequences and dataclasses of them."""
+        """Sum one value a unit: numbers, arrays, or mappings, sequences or dataclasses of them."""
         total: T = self.reduce(leafwise(operator.add), values)
         return total
 
     def gather(self, values: Iterable[T]) -> list[T]:
-        """Every unit's value, on every rank. For small things, such as an energy a replica."""
+        """Return every unit's value on every rank. It is for small things, such as energies."""
         parts = self._comm.allgather(copy.deepcopy(list(self._by_index(values).values())))
         return [value for part in parts for value in part]
 
     def _by_index(self, values: Iterable[T]) -> dict[int, T]:
-        if len(values := list(values)) != len(self.own):
+        values = list(values)
+        if len(values) != len(self.own):
             raise UsageError(
                 f"got {len(values)} values for this rank's {len(self.own)} units; give one each"
             )
@@ -106,6 +110,7 @@ class Units(Generic[S]):
 
 
 def in_threads(work: Callable[[S], T], items: Iterable[S], threads: int) -> list[T]:
+    """Apply `work` to each item in so many threads, and return the answers in order."""
     if threads == 1:
         return list(map(work, items))
     with ThreadPoolExecutor(threads) as pool:
@@ -113,7 +118,7 @@ def in_threads(work: Callable[[S], T], items: Iterable[S], threads: int) -> list
 
 
 def leafwise(combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """`combine` for the leaves of two mappings, sequences or dataclasses of one shape."""
+    """Extend `combine` from leaves to two mappings, sequences or dataclasses of one shape."""
 
     def both(left: Any, right: Any) -> Any:
         if isinstance(left, Mapping):

@@ -1,4 +1,4 @@
-"""The communicator: MPI's under a launcher, and a world of one without."""
+"""Provides the communicator: MPI's under a launcher, and one of a single rank without."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ T = TypeVar("T")
 Comm = Any
 """mpi4py's communicator, or `Alone`."""
 
-_TOGETHER = "_reprokit_on_every_rank"
+_ON_ALL_RANKS = "_reprokit_on_every_rank"
 
 
 class Alone:
-    """Those calls of a communicator that mean something with one rank."""
+    """A communicator of one rank, with those calls that mean something there."""
 
     rank, size = 0, 1
 
@@ -44,7 +44,10 @@ class Alone:
 
 
 def world() -> Comm:
-    """`MPI.COMM_WORLD` if a launcher started this process or it uses mpi4py anyway."""
+    """Return `MPI.COMM_WORLD` if a launcher started this process or it uses mpi4py anyway.
+
+    Otherwise return a communicator of one rank, without loading MPI.
+    """
     placed = Seen.placed_by(os.environ)
     if "mpi4py.MPI" not in sys.modules and (placed.rank is None or placed.size == 1):
         return Alone()
@@ -57,15 +60,15 @@ def world() -> Comm:
 
 
 def share(count: int, comm: Comm = None, rank: int | None = None) -> range:
-    """This rank's part of `count` things. Parts follow the ranks' order, and may be empty."""
+    """Return this rank's part of `count` things. Parts follow rank order, and may be empty."""
     comm = world() if comm is None else comm
     rank = comm.rank if rank is None else rank
     each, more = divmod(count, comm.size)
     return range(rank * each + min(rank, more), (rank + 1) * each + min(rank + 1, more))
 
 
-def together(comm: Comm, task: Callable[[], T]) -> list[T]:
-    """Every rank's answer. If the task fails on one rank, it fails on all."""
+def on_all_ranks(comm: Comm, task: Callable[[], T]) -> list[T]:
+    """Run a task on every rank and return all the answers. If one fails, all raise."""
     try:
         outcome: tuple[Any, Exception | None] = task(), None
     except Exception as error:
@@ -74,28 +77,28 @@ def together(comm: Comm, task: Callable[[], T]) -> list[T]:
         outcome = None, error
     answers, errors = zip(*comm.allgather(outcome), strict=True)
     if failure := next(filter(None, errors), None):
-        raise everywhere(failure)
+        raise raised_on_all_ranks(failure)
     return list(answers)
 
 
-def on_first(comm: Comm, task: Callable[[], T]) -> T:
-    """Rank 0 does it, and all get its answer or its error."""
-    answer: Any = together(comm, task if comm.rank == 0 else lambda: None)[0]
+def on_root(comm: Comm, task: Callable[[], T]) -> T:
+    """Run a task on rank 0, and give every rank its answer or its error."""
+    answer: Any = on_all_ranks(comm, task if comm.rank == 0 else lambda: None)[0]
     return answer  # type: ignore[no-any-return]
 
 
-def everywhere(error: Exception) -> Exception:
-    """Marks an error that every rank raises, so that none has to be aborted."""
-    setattr(error, _TOGETHER, True)
+def raised_on_all_ranks(error: Exception) -> Exception:
+    """Mark an error that every rank raises, so that none has to be aborted."""
+    setattr(error, _ON_ALL_RANKS, True)
     return error
 
 
 def end_all_on_error(comm: Comm) -> None:
-    """Otherwise the other ranks would wait for ever for the one that raised."""
+    """Abort all ranks on an uncaught error, or they would wait for ever for that rank."""
     earlier = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: Any) -> None:
-        shared = hasattr(error, _TOGETHER)
+        shared = hasattr(error, _ON_ALL_RANKS)
         if comm.rank == 0 or not shared:
             earlier(kind, error, trace)
         if not shared:
@@ -105,6 +108,7 @@ def end_all_on_error(comm: Comm) -> None:
 
 
 def abort(comm: Comm, status: int) -> None:
+    """Flush the output and end every rank with this status."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()

@@ -1,4 +1,4 @@
-"""What the ADIOS library does not tell: whether a BP file is whole, and each writer's scalars."""
+"""Reads what the ADIOS library does not tell: whether a BP file is whole, and writers' scalars."""
 
 from __future__ import annotations
 
@@ -32,7 +32,9 @@ _STRUCT = re.compile(rb"\0BP[^\0_]+_\d+_16_[0-9a-f]+_([^\0]+)")
 
 
 @dataclass(frozen=True)
-class Layout:
+class BpLayout:
+    """What a BP file's index and footer say of it."""
+
     engine: str
     finished: bool = True
     """Whether the writer closed it."""
@@ -46,7 +48,7 @@ class Layout:
 
 
 def claims(path: Path, head: bytes) -> bool:
-    """BP3 is known by its end."""
+    """Tell whether a file is BP3, which is known by its end."""
     return _tail(path, 2 * _FOOTER).startswith(_TAG)
 
 
@@ -56,13 +58,16 @@ def strays(folder: Path) -> list[Path]:
     return [entry for entry in folder.iterdir() if not own.fullmatch(entry.name)]
 
 
-def survey(path: Path) -> Layout:
-    """The library reads a short index as fewer steps, and waits for ever on short BP3 data."""
+def survey(path: Path) -> BpLayout:
+    """Return the layout of a BP file, and raise if it is not whole.
+
+    The library reads a short index as fewer steps, and waits for ever on short BP3 data.
+    """
     if not path.is_dir():
         for part in Path(f"{path}.dir").glob("*.[0-9]*"):
             _footer(part)
         order, start = _footer(path)
-        return Layout("BP3", True, None, path, order, (start,))
+        return BpLayout("BP3", True, None, path, order, (start,))
     _require((path / "md.idx").is_file() and (path / "md.0").is_file(), path / "md.idx")
     index = (path / "md.idx").read_bytes()
     _require(len(index) >= _INDEX_HEADER and index.startswith(_TAG), path / "md.idx")
@@ -72,10 +77,10 @@ def survey(path: Path) -> Layout:
         records = list(struct.iter_unpack(f"{order}8Q", index[_INDEX_HEADER:]))
         end = max((record[5] for record in records), default=_INDEX_HEADER)
         indices = tuple(record[3] for record in records)
-        layout = Layout("BP4", not index[38], len(records), path / "md.0", order, indices)
+        layout = BpLayout("BP4", not index[38], len(records), path / "md.0", order, indices)
     else:
         ends = list(_step_ends(index, order, path / "md.idx"))
-        end, layout = max(ends, default=0), Layout(f"BP{version}", not index[39], len(ends))
+        end, layout = max(ends, default=0), BpLayout(f"BP{version}", not index[39], len(ends))
         _require((path / "mmd.0").is_file(), path / "mmd.0")
         structs = _STRUCT.findall((path / "mmd.0").read_bytes())
         layout = replace(layout, structs=frozenset(map(os.fsdecode, structs)))
@@ -86,6 +91,7 @@ def survey(path: Path) -> Layout:
 
 
 def _step_ends(index: bytes, order: str, path: Path) -> Iterator[int]:
+    """Yield where in BP5's metadata each step of the index ends."""
     position = _INDEX_HEADER
     while position < len(index):
         _require(position + 25 <= len(index), path)
@@ -97,7 +103,9 @@ def _step_ends(index: bytes, order: str, path: Path) -> Iterator[int]:
 
 
 def _footer(path: Path) -> tuple[str, int]:
-    _require(len(footer := _tail(path, _FOOTER)) == _FOOTER, path)
+    """Check a BP3 footer, and return the byte order and where the list of variables starts."""
+    footer = _tail(path, _FOOTER)
+    _require(len(footer) == _FOOTER, path)
     order = ">" if footer[-4] else "<"
     groups, variables, attributes = struct.unpack_from(f"{order}3Q", footer)
     _require(footer[-1] == 3 and groups < variables < attributes < path.stat().st_size, path)
@@ -119,8 +127,8 @@ def _require(condition: bool, path: Path) -> None:
         raise ReadError(f"{path.name} is missing, damaged or cut short; write or copy it again")
 
 
-def scalars(layout: Layout) -> dict[str, list[list[Any]]]:
-    """Of BP3 and BP4: for each scalar and each step that has it, the value from every writer."""
+def scalars(layout: BpLayout) -> dict[str, list[list[Any]]]:
+    """Return every writer's value for each scalar of BP3 or BP4, and each step that has it."""
     assert layout.metadata
     found: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
     with layout.metadata.open("rb") as file:
@@ -133,10 +141,13 @@ def scalars(layout: Layout) -> dict[str, list[list[Any]]]:
 
 @dataclass(frozen=True)
 class _Cursor:
+    """Parses the index of variables in BP3 and BP4."""
+
     file: IO[bytes]
     order: str
 
     def scalars(self, with_folders: bool) -> Iterator[tuple[str, int, Any]]:
+        """Yield the name, step and value of each block of a scalar."""
         count, _ = self._numbers("IQ")
         for _ in range(count):
             entry = self._part("I")
@@ -148,14 +159,18 @@ class _Cursor:
             kind, blocks = entry._numbers("BQ")
             for _ in range(blocks):
                 entry._numbers("B")
-                if not (found := entry._part("I")._scalar(kind)):
+                found = entry._part("I")._scalar(kind)
+                if not found:
                     break
                 yield name, *found
 
     def _scalar(self, kind: int) -> tuple[int, Any] | None:
-        """A block's step and value, from its tagged fields."""
+        """Read a block's step and value from its tagged fields. Return None for an array."""
         fields: dict[int, Any] = {}
-        while len(fields) < 2 and (tag := self.file.read(1)):
+        while len(fields) < 2:
+            tag = self.file.read(1)
+            if not tag:
+                break
             if tag[0] == _STEP:
                 (fields[_STEP],) = self._numbers("I")
             elif tag[0] == _VALUE and kind == _STRING:

@@ -25,7 +25,10 @@ _servers: dict[int, subprocess.Popen[bytes]] = {}
 
 
 def call(function: str, *arguments: object) -> Any:
-    """`function` is `module:name`. What it keeps between calls is lost in a crash."""
+    """Call `module:name` in the second process, and return its answer.
+
+    What the function keeps between calls is lost in a crash.
+    """
     with _lock:
         server = _servers.get(os.getpid()) or _start()
         assert server.stdin
@@ -45,13 +48,14 @@ def call(function: str, *arguments: object) -> Any:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    _servers[os.getpid()] = server = subprocess.Popen(
+    server = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
     )
+    _servers[os.getpid()] = server
     assert server.stdout
     with suppress(AttributeError, OSError):  # only Linux has it, and may refuse
         fcntl.fcntl(server.stdout, fcntl.F_SETPIPE_SZ, 1 << 20)
@@ -66,6 +70,7 @@ def _stop() -> None:
 
 
 def _serve() -> None:
+    """Answer calls from standard input until it closes. This is the second process."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # libraries print
     questions = os.fdopen(0, "rb")

@@ -1,4 +1,4 @@
-"""The calls into the ADIOS library. They run through `isolated`, and only there.
+"""Makes the calls into the ADIOS library. They run through `isolated`, and only there.
 
 Files are read as streams: in random access, the engines disagree on how steps are counted.
 """
@@ -18,7 +18,7 @@ from reprokit.core.blocks import Block, Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.numerics.distance import bits
 from reprokit.core.tree import Values
-from reprokit.formats.adios.variables import Description, Source, Step
+from reprokit.formats.adios.variables import AdiosStep, Description, Source
 
 # The package would import these just to recognise their arrays, which takes seconds.
 sys.modules.update(dict.fromkeys(["torch", "cupy"]))  # type: ignore[arg-type, unused-ignore]
@@ -30,6 +30,8 @@ _NOISE = re.compile(r"\x1b\[[0-9;]*m|\[.*\[ADIOS2 EXCEPTION\]|<[^>]*>( :)?")
 
 
 class _Stream:
+    """An open file, which can only move forward from step to step."""
+
     def __init__(self, source: Source) -> None:
         self._owner = bindings.ADIOS()
         self.io = self._owner.DeclareIO("reader")
@@ -42,6 +44,7 @@ class _Stream:
         self.step = -1
 
     def advance(self) -> bool:
+        """Move to the next step, and tell whether there is one."""
         if self.step >= 0:
             self.engine.EndStep()
         self.step += 1
@@ -56,7 +59,7 @@ _streams: dict[Source, _Stream] = {}
 
 @contextmanager
 def _at(source: Source, step: int) -> Iterator[_Stream]:
-    """A stream on which a call failed is not used again."""
+    """Give a stream that stands at a step. One on which a call failed is not used again."""
     stream = _streams.pop(source, None)
     try:
         if stream is None or stream.step > step:
@@ -74,16 +77,20 @@ def _at(source: Source, step: int) -> Iterator[_Stream]:
 
 
 def close(source: Source) -> None:
+    """Close the source's stream if it is open."""
     if stream := _streams.pop(source, None):
         stream.engine.Close()
 
 
-def steps(source: Source) -> list[Step]:
-    found: list[Step] = []
+def steps(source: Source) -> list[AdiosStep]:
+    """Return the names of the variables, and the attributes, at each step."""
+    found: list[AdiosStep] = []
     with _at(source, -1) as stream:
         while stream.advance():
             attributes = {n: _attribute(stream, n) for n in stream.io.AvailableAttributes()}
-            found.append(Step(tuple(map(sys.intern, stream.io.AvailableVariables())), attributes))
+            found.append(
+                AdiosStep(tuple(map(sys.intern, stream.io.AvailableVariables())), attributes)
+            )
     return found
 
 
@@ -95,6 +102,7 @@ def _attribute(stream: _Stream, name: str) -> Values:
 
 
 def describe(source: Source, step: int, name: str) -> Description:
+    """Return a variable's type, shape and blocks at a step."""
     with _at(source, step) as stream:
         variable = stream.io.InquireVariable(name)
         dtype, kind = _dtype(variable), variable.ShapeID()
@@ -119,7 +127,7 @@ def _dtype(variable: Any) -> np.dtype[Any]:
 
 
 def _counts(variable: Any, blocks: list[Any] | None) -> tuple[Shape, ...]:
-    """The blocks' shapes. If their number is not known, the first that is refused shows it."""
+    """Return the blocks' shapes. If their number is unknown, go on until one is refused."""
     counts: list[Shape] = []
     with suppress(ValueError) if blocks is None else nullcontext():
         while blocks is None or len(counts) < len(blocks):
@@ -131,6 +139,7 @@ def _counts(variable: Any, blocks: list[Any] | None) -> tuple[Shape, ...]:
 
 
 def _first(stream: _Stream, variable: Any) -> Any:
+    """Return the first writer's value of a scalar, or None if it cannot be read."""
     if variable.Type() != "string":
         return _get(stream, variable, _filled(variable, (), 0))[()]
     if variable.ShapeID() != bindings.ShapeID.GlobalValue:
@@ -139,7 +148,7 @@ def _first(stream: _Stream, variable: Any) -> Any:
 
 
 def read(source: Source, step: int, name: str, number: int | None, block: Block) -> Values:
-    """Part of a global array, or of the local array of that `number`. What nobody wrote is masked.
+    """Read part of a global array, or of the local one of that `number`. Mask unwritten cells.
 
     The library leaves such cells untouched, so they are those that keep two different fillers.
     """
@@ -159,6 +168,7 @@ def read(source: Source, step: int, name: str, number: int | None, block: Block)
 
 
 def _filled(variable: Any, shape: Shape, byte: int) -> Values:
+    """Return an array for a variable's values, in which every byte is `byte`."""
     values = np.empty(shape, _dtype(variable))
     values.reshape(-1).view(np.uint8).fill(byte)
     return values

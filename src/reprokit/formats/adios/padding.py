@@ -1,7 +1,7 @@
-"""The layout in which SPECFEM and its like store a distributed array, padded to equal blocks.
+"""Removes the padding by which SPECFEM and its like store a distributed array in equal blocks.
 
-`V/array` holds a block from each writer. Beside it stand each block's `offset` and `local_dim`,
-the `global_dim`, and from newer writers each block's `size` without the padding.
+`V/array` holds a block from each writer. Beside it stand each block's `offset` and `local_dim`, the
+`global_dim`, and from newer writers each block's `size` without the padding.
 """
 
 from __future__ import annotations
@@ -22,11 +22,13 @@ _REQUIRED = ("array", "offset", "local_dim", "global_dim")
 
 
 def without_padding(variables: Mapping[str, Variable]) -> dict[str, Tree]:
+    """Return each variable's tree, with every padded array as just its values."""
     nodes: dict[str, Tree] = {name: later(variable.node) for name, variable in variables.items()}
     for stem in (name.removesuffix("array") for name in variables if name.endswith("/array")):
         parts = {p: variables[stem + p] for p in (*_REQUIRED, "size") if stem + p in variables}
         with suppress(ReadError):  # it comes up again at its own place
-            if parts.keys() >= set(_REQUIRED) and (pieces := _pieces(parts)) is not None:
+            pieces = _pieces(parts) if parts.keys() >= set(_REQUIRED) else None
+            if pieces is not None:
                 array = parts.pop("array")
                 note = f"any padding, and {', '.join(parts)}, which only place each writer's block"
                 nodes[array.name] = later(_joined, array, pieces, note)
@@ -36,23 +38,25 @@ def without_padding(variables: Mapping[str, Variable]) -> dict[str, Tree]:
 
 
 def _pieces(parts: Mapping[str, Variable]) -> list[range] | None:
-    """Where the values lie. None unless each block that was written is accounted for."""
-    _, shape, starts, counts, *_ = parts["array"].described
+    """Return where the values lie, or None unless each written block is accounted for."""
+    described = parts["array"].described
+    shape, starts, counts = described.shape, described.starts, described.counts
     offsets, sizes = parts["offset"].integers(), parts.get("size", parts["local_dim"]).integers()
-    if not (shape and len(shape) == 1 and len(offsets) == len(sizes) == len(starts) > 0):
+    if not (shape and len(shape) == 1 and starts and len(offsets) == len(sizes) == len(starts)):
         return None
     blocks = sorted((start, count) for (start,), (count,) in zip(starts, counts, strict=True))
     placed = sorted(zip(offsets, sizes, strict=True))
     end = 0
     for (start, count), (offset, size) in zip(blocks, placed, strict=True):
         fits = 0 <= size <= count if "size" in parts else size == count
-        if not (fits and end <= start == offset):
+        if not (fits and end <= start and start == offset):
             return None
         end = start + count
     return [range(offset, offset + size) for offset, size in placed if size]
 
 
 def _joined(variable: Variable, pieces: Sequence[range], note: str) -> Array:
+    """Return the pieces of a variable, end to end, as one array."""
     array = variable.node()
     assert isinstance(array, Array)
     firsts = [0, *itertools.accumulate(map(len, pieces))]

@@ -1,4 +1,4 @@
-"""ADIOS's BP3, BP4 and BP5: every step and every block."""
+"""Reads ADIOS's BP3, BP4 and BP5: every step and every block."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from reprokit.core.rules import Settings
 from reprokit.core.tree import Deferred, Group, Node, Tree, Values, later, opened
 from reprokit.formats.adios import files
 from reprokit.formats.adios.padding import without_padding
-from reprokit.formats.adios.variables import File, Source, Step, Variable
+from reprokit.formats.adios.variables import AdiosStep, File, Source, Variable
 
 _OWN = "/__adios__/"
 _openings = itertools.count()
@@ -26,22 +26,28 @@ _Attributes = Mapping[str, Values]
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return a group of the variables, or of the steps if there are several."""
     layout = files.survey(path)
     file = File(Source(str(path.absolute()), layout.engine, next(_openings)), layout, settings)
     resources.callback(file.ask, "close")
     names = {name for step in file.steps for name in step.variables} | layout.structs
-    owners, lasting = _with_groups(names), _lasting(file.steps)
+    owners, lasting = _with_groups(names), _constant_attributes(file.steps)
     general = {name: lasting[name] for name in lasting if not _place(name, owners)[0]}
 
     def content(number: int, shared: _Attributes) -> Group:
-        """A variable's lasting attributes go wherever it does; the file's are `shared`."""
+        """Return one step's group. `shared` holds the attributes of the file itself.
+
+        A variable's constant attributes go wherever it does.
+        """
         step = file.steps[number]
         present = _with_groups([*step.variables, *layout.structs])
         attributes = {name: step.attributes[name] for name in step.attributes.keys() - lasting}
         attributes |= {
             name: lasting[name] for name in lasting if _place(name, owners)[0] in present
         }
-        variables = {name: Variable(file, number, name) for name in _users(step.variables)}
+        variables = {
+            name: Variable(file, number, name) for name in _without_internal(step.variables)
+        }
         nodes = without_padding(variables) | dict.fromkeys(layout.structs, later(_struct))
         return _nested(nodes, {**attributes, **shared}, owners)
 
@@ -66,12 +72,13 @@ def _struct() -> Tree:
     )
 
 
-def _users(names: Iterable[str]) -> list[str]:
+def _without_internal(names: Iterable[str]) -> list[str]:
+    """Return the names apart from those that ADIOS keeps for itself."""
     return [name for name in names if not name.startswith(_OWN)]
 
 
-def _lasting(steps: Sequence[Step]) -> _Attributes:
-    """The attributes that never change. Engines differ on the step at which they appear."""
+def _constant_attributes(steps: Sequence[AdiosStep]) -> _Attributes:
+    """Return the attributes that never change. Engines differ on the step at which they appear."""
     versions = defaultdict(set)
     for step in steps:
         for name, values in step.attributes.items():
@@ -80,21 +87,27 @@ def _lasting(steps: Sequence[Step]) -> _Attributes:
 
 
 def _with_groups(names: Iterable[str]) -> set[str]:
-    """`a/b/c` brings `a` and `a/b` with it."""
+    """Return the names with those of their groups: `a/b/c` brings `a` and `a/b`."""
     lineages = (itertools.accumulate(name.split("/"), "{}/{}".format) for name in names)
     return set().union(*lineages) - {""}
 
 
 def _place(attribute: str, owners: set[str]) -> tuple[str, Attribute]:
-    """`T/units` belongs to `T` if there is such a variable or group, and otherwise to the file."""
+    """Return the owner of an attribute, and its name there.
+
+    `T/units` belongs to `T` if there is such a variable or group, and otherwise to the file.
+    """
     owner, _, name = attribute.rpartition("/")
     return (owner, Attribute(name)) if owner in owners else ("", Attribute(attribute))
 
 
 def _nested(variables: Mapping[str, Tree], attributes: _Attributes, owners: set[str]) -> Group:
-    """Slashes in names make groups. A leading one is dropped, unless two names would then clash."""
+    """Nest variables and attributes in groups by the slashes in their names.
+
+    A leading slash is dropped, unless two names would then clash.
+    """
     children: dict[str, dict[Name, Tree]] = defaultdict(dict)
-    for full in _users(attributes):
+    for full in _without_internal(attributes):
         owner, attribute = _place(full, owners)
         children[owner][attribute] = arrays.in_memory(attributes[full])
 

@@ -1,4 +1,4 @@
-"""One ADIOS variable at one step: a global array, a list of local ones, or a scalar."""
+"""Reads one ADIOS variable at one step: a global array, a list of local ones, or a scalar."""
 
 from __future__ import annotations
 
@@ -24,18 +24,24 @@ _UNWRITTEN = 20
 
 
 class Source(NamedTuple):
+    """Identifies an open file to the process that runs the library."""
+
     path: str
     engine: str
     opening: int
     """Tells two sides apart that are one file."""
 
 
-class Step(NamedTuple):
+class AdiosStep(NamedTuple):
+    """The names of the variables, and the attributes, that one step holds."""
+
     variables: tuple[str, ...]
     attributes: Mapping[str, Values]
 
 
 class Description(NamedTuple):
+    """A variable's type, shape and blocks at one step."""
+
     dtype: np.dtype[Any]
     shape: Shape | None
     """None for local arrays, which have no common one."""
@@ -49,16 +55,20 @@ class Description(NamedTuple):
 
 @dataclass(frozen=True)
 class File:
+    """An ADIOS file that is being read."""
+
     source: Source
-    layout: files.Layout
+    layout: files.BpLayout
     settings: Settings
 
     def ask(self, function: str, *arguments: object) -> Any:
+        """Call a function of `library` on this file, in the isolated process."""
         return isolated.call(f"{__package__}.library:{function}", self.source, *arguments)
 
     @cached_property
-    def steps(self) -> list[Step]:
-        steps: list[Step] = self.ask("steps")
+    def steps(self) -> list[AdiosStep]:
+        """All its steps. Raises if the library finds other than the index lists."""
+        steps: list[AdiosStep] = self.ask("steps")
         if self.layout.steps not in (None, len(steps)):
             raise ReadError(
                 f"ADIOS reads {len(steps)} of its {self.layout.steps} steps; is it damaged?"
@@ -67,7 +77,7 @@ class File:
 
     @cached_property
     def scalars(self) -> dict[tuple[str, int], list[Any]]:
-        """By name and step, every writer's value. Only BP3 and BP4 have such an index."""
+        """Every writer's value of each scalar, by name and step. Only BP3 and BP4 index them."""
         found = files.scalars(self.layout)
         turns = {name: iter(values) for name, values in found.items()}
         return {
@@ -80,15 +90,19 @@ class File:
 
 @dataclass(frozen=True)
 class Variable:
+    """One variable at one step."""
+
     file: File
     step: int
     name: str
 
     @cached_property
     def described(self) -> Description:
+        """What the library says of its type, shape and blocks."""
         return Description(*self.file.ask("describe", self.step, self.name))
 
     def node(self) -> Node:
+        """Return it as an array, or as a list if each writer has a local one."""
         shape, counts = self.described.shape, self.described.counts
         if shape is not None:
             return self.array(shape, None) if shape else self._scalar()
@@ -96,7 +110,7 @@ class Variable:
         return Group(LIST, children=blocks)
 
     def array(self, shape: Shape, number: int | None) -> Array:
-        """The global array, or the local one of that number."""
+        """Return the global array, or the local one of that number."""
         spare = 0 if number is not None else self._written() - math.prod(shape)
         if spare < 0:
             stored = self._written() * self.described.dtype.itemsize
@@ -116,8 +130,8 @@ class Variable:
         return sum(map(math.prod, self.described.counts))
 
     def integers(self) -> list[int]:
-        """One from each writer, whether as scalars or as an array. Empty if it is neither."""
-        dtype, shape, *_ = self.described
+        """Return each writer's integer, from scalars or from an array; or else nothing."""
+        dtype, shape = self.described.dtype, self.described.shape
         if dtype.kind not in "iu" or shape is None or len(shape) > 1 or 0 in shape:
             return []
         values = (
@@ -126,7 +140,7 @@ class Variable:
         return [] if np.ma.is_masked(values) else list(map(int, values))
 
     def _scalar(self) -> Array:
-        """One value if all its writers agree, however many they are; otherwise one for each."""
+        """Return one value if all its writers agree, and otherwise one for each."""
         listed, unread = self._from_each_writer()
         values = np.array(listed, self.described.dtype)
         text = values.dtype.kind == "O"
@@ -139,20 +153,23 @@ class Variable:
         )
 
     def _from_each_writer(self) -> tuple[list[Any], str | None]:
-        """The values, and what could not be read of them."""
-        dtype, *_, first, printed = self.described
+        """Return the writers' values, and a note on any that cannot be read."""
+        dtype, first, printed = self.described.dtype, self.described.first, self.described.printed
         unread = "the values of any writers after the first, which ADIOS cannot read back"
         if printed is None:
             return [first], unread
         if len(printed) == 1 and first is not None:
             return [first], None
         if self.file.layout.metadata:
-            if len(listed := self.file.scalars.get((self.name, self.step), [])) == len(printed) > 0:
+            listed = self.file.scalars.get((self.name, self.step), [])
+            if listed and len(listed) == len(printed):
                 return listed, None
         elif dtype.kind in "iu" and printed[:1] == (str(first),):
             return list(map(int, printed)), None
         elif len(set(printed)) == 1 and first is not None:
-            return [first], unread + " (they agree to six digits)" * (dtype.kind == "f")
+            if dtype.kind == "f":
+                unread += " (they agree to six digits)"
+            return [first], unread
         raise ReadError(
             "ADIOS cannot read back the value that each writer gave it; "
             "write it as an array of numbers, or ignore it"

@@ -1,4 +1,4 @@
-"""What JSON, YAML and TOML hold, as a tree."""
+"""Turns what JSON, YAML and TOML hold into a tree."""
 
 from __future__ import annotations
 
@@ -26,13 +26,15 @@ class Tagged:
 
 
 def number(token: str) -> object:
-    """One that is too long to compute with must match as it is written."""
+    """Parse a number. One that is too long to compute with must match as it is written."""
     if numerals.WHOLE.fullmatch(token):
         return numerals.parse(token)
     return Tagged("long number", token)
 
 
 def from_document(value: object, depth: int = 0) -> Tree:
+    """Return a parsed document as a tree, in which a list of numbers is one array."""
+
     def below(item: object) -> Tree:
         return later(from_document, item, depth + 1)
 

@@ -1,4 +1,4 @@
-"""JSON files."""
+"""Reads JSON files."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ from reprokit.formats.text.text_files import excerpt, read_text
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the file's value as a tree."""
     return from_document(parse(read_text(path)))
 
 
 def parse(text: str) -> Any:
+    """Parse JSON without losing a digit. Raise a `ReadError` if it is invalid or repeats a key."""
     try:
         return json.loads(text, object_pairs_hook=_mapping, parse_float=number, parse_int=number)
     except json.JSONDecodeError as error:
@@ -32,7 +34,8 @@ def parse(text: str) -> Any:
 
 
 def _mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    if len(mapping := dict(pairs)) < len(pairs):
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
         raise ReadError(f"the key {key!r} appears twice; `reader: text` compares both values")
     return mapping

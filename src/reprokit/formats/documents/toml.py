@@ -1,4 +1,4 @@
-"""TOML files."""
+"""Reads TOML files."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_PART}\.){{{DEEPEST}}}", re.MULTILINE
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the file's tables as a tree."""
     text = read_text(path)
     if _DEEP_KEY.search(text):
         raise ReadError(TOO_DEEP)

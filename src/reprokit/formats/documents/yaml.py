@@ -1,4 +1,4 @@
-"""YAML, for data and for settings. Scalars follow YAML 1.2, so `1e-6` is a number."""
+"""Reads YAML data and settings, and writes settings. As in YAML 1.2, `1e-6` is a number."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _SPECIAL = re.compile(r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)")
 _NULL = ("", "~", "null", "Null", "NULL")
 
 
-class _Spelling:
+class _KeepsText:
     """A number in a config that prints as it was written, so that 3.10 never becomes 3.1."""
 
     text: str
@@ -36,13 +36,14 @@ class _Spelling:
         return self.text
 
 
-class _SpeltInt(_Spelling, int): ...
+class _IntWithText(_KeepsText, int): ...
 
 
-class _SpeltFloat(_Spelling, float): ...
+class _FloatWithText(_KeepsText, float): ...
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the file's document as a tree, or a list of them if there are several."""
     documents = _load(path, _data_scalar, _data_scalar)
     if not documents:
         return from_document({})
@@ -50,7 +51,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 
 
 def load_settings(path: Path) -> Any:
-    """A config or a rules file."""
+    """Load a config or a rules file. Raise a `UsageError` unless it is one valid document."""
     try:
         documents = _unshared(_load(path, _setting_scalar, str), -1)
     except OSError as error:
@@ -72,7 +73,7 @@ def dump_settings(value: Any) -> str:
 class _SettingsDumper(yaml.SafeDumper):
     def represent_data(self, data: Any) -> yaml.Node:
         """Quote all text and no number. PyYAML follows YAML 1.1, in which 1e-6 is text."""
-        if isinstance(data, _Spelling):
+        if isinstance(data, _KeepsText):
             implied_tag = self.resolve(yaml.ScalarNode, data.text, (True, False))  # type: ignore[no-untyped-call]
             return yaml.ScalarNode(implied_tag, data.text)
         if isinstance(data, str):
@@ -85,7 +86,7 @@ class _SettingsDumper(yaml.SafeDumper):
 
 
 def _unshared(value: Any, depth: int) -> Any:
-    """With a copy for each alias, so that a change in one place stays there."""
+    """Return the value with a copy for each alias, so that a change in one place stays there."""
     if depth > DEEPEST:
         raise ReadError(TOO_DEEP)
     if isinstance(value, dict):
@@ -94,6 +95,7 @@ def _unshared(value: Any, depth: int) -> Any:
 
 
 def _data_scalar(text: str) -> object:
+    """Return the value of an unquoted scalar in a data file."""
     if _NUMBER.fullmatch(text):
         return number(text)
     if _SPECIAL.fullmatch(text):
@@ -104,14 +106,16 @@ def _data_scalar(text: str) -> object:
 
 
 def _setting_scalar(text: str) -> object:
+    """Return the value of an unquoted scalar in settings, where numbers keep their text."""
     if _NUMBER.fullmatch(text):
-        spelt = _SpeltInt(text) if text.lstrip("+-").isdigit() else _SpeltFloat(text)
-        spelt.text = text
-        return spelt
+        value = _IntWithText(text) if text.lstrip("+-").isdigit() else _FloatWithText(text)
+        value.text = text
+        return value
     return None if text in _NULL else {"true": True, "false": False}.get(text, text)
 
 
 def _load(path: Path, scalar: Callable[[str], object], key: Callable[[str], object]) -> list[Any]:
+    """Return a file's documents. `scalar` and `key` convert unquoted values and keys."""
     text = read_text(path)
     try:
         events = yaml.parse(text, _LOADER)
@@ -145,6 +149,7 @@ class _Builder:
         self._built = self._aliased = 0
 
     def build(self, event: Any, depth: int) -> Any:
+        """Return the value that starts with this event, and consume its other events."""
         if depth > DEEPEST:
             raise ReadError(TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
@@ -166,7 +171,9 @@ class _Builder:
         return value
 
     def _members(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+        for event in self._events:
+            if isinstance(event, yaml.CollectionEndEvent):
+                return
             yield event
 
     def _alias(self, event: Any) -> object:

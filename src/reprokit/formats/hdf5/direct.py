@@ -28,7 +28,7 @@ SMALLEST_CHUNK = 1 << 14
 
 
 def descriptor(item: Any) -> int | None:
-    """Of the item's file, unless this process may hold changes that it has not written yet."""
+    """Return the descriptor of an item's file, or None if it may have unwritten changes."""
     file = h5i.get_file_id(item)
     if file.get_intent() != h5f.ACC_RDONLY:
         return None
@@ -38,11 +38,13 @@ def descriptor(item: Any) -> int | None:
 
 
 def offset_of(stored: Any, size: int) -> int | None:
-    """Where in its file a dataset lies, if it was written there in one piece of that size."""
+    """Return where a dataset lies in its file, if it was written in one piece of that size."""
     return stored.get_offset() if size and stored.get_storage_size() == size else None
 
 
 def contiguous(file: int, offset: int, shape: Shape, dtype: np.dtype[Any], slow: Read) -> Read:
+    """Return a reader for a dataset in one piece. Blocks with gaps are left to `slow`."""
+
     def read(block: Block) -> Values:
         if not read_ahead.is_unbroken(block, shape):
             return slow(block)
@@ -53,7 +55,10 @@ def contiguous(file: int, offset: int, shape: Shape, dtype: np.dtype[Any], slow:
 
 
 def inflating(dataset: Any, slow: Read) -> Read | None:
-    """For large gzip chunks, shuffled or not."""
+    """Return a reader that inflates large gzip chunks in threads, or None for other datasets.
+
+    The chunks may be shuffled. Any that it cannot decode is left to `slow`.
+    """
     shape, chunks, dtype, stored = dataset.shape, dataset.chunks, dataset.dtype, dataset.id
     properties = stored.get_create_plist()
     filters = [properties.get_filter(i)[:3] for i in range(properties.get_nfilters())]
@@ -70,12 +75,15 @@ def inflating(dataset: Any, slow: Read) -> Read | None:
     inflate = _inflater()
 
     def decode(corner: tuple[int, ...], into: Values) -> bool:
-        """False for a chunk that is absent, damaged, or stored without one of the filters."""
+        """Decode a chunk. Return False if it is absent, damaged, or skips a filter."""
         try:
             skipped, packed = stored.read_direct_chunk(corner)
-            if skipped or len(planes := inflate(packed, size)) != size:
+            if skipped:
                 return False
+            planes = inflate(packed, size)
         except Exception:
+            return False
+        if len(planes) != size:
             return False
         _unshuffle(planes, into.reshape(-1).view(np.uint8), width)
         return True
@@ -108,7 +116,10 @@ def _relative(box: list[slice], origin: Any) -> tuple[slice, ...]:
 
 
 def _inflater() -> Callable[[bytes, int], bytes]:
-    """libdeflate is twice as fast as zlib. Both check the stream's checksum."""
+    """Return libdeflate's decompressor, which is twice as fast, or else zlib's.
+
+    Both check the stream's checksum.
+    """
     try:
         from deflate import zlib_decompress
     except ImportError:

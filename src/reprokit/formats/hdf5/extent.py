@@ -1,4 +1,4 @@
-"""Which bytes of a file are HDF5. The library never looks at those before or after."""
+"""Finds which bytes of a file are HDF5. The library never looks at those before or after."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ def extent(path: Path) -> list[Span]:
 
 
 def _ends_in_spare_memory(path: Path, stop: int) -> bool:
-    """NetCDF hands out a file made in memory in whole steps, with anything in the last one."""
+    """Tell whether the bytes after `stop` only fill up a file that was made in memory.
+
+    NetCDF hands out a file made in memory in whole steps, with anything in the last one.
+    """
     size = path.stat().st_size
     if size % _MEMORY_STEP or not 0 < size - stop < _MEMORY_STEP:
         return False

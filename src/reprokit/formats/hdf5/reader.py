@@ -1,4 +1,4 @@
-"""HDF5 files."""
+"""Reads HDF5 files as trees of groups, datasets, attributes and links."""
 
 from __future__ import annotations
 
@@ -35,20 +35,24 @@ from reprokit.formats.hdf5.small_datasets import SmallMembers
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the file's root group."""
     return _object(resources.enter_context(storage.open_file(path)), settings)
 
 
 def member(group: Any, name: str | bytes) -> Tree:
+    """Return a group's member, to be opened when it is needed."""
     return Deferred(partial(_link, group, name))
 
 
 def attribute(item: Any, name: str | bytes) -> Tree:
+    """Return an attribute of a group or dataset, to be read when it is needed."""
     if name == "REFERENCE_LIST" and isinstance(item, h5py.Dataset) and item.is_scale:
         return Aside("lists the users of a dimension scale; their DIMENSION_LIST is compared")
     return later(_attribute, item, name)
 
 
 def _object(item: Any, settings: Settings) -> Node:
+    """Return a group, dataset or named datatype with its attributes."""
     node = content(item, settings)
     if isinstance(node, Array) and "DIMENSION_LABELS" in item.attrs:
         labels = tuple(map(_text, np.ravel(item.attrs["DIMENSION_LABELS"]).tolist()))
@@ -60,16 +64,17 @@ def _object(item: Any, settings: Settings) -> Node:
 
 
 def content(item: Any, settings: Settings) -> Node:
-    """A group, dataset or named datatype, without its attributes."""
+    """Return a group, dataset or named datatype without its attributes."""
     if isinstance(item, h5py.Group):
         return _group(item)
     if isinstance(item, h5py.Datatype):
-        return constant("datatype", _spell_type(item.dtype), incidental=True)
+        return constant("datatype", _type_name(item.dtype), incidental=True)
     return _dataset(item, settings)
 
 
 def _group(group: Any) -> Node:
-    if (file := direct.descriptor(group.id)) is None:
+    file = direct.descriptor(group.id)
+    if file is None:
         return Group(identity=group.id, children={_text(n): member(group, n) for n in group})
     small = SmallMembers(group.id, file)
     children: dict[Name, Tree] = {
@@ -84,6 +89,7 @@ def _text(name: str | bytes) -> str:
 
 
 def _link(group: Any, name: str | bytes, settings: Settings, resources: ExitStack) -> Tree:
+    """Return what a link leads to or, for a soft or external one not to be followed, its text."""
     raw = name.encode() if isinstance(name, str) else name
     kind = group.id.links.get_info(raw).type
     if kind == h5py.h5l.TYPE_HARD:
@@ -92,7 +98,8 @@ def _link(group: Any, name: str | bytes, settings: Settings, resources: ExitStac
         raise ReadError("a user-defined link, which only its own program can follow")
     value = group.id.links.get_val(raw)
     target = "::".join(map(_text, value)) if isinstance(value, tuple) else _text(value)
-    if isinstance(value, tuple) and (path := storage.beside(group, _text(value[0]))):
+    path = storage.beside(group, _text(value[0])) if isinstance(value, tuple) else None
+    if path:
         storage.open_file(path).close()  # or a damaged file would pass for a missing one
     try:
         item = group[name]
@@ -124,11 +131,14 @@ def _attribute(item: Any, name: str | bytes) -> Node:
     stored = item.attrs.get_id(name)
     if stored.shape is None:
         return _empty(stored.dtype)
-    return held(item, stored.shape, stored.dtype, storage.attribute(stored))
+    return from_values(item, stored.shape, stored.dtype, storage.attribute(stored))
 
 
-def held(owner: Any, shape: Shape, dtype: np.dtype[Any], values: Values) -> Node:
-    """Values that were read already. References among them count from the file of `owner`."""
+def from_values(owner: Any, shape: Shape, dtype: np.dtype[Any], values: Values) -> Node:
+    """Return a node of values that were read already.
+
+    References among them count from the file of `owner`.
+    """
 
     def read_block(block: Block) -> Values:
         return values[block.slices] if shape else values
@@ -137,14 +147,15 @@ def held(owner: Any, shape: Shape, dtype: np.dtype[Any], values: Values) -> Node
 
 
 def _empty(dtype: np.dtype[Any]) -> Node:
-    return constant("empty dataspace", _spell_type(dtype), incidental=True)
+    return constant("empty dataspace", _type_name(dtype), incidental=True)
 
 
 def _leaf(owner: Any, shape: Shape, dtype: np.dtype[Any], read: arrays.Read) -> Node:
+    """Return the node for elements of any type but a record."""
     if h5py.check_string_dtype(dtype):
         return Array(shape, TEXT, lambda block: arrays.as_text(read(block)))
     if h5py.check_enum_dtype(dtype):
-        return Array(shape, _spell_type(dtype), read)
+        return Array(shape, _type_name(dtype), read)
     if dtype.kind != "O":
         return arrays.plain(shape, dtype, read)
     if h5py.check_ref_dtype(dtype):
@@ -152,12 +163,12 @@ def _leaf(owner: Any, shape: Shape, dtype: np.dtype[Any], read: arrays.Read) -> 
     else:
         element = partial(_sequence, owner, np.dtype(h5py.check_vlen_dtype(dtype)))
     if 0 in shape:
-        return Array(shape, _spell_type(dtype), read)
+        return Array(shape, _type_name(dtype), read)
     return _nested(shape, read, element, ())
 
 
 def _nested(shape: Shape, read: arrays.Read, element: Callable[[Any], Node], index: Index) -> Node:
-    """Elements that are arrays or objects themselves, as nested lists."""
+    """Return elements that are arrays or objects themselves, as nested lists."""
     if len(index) == len(shape):
         return element(read(Block.of(shape, tuple(slice(i, i + 1) for i in index))).flat[0])
     children: dict[Name, Tree] = {
@@ -169,7 +180,7 @@ def _nested(shape: Shape, read: arrays.Read, element: Callable[[Any], Node], ind
 def _sequence(owner: Any, dtype: np.dtype[Any], values: Values) -> Node:
     if not dtype.isnative and values.dtype.isnative and not dtype.names:
         values = values.view(dtype)  # h5py leaves these bytes as stored, but labels them native
-    return held(owner, values.shape[:1], dtype, values)
+    return from_values(owner, values.shape[:1], dtype, values)
 
 
 def _referenced(owner: Any, reference: Any) -> Node:
@@ -180,7 +191,7 @@ def _referenced(owner: Any, reference: Any) -> Node:
 
 
 def _target(item: Any, reference: Any, settings: Settings, resources: ExitStack) -> Node:
-    """What a reference leads to. Its attributes are compared where it lies."""
+    """Return what a reference leads to. Its attributes are compared where it lies."""
     if isinstance(reference, h5py.RegionReference):
         storage.check(item, settings)
         return arrays.in_memory(np.asarray(item[reference]), partial(_leaf, item))
@@ -189,17 +200,19 @@ def _target(item: Any, reference: Any, settings: Settings, resources: ExitStack)
     return replace(node, identity=("content", item.id)) if isinstance(node, Group) else node
 
 
-def _spell_type(dtype: np.dtype[Any]) -> str:
+def _type_name(dtype: np.dtype[Any]) -> str:
+    """Describe a type in words that do not depend on how it is stored."""
     if dtype.subdtype:
-        return f"{_spell_type(dtype.subdtype[0])}{list(dtype.subdtype[1])}"
+        return f"{_type_name(dtype.subdtype[0])}{list(dtype.subdtype[1])}"
     if dtype.names:
-        return "{" + ", ".join(f"{n}: {_spell_type(dtype[n])}" for n in sorted(dtype.names)) + "}"
+        return "{" + ", ".join(f"{n}: {_type_name(dtype[n])}" for n in sorted(dtype.names)) + "}"
     if h5py.check_string_dtype(dtype):
         return TEXT
     if members := h5py.check_enum_dtype(dtype):
         return f"enum({', '.join(f'{name}={members[name]}' for name in sorted(members))})"
     if kind := h5py.check_ref_dtype(dtype):
         return str(kind.__name__)
-    if (base := h5py.check_vlen_dtype(dtype)) is not None:
-        return f"sequence of {_spell_type(np.dtype(base))}"
+    base = h5py.check_vlen_dtype(dtype)
+    if base is not None:
+        return f"sequence of {_type_name(np.dtype(base))}"
     return dtype.name

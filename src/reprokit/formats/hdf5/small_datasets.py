@@ -1,4 +1,4 @@
-"""A group's small datasets of plain numbers, of which a file may hold a million.
+"""Reads a group's small datasets of plain numbers, of which a file may hold a million.
 
 They are read in batches, with one kind of h5py's low-level calls after the other. That takes a
 fifth of the time of its usual objects.
@@ -24,8 +24,10 @@ _TYPES = {name: h5t.py_create(np.dtype(name)) for name in ("float64", "float32",
 
 
 class SmallMembers:
+    """Lists a group's links, and reads its small datasets a batch at a time."""
+
     def __init__(self, group: Any, file: int) -> None:
-        """`group` is a low-level one, and `file` the descriptor of its file."""
+        """List the links of a low-level `group`, whose file has the descriptor `file`."""
         self._group, self._file = group, file
         self.links: dict[bytes, int] = {}
         """The kind of each, by its name."""
@@ -36,7 +38,7 @@ class SmallMembers:
         self._batch: dict[bytes, Small | None] = {}
 
     def get(self, name: bytes) -> Small | None:
-        """None for anything else, and for what cannot be read this way."""
+        """Return a small dataset, or None for any member that cannot be read this way."""
         if name not in self._batch and name in self._positions:
             first = self._positions[name]
             self._batch = dict.fromkeys(self._hard[first : first + BATCH])

@@ -29,7 +29,7 @@ _VISIT = 3000
 
 
 def open_file(path: Path) -> Any:
-    """Without a lock, which many cluster file systems refuse."""
+    """Open a file to read, without a lock, which many cluster file systems refuse."""
     try:
         return h5py.File(path, "r", locking=False)
     except OSError as error:
@@ -41,7 +41,7 @@ def open_file(path: Path) -> Any:
 
 
 def beside(item: Any, name: str) -> Path | None:
-    """The file that HDF5 opens when `item` names another."""
+    """Return the file that HDF5 opens when `item` names another, or None if there is none."""
     folder, path = Path(item.file.filename).parent, Path(name)
     places = (path, folder / path.name) if path.is_absolute() else (folder / path, path)
     for place in places:
@@ -55,6 +55,7 @@ def beside(item: Any, name: str) -> Path | None:
 
 
 def attribute(stored: Any) -> Values:
+    """Read the values of a low-level attribute."""
     values = np.zeros(stored.shape, stored.dtype)
     if values.size:
         stored.read(values, mtype=_in_memory(stored.get_type()))
@@ -62,7 +63,7 @@ def attribute(stored: Any) -> Values:
 
 
 def reader(dataset: Any, field: str | None = None) -> Read:
-    """Reads blocks of a dataset, or of one field of it: whole records may be very wide."""
+    """Return a reader for blocks of a dataset, or of one field, since records may be very wide."""
     if dataset.external:
         return _external(dataset, field)
     stored = dataset.id.get_type()
@@ -75,12 +76,12 @@ def reader(dataset: Any, field: str | None = None) -> Read:
 
     def read(block: Block) -> Values:
         values = np.zeros(block.shape, dtype)
-        wanting = values.size and not blank  # untouched zeros take no memory, however many
-        if wanting and block.shape:
+        must_read = values.size and not blank  # untouched zeros take no memory, however many
+        if must_read and block.shape:
             space = dataset.id.get_space()
             space.select_hyperslab(tuple(part.start for part in block.slices), block.shape)
             dataset.id.read(h5s.create_simple(block.shape), space, values, wanted)
-        elif wanting:
+        elif must_read:
             dataset.id.read(h5s.ALL, h5s.ALL, values, wanted)
         return values if field is None else values[field]
 
@@ -93,8 +94,10 @@ def reader(dataset: Any, field: str | None = None) -> Read:
         return read_ahead.by_chunks(
             dataset.shape, dataset.chunks, dtype.itemsize, inflating or read
         )
-    if file is not None and (offset := direct.offset_of(dataset.id, dataset.nbytes)):
-        return direct.contiguous(file, offset, dataset.shape, dtype, read)
+    if file is not None:
+        offset = direct.offset_of(dataset.id, dataset.nbytes)
+        if offset:
+            return direct.contiguous(file, offset, dataset.shape, dtype, read)
     return read
 
 
@@ -110,6 +113,7 @@ def _is_blank(dataset: Any) -> bool:
 
 
 def _in_memory(stored: Any) -> Any:
+    """Return the HDF5 type into which values of a stored type are read."""
     # An opaque type converts only to one with the same tag, which a dtype does not carry.
     if stored.detect_class(h5t.OPAQUE) and _is_verbatim(stored):
         return stored
@@ -117,11 +121,15 @@ def _in_memory(stored: Any) -> Any:
 
 
 def _is_verbatim(stored: Any) -> bool:
+    """Tell whether a type's stored bytes can serve as NumPy's elements."""
     return not stored.dtype.hasobject and stored.dtype.itemsize == stored.get_size()
 
 
 def _external(dataset: Any, field: str | None) -> Read:
-    """HDF5 seeks raw storage in the working directory alone, and reads zeros past its end."""
+    """Return a reader for a dataset whose values lie in raw files beside it.
+
+    HDF5 seeks raw storage in the working directory alone, and reads zeros past its end.
+    """
     if not _is_verbatim(dataset.id.get_type()):
         raise ReadError("its type cannot be read from external storage; h5repack moves it inside")
     width = dataset.dtype.itemsize
@@ -145,11 +153,13 @@ def _external(dataset: Any, field: str | None) -> Read:
 
 
 def _bytes(dataset: Any, name: str, offset: int, count: int) -> bytes:
-    if (path := beside(dataset, name)) is None:
+    path = beside(dataset, name)
+    if path is None:
         raise ReadError(f"its storage {name} is missing; put it beside the HDF5 file")
     with path.open("rb") as file:
         file.seek(offset)
-        if len(data := file.read(count)) < count:
+        data = file.read(count)
+        if len(data) < count:
             raise ReadError(f"its storage {name} is cut short; write or copy it again")
     return data
 
@@ -177,7 +187,7 @@ def check(dataset: Any, settings: Settings | None = None, shape: Shape | None = 
 
 
 class _Sources:
-    """The datasets that a virtual one is made from."""
+    """Checks the datasets that a virtual one is made from, and collects their files."""
 
     def __init__(self) -> None:
         self.files: set[Path] = set()
@@ -196,7 +206,8 @@ class _Sources:
                 raise ReadError(f"{source} is missing; put that file beside this one")
             self.files.add(path)
             with open_file(path) as file:
-                if not isinstance(found := file.get(name), h5py.Dataset):
+                found = file.get(name)
+                if not isinstance(found, h5py.Dataset):
                     raise ReadError(f"{source} is missing from that file")
                 if _overhangs(taken, found.shape):
                     raise ReadError(
@@ -211,6 +222,7 @@ class _Sources:
 
 
 def _overhangs(selection: Any, shape: Shape) -> bool:
+    """Tell whether a selection reaches beyond a dataset's shape."""
     if selection.get_select_type() != h5s.SEL_HYPERSLABS:
         return False  # HDF5 itself checks a source that is taken whole
     if selection.is_regular_hyperslab():
@@ -222,6 +234,7 @@ def _overhangs(selection: Any, shape: Shape) -> bool:
 
 
 def _load_filters(properties: Any) -> None:
+    """Load the plugins for a dataset's filters, and raise if one is missing."""
     for position in range(properties.get_nfilters()):
         code, _, _, name = properties.get_filter(position)
         if code >= 256 and code != h5z.FILTER_LZF:  # the lower ones are HDF5's own

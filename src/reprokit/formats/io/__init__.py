@@ -1,1 +1,1 @@
-"""What several readers share: regions of a file, archives and compression."""
+"""Holds what several readers share: regions of a file, archives and compression."""

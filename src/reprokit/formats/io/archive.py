@@ -1,4 +1,4 @@
-"""Zip archives, in which NumPy and torch keep their arrays."""
+"""Opens zip archives, in which NumPy and torch keep their arrays."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ _HAS_DESCRIPTOR = 8
 
 
 def opened(path: Path, resources: ExitStack) -> ZipFile:
+    """Open an archive until `resources` closes. Raise a `ReadError` if it is damaged."""
     import zipfile
 
     try:
@@ -40,7 +41,11 @@ def opened(path: Path, resources: ExitStack) -> ZipFile:
 
 
 def names(path: Path, head: bytes) -> list[str]:
-    """The members' names; of a damaged archive just the first, so that its reader says so."""
+    """Return the members' names, or none if the file is no archive.
+
+    A damaged archive gives just its first name, so that its reader is chosen and reports the
+    damage.
+    """
     if not head.startswith(MAGIC) or len(head) < LOCAL_HEADER.size:
         return []
     try:
@@ -52,6 +57,7 @@ def names(path: Path, head: bytes) -> list[str]:
 
 
 def by_name(zipped: ZipFile, shorten: Callable[[str], str]) -> dict[str, ZipInfo]:
+    """Return the members by their shortened names. Raise if two share one."""
     members: dict[str, ZipInfo] = {}
     for info in zipped.infolist():
         name = shorten(info.filename)
@@ -61,7 +67,7 @@ def by_name(zipped: ZipFile, shorten: Callable[[str], str]) -> dict[str, ZipInfo
 
 
 def extent(path: Path) -> Iterator[Span]:
-    """Give the members that the last directory in the file lists, and that directory.
+    """Yield the spans of the members that the file's last directory lists, and of that directory.
 
     The archive's comment is not among them. torch's older layout is its reader's to check.
     """
@@ -97,8 +103,11 @@ def _end_of_member(file: IO[bytes], info: ZipInfo) -> int:
 
 def _end_of_directory(file: IO[bytes], position: int) -> int:
     file.seek(position)
-    while record := _DIRECTORY.get(signature := file.read(4)):
+    signature = file.read(4)
+    while signature in _DIRECTORY:
+        record = _DIRECTORY[signature]
         position = file.seek(sum(record.unpack(file.read(record.size))), os.SEEK_CUR)
         if signature == b"PK\5\6":
             break
+        signature = file.read(4)
     return position

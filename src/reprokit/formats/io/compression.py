@@ -1,4 +1,4 @@
-"""gzip, bzip2 or xz around any format."""
+"""Unpacks gzip, bzip2 or xz from around any format."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _PIECE = 1 << 20
 
 
 def unpacked(path: Path, resources: ExitStack, settings: Settings | None = None) -> Path:
-    """The file itself, or its content in a scratch file: most readers need to seek."""
+    """Return the file itself if it is not compressed, or else a scratch file of its content.
+
+    A stream would not do, since most readers need to seek.
+    """
     most = effort.allowed(path.stat().st_size, settings)
     for _ in range(_MOST_LAYERS + 1):
         with path.open("rb") as file:
@@ -41,6 +44,7 @@ def unpacked(path: Path, resources: ExitStack, settings: Settings | None = None)
 
 
 def _unpack(path: Path, suffix: str, most: float, resources: ExitStack) -> Path:
+    """Remove one layer of compression into a scratch file of at most `most` bytes."""
     import tempfile
 
     name = path.stem if path.suffix.lower() in _MAGIC else path.name
@@ -57,6 +61,7 @@ def _unpack(path: Path, suffix: str, most: float, resources: ExitStack) -> Path:
 
 
 def _pieces(source: BufferedReader, suffix: str, name: str) -> Iterator[bytes]:
+    """Yield a compressed file's content, a piece at a time."""
     try:
         if suffix == ".gz":
             with import_module("gzip").open(source) as file:
@@ -70,15 +75,24 @@ def _pieces(source: BufferedReader, suffix: str, name: str) -> Iterator[bytes]:
 
 
 def _streams(source: BufferedReader, decoder_type: Any) -> Iterator[bytes]:
-    """`bz2.open` and `lzma.open` silently drop a damaged later stream, and all that follows it."""
+    """Yield the content of every bzip2 or xz stream in a file.
+
+    `bz2.open` and `lzma.open` silently drop a damaged later stream, and all that follows it.
+    """
     data = b""
-    while data or (data := source.read(_PIECE)):
-        if not (data := data.lstrip(b"\0")):  # padding between streams
+    while True:
+        data = data or source.read(_PIECE)
+        if not data:
+            return
+        data = data.lstrip(b"\0")  # padding between streams
+        if not data:
             continue
         decoder = decoder_type()
         while not decoder.eof:
-            if decoder.needs_input and not data and not (data := source.read(_PIECE)):
-                raise EOFError("it ends inside a stream")
+            if decoder.needs_input and not data:
+                data = source.read(_PIECE)
+                if not data:
+                    raise EOFError("it ends inside a stream")
             yield decoder.decompress(data, _PIECE)
             data = b""
         data = decoder.unused_data

@@ -26,7 +26,7 @@ _PIECE = 1 << 20
 
 
 class Span(NamedTuple):
-    """Bytes that a format accounts for."""
+    """A stretch of bytes that a format accounts for."""
 
     start: int
     stop: int
@@ -76,6 +76,7 @@ def with_files(
 
 
 def _gaps(spans: Iterable[Span], size: int) -> Iterator[range]:
+    """Yield the stretches of a file that lie outside the sorted spans."""
     position = 0
     for span in (*spans, Span(size, size)):
         if gap := range(position, min(span.start, size)):
@@ -84,6 +85,7 @@ def _gaps(spans: Iterable[Span], size: int) -> Iterator[range]:
 
 
 def only_zeros(region: Region) -> bool:
+    """Tell whether every byte of a region is zero."""
     offsets = range(0, region.size, _PIECE)
     pieces = (region.take(offset, min(_PIECE, region.size - offset)) for offset in offsets)
     return all(piece.count(0) == len(piece) for piece in pieces)
@@ -95,6 +97,7 @@ def _extended(node: Node, children: Mapping[Name, Tree], notes: list[str]) -> No
 
 
 def _by_folder(files: Mapping[str, Tree]) -> Group:
+    """Nest files in groups by the folders in their paths."""
     children: dict[Name, Tree] = {}
     folders: dict[str, dict[str, Tree]] = {}
     for path, tree in files.items():

@@ -1,4 +1,4 @@
-"""Files with no structure: as their bytes, or as elements of a type that a rule declares."""
+"""Reads files with no structure: as their bytes, or as elements of a type that a rule declares."""
 
 from __future__ import annotations
 
@@ -22,11 +22,13 @@ _UNKNOWN = (
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return a file's bytes, with a warning unless a rule asked for this reader."""
     warning = None if settings.reader else _UNKNOWN
     return replace(as_bytes(entire(path, resources)), warning=warning)
 
 
 def read_typed(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return a file as elements of the rule's dtype."""
     dtype, region = declared_dtype(settings), entire(path, resources)
     if region.size % dtype.itemsize:
         raise ReadError(
@@ -37,6 +39,7 @@ def read_typed(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 
 
 def declared_dtype(settings: Settings) -> np.dtype[Any]:
+    """Return the rule's dtype, or raise if it gives none."""
     if settings.dtype is None:
         raise ReadError(
             f"the reader {settings.reader} needs the elements' type; "
@@ -46,14 +49,17 @@ def declared_dtype(settings: Settings) -> np.dtype[Any]:
 
 
 def entire(path: Path, resources: ExitStack) -> Region:
+    """Open a file and return all of it as a region."""
     return Region(resources.enter_context(path.open("rb")), 0, path.stat().st_size)
 
 
 def as_bytes(region: Region) -> Array:
+    """Return a region as an array of bytes."""
     shape = (region.size,)
     return Array(shape, "byte", region.elements(np.dtype(np.uint8), shape))
 
 
 def as_elements(region: Region, dtype: np.dtype[Any]) -> Node:
+    """Return a region as a flat array of this dtype."""
     shape = (region.size // dtype.itemsize,)
     return arrays.typed(shape, dtype, region.elements(dtype, shape))

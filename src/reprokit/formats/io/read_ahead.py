@@ -16,7 +16,7 @@ MOST_BYTES = 32 << 20
 
 
 def by_chunks(shape: Shape, chunks: Shape, itemsize: int, read: Read) -> Read:
-    """Hold whole layers of chunks, or as much of one layer as fits in `MOST_BYTES`."""
+    """Wrap `read` so that it holds a whole layer of chunks, or what fits in `MOST_BYTES`."""
     axis = next((axis for axis, length in enumerate(chunks) if length > 1), None)
     if axis is None or 0 in shape:
         return read
@@ -29,10 +29,10 @@ def by_chunks(shape: Shape, chunks: Shape, itemsize: int, read: Read) -> Read:
 
 
 def _lie_in_blocks(shape: Shape, chunks: Shape) -> bool:
-    """Whether the blocks cut no chunk, or only a few of many."""
+    """Tell whether the blocks cut no chunk, or only a few of many."""
     steps = next(grid(shape)).shape
     return all(
-        step == length or not step % chunk or step >= 8 * chunk
+        step == length or step % chunk == 0 or step >= 8 * chunk
         for length, step, chunk in zip(shape, steps, chunks, strict=True)
     )
 
@@ -74,7 +74,7 @@ def buffered(shape: Shape, size: int, read: Read) -> Read:
 
 
 def is_unbroken(block: Block, shape: Shape) -> bool:
-    """False for a box with gaps in C order, such as one record along an inner axis."""
+    """Tell whether a block has no gaps in C order. One record along an inner axis has."""
     last = 0
     for length, part in zip(shape, block.slices, strict=True):
         last = last * length + part.stop - 1

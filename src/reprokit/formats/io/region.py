@@ -1,4 +1,4 @@
-"""A stretch of a file, read block by block as an array."""
+"""Reads a stretch of a file as an array, block by block."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import io
 import math
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any
@@ -25,27 +26,36 @@ MOST_AXES = 32
 
 @dataclass(frozen=True, eq=False)
 class Region:
+    """The `size` bytes of an open file from `start` on."""
+
     file: IO[bytes]
     start: int
     size: int
 
     @classmethod
     def of(cls, data: bytes) -> Region:
+        """Return a region of bytes that are in memory."""
         return cls(io.BytesIO(data), 0, len(data))
 
     def take(self, offset: int, size: int) -> bytes:
+        """Return `size` bytes from an offset in the region. Raise if the file ends before."""
         self.file.seek(self.start + offset)
-        if len(data := self.file.read(size)) < size:
+        data = self.file.read(size)
+        if len(data) < size:
             raise ReadError(CUT_SHORT)
         return data
 
     def load(self) -> bytes:
+        """Return all the region's bytes."""
         return self.take(0, self.size)
 
     def elements(
         self, dtype: np.dtype[Any], shape: Shape, strides: Shape | None = None, first: int = 0
     ) -> Read:
-        """`strides` and `first` count elements. Without strides they lie in C order."""
+        """Return a function that reads blocks of an array which lies in the region.
+
+        `strides` and `first` count elements. Without strides they lie in C order.
+        """
         strides = c_strides(shape) if strides is None else strides
         last = first + sum((length - 1) * step for length, step in zip(shape, strides, strict=True))
         if 0 not in shape and (last + 1) * dtype.itemsize > self.size:
@@ -84,16 +94,33 @@ class Region:
 
 
 def read_at(file: int, offset: int, count: int, dtype: np.dtype[Any]) -> Values:
-    """It moves no position, so threads can share the file. Mapping each block is slower."""
+    """Read `count` elements at an offset of a file descriptor.
+
+    It moves no file position, so threads can share the file. Mapping each block would be slower.
+    """
     data, done = np.empty(count * dtype.itemsize, np.uint8), 0
     while done < len(data):
-        if not (got := os.preadv(file, [data[done:].data], offset + done)):
+        got = os.preadv(file, [data[done:].data], offset + done)
+        if not got:
             raise ReadError(CUT_SHORT)
         done += got
     return np.frombuffer(data.data, dtype)
 
 
+def copied(member: IO[bytes], resources: ExitStack) -> IO[bytes]:
+    """Copy a member of an archive to a scratch file, which can be mapped."""
+    import shutil
+    import tempfile
+
+    copy = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    member.seek(0)
+    shutil.copyfileobj(member, copy)
+    copy.flush()
+    return copy
+
+
 def can_be_mapped(file: IO[bytes]) -> bool:
+    """Tell whether a file has a descriptor, which a member of an archive has not."""
     try:
         file.fileno()
     except OSError:
@@ -102,15 +129,17 @@ def can_be_mapped(file: IO[bytes]) -> bool:
 
 
 def c_strides(shape: Shape) -> Shape:
+    """Return the strides of C order, in elements."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def fortran_strides(shape: Shape) -> Shape:
+    """Return the strides of Fortran order, in elements."""
     return c_strides(shape[::-1])[::-1]
 
 
 def counts(values: object) -> Shape:
-    """A shape, strides or offsets that a file gives, once they are known to be such."""
+    """Check that a shape, strides or offsets from a file are valid, and return them as a tuple."""
     if not (
         isinstance(values, Sequence)
         and len(values) <= MOST_AXES

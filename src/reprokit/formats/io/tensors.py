@@ -1,4 +1,4 @@
-"""The element types of torch and safetensors, some of which NumPy lacks."""
+"""Maps the element types of torch and safetensors to NumPy's, which lacks some of them."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ _AS_BITS = {
 
 
 def storage_dtype(name: str, order: Any = "<") -> np.dtype[Any]:
+    """Return the dtype in which elements of the named type are read from a file."""
     if name.startswith(("float8_", "float4_")):
         return np.dtype(np.uint8)
     if name not in _NUMPY and name not in _AS_BITS:
@@ -33,7 +34,7 @@ def storage_dtype(name: str, order: Any = "<") -> np.dtype[Any]:
 
 
 def tensor(name: str, shape: Shape, read: Read) -> Array:
-    """`read` gives elements of the `storage_dtype`."""
+    """Return an array of the named type. `read` gives elements of its `storage_dtype`."""
     if name == "bfloat16":  # the upper half of a float32
         return Array(shape, name, lambda block: (read(block).astype("u4") << 16).view("f4"))
     # No tolerance applies to a type that is known only by its bits.

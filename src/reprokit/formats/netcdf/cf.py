@@ -1,4 +1,4 @@
-"""The conventions by which NetCDF, and Zarr after it, mask, pack and locate values."""
+"""Applies the conventions by which NetCDF, and Zarr after it, mask, pack and locate values."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def numbers(
     attributes: Mapping[str, Any],
     settings: Settings,
 ) -> tuple[Array, set[str]]:
-    """Like `decoded`, for a NetCDF variable of numbers."""
+    """Decode a NetCDF variable of numbers as `decoded` does, with NetCDF's default fill value."""
     default = {FILL: _DEFAULT_FILLS[dtype.name]} if dtype.name in _DEFAULT_FILLS else {}
     return decoded(Array(shape, dtype.name, read), {**default, **attributes}, settings)
 
@@ -63,7 +63,7 @@ def strings(shape: Shape, read: Read, terminated: bool) -> Array:
 
 
 def _strings(shape: Shape, read: Read, block: Block) -> Values:
-    """Characters run along the last axis."""
+    """Read a block of strings, whose characters run along the last axis."""
     if 0 in shape:
         return np.full(block.shape, "", dtype=object)
     characters = read(Block.of(shape, block.slices + whole(shape[-1:]).slices))
@@ -73,7 +73,7 @@ def _strings(shape: Shape, read: Read, block: Block) -> Values:
 def decoded(
     array: Array, attributes: Mapping[str, Any], settings: Settings
 ) -> tuple[Array, set[str]]:
-    """What the stored numbers stand for, and the attributes that are used up in saying so.
+    """Return the values that the stored numbers stand for, and the attributes that this used.
 
     `valid_range` and its like mask nothing: they would hide how two wild values differ.
     """
@@ -103,10 +103,12 @@ def decoded(
                 values += packing["add_offset"]
         return np.ma.array(values, mask=reduce(operator.or_, masks)) if masks else values
 
-    kind = "u" * unsigned + array.type
+    kind = f"u{array.type}" if unsigned else array.type
     if packing:
         kind = "complex128" if kind.startswith("complex") else "float64"
-    used_up = {*marks, *packing, *[_UNSIGNED] * unsigned}
+    used_up = {*marks, *packing}
+    if unsigned:
+        used_up.add(_UNSIGNED)
     unpacked = replace(array, type=kind, read=concurrent(read, array.read))
     exactly = settings.bitwise or not any(settings.allowed.values())
     if exactly and _may_round_alike(array.type, packing):
@@ -129,13 +131,14 @@ def _may_round_alike(type: str, packing: Mapping[str, float]) -> bool:
 
 
 def _loses_nothing(type: str, packing: Mapping[str, float]) -> bool:
-    """Whether stored numbers that differ by 1 still do once they are unpacked."""
+    """Tell whether stored numbers that differ by 1 still differ once they are unpacked."""
     scale, offset = abs(packing.get("scale_factor", 1.0)), abs(packing.get("add_offset", 0.0))
     largest = offset + scale * (float(np.iinfo(type).max) if "int" in type else 1.0)
     return 4 * math.ulp(largest) < scale < math.inf
 
 
 def _marked(values: Values, mark: np.number[Any]) -> Any:
+    """Return the mask of the values that equal a fill value, or False if none can."""
     if values.dtype.kind in "iu":
         return float(mark).is_integer() and values == int(mark)
     if np.isnan(mark):
@@ -152,7 +155,10 @@ def _marked(values: Values, mark: np.number[Any]) -> Any:
 
 
 def located(array: Array, dimensions: tuple[str, ...], find: Callable[[str], Node]) -> Array:
-    """With named axes. `find` gives the variable of a dimension's name, if there is one."""
+    """Return the array with named axes, and with places given by their coordinates.
+
+    With named axes. `find` gives the variable of a dimension's name, if there is one.
+    """
 
     def position(name: str, length: int, i: int) -> str:
         with suppress(Exception):  # a missing or damaged coordinate must not hide the difference

@@ -1,4 +1,4 @@
-"""NetCDF 3: the classic format and its two 64-bit kin."""
+"""Reads NetCDF 3: the classic format and its two 64-bit variants."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ with warnings.catch_warnings(action="ignore"):  # its wheels warn that NumPy's a
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return a group of the variables and the file's attributes."""
     check_length(path)
     try:
         file = resources.enter_context(netCDF4.Dataset(path.absolute()))
@@ -61,7 +62,7 @@ def _variable(file: Any, name: str, settings: Settings, resources: ExitStack) ->
 
 
 def _is_for_strings(file: Any, dimension: str) -> bool:
-    """Tell whether it is of fixed length, and no variable but of characters runs along it."""
+    """Tell whether a dimension has a fixed length and only characters run along it."""
     users = (variable for variable in file.variables.values() if dimension in variable.dimensions)
     fixed = not file.dimensions[dimension].isunlimited()
     return fixed and all(user.dtype.kind == "S" for user in users)

@@ -1,4 +1,4 @@
-"""How long a NetCDF 3 file must be. The library reads zeros in place of what is cut off."""
+"""Works out how long a NetCDF 3 file must be. The library reads zeros for what is cut off."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ _WIDTHS = dict(enumerate([1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8], 1))
 
 
 def check_length(path: Path) -> None:
+    """Raise if the file is shorter than its header says."""
     size = path.stat().st_size
     with path.open("rb") as file:
         needed = max(_Header(file, size).ends(), default=0)
@@ -29,6 +30,8 @@ def extent(path: Path) -> list[Span]:
 
 
 class _Header:
+    """Parses a header just far enough to tell where the values lie."""
+
     def __init__(self, file: IO[bytes], size: int) -> None:
         self._file, self._size = file, size
         version = self._number(4) & 0xFF
@@ -36,7 +39,7 @@ class _Header:
         self._offset_width = 4 if version == 1 else 8
 
     def ends(self) -> Iterator[int]:
-        """Where each variable's last value ends."""
+        """Yield the offset at which each variable's last value ends."""
         records = self._count()
         lengths = dict(enumerate(self._count() for _ in self._named_entries()))
         self._skip_attributes()
@@ -80,7 +83,8 @@ class _Header:
         return int.from_bytes(self._file.read(width), "big")
 
     def _skip(self, count: int) -> None:
-        self._require((end := self._file.tell() + _padded(count)) <= self._size)
+        end = self._file.tell() + _padded(count)
+        self._require(end <= self._size)
         self._file.seek(end)
 
     def _require(self, condition: bool) -> None:

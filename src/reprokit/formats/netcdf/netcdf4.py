@@ -1,4 +1,4 @@
-"""NetCDF 4, read as the HDF5 that it is.
+"""Reads NetCDF 4 as the HDF5 that it is.
 
 The netCDF library leaves out variables of types that it does not know, and crashes on a file with
 strings that is open twice.
@@ -23,14 +23,13 @@ from reprokit.core.blocks import Block, Shape
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import TEXT, Array, Deferred, Group, Node, Tree, Values, constant, later
-from reprokit.formats.hdf5 import reader as hdf5
-from reprokit.formats.hdf5 import storage
+from reprokit.formats.hdf5 import reader, storage
 from reprokit.formats.netcdf import cf
 from reprokit.formats.registry import BUILT_IN
 
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _RENAMED = "_nc4_non_coord_"
-_SIGNS = ("_NCProperties", "_Netcdf4Coordinates", "_Netcdf4Dimid", "_nc3_strict")
+_NETCDF_ATTRIBUTES = ("_NCProperties", "_Netcdf4Coordinates", "_Netcdf4Dimid", "_nc3_strict")
 _OF_SCALES = ("CLASS", "NAME", "REFERENCE_LIST")
 _MEMBERS_PROBED = 20
 
@@ -42,7 +41,10 @@ class _Dimension:
 
     @cached_property
     def length(self) -> int:
-        """Along an unlimited dimension, each variable is stored only as far as it was written."""
+        """The length of its longest variable.
+
+        Along an unlimited dimension, each variable is stored only as far as it was written.
+        """
         users = self.scale.attrs.get("REFERENCE_LIST", ()) if self.scale.maxshape[0] is None else ()
         lengths = [self.scale.file[user].shape[axis] for user, axis in users]
         return int(max([len(self.scale), *lengths]))
@@ -60,19 +62,21 @@ _Dimensions = Mapping[Hashable, _Dimension]
 
 
 def claims(path: Path, head: bytes) -> bool:
+    """Tell whether an HDF5 file has NetCDF's suffix or its attributes."""
     if path.suffix.lower() in BUILT_IN["netcdf4"].suffixes:
         return True
     with storage.open_file(path) as file:
         items = [file, *(_stored(file, name) for name in itertools.islice(file, _MEMBERS_PROBED))]
-        return any(sign in item.attrs for item in items if item for sign in _SIGNS)
+        return any(sign in item.attrs for item in items if item for sign in _NETCDF_ATTRIBUTES)
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the file's root group."""
     return _group(resources.enter_context(storage.open_file(path)), {})
 
 
 def _stored(group: Any, name: str | bytes) -> Any:
-    """A member, or None for a link."""
+    """Return a group's member, or None if it is a soft or external link."""
     kind = group.id.links.get_info(os.fsencode(name)).type
     return group[name] if kind == h5py.h5l.TYPE_HARD else None
 
@@ -88,7 +92,7 @@ def _group(group: Any, outer: _Dimensions) -> Node:
         if isinstance(item, h5py.Group):
             children[name] = later(_group, item, dimensions)
         elif not isinstance(item, h5py.Dataset):
-            children[name] = hdf5.member(group, stored_name)
+            children[name] = reader.member(group, stored_name)
         elif not _is_bare(item):
             shown = name.removeprefix(_RENAMED)
             free = shown != name and (shown not in group or _is_bare(group[shown]))
@@ -104,6 +108,7 @@ def _is_scale(item: Any) -> bool:
 
 
 def _is_bare(item: Any) -> bool:
+    """Tell whether a dataset only stands for a dimension, and is no variable."""
     return _is_scale(item) and _BARE_DIMENSION in str(item.attrs.get("NAME"))
 
 
@@ -124,7 +129,8 @@ def _variable(
 
 
 def _values(dataset: Any, axes: list[_Dimension], settings: Settings) -> tuple[Node, set[str]]:
-    node = hdf5.content(dataset, settings)
+    """Return a variable's decoded values, and the attributes that the decoding used."""
+    node = reader.content(dataset, settings)
     if not (isinstance(node, Array) and node.shape == dataset.shape):
         return node, set()
     if not (node.numeric or dataset.dtype == "S1"):
@@ -140,7 +146,7 @@ def _values(dataset: Any, axes: list[_Dimension], settings: Settings) -> tuple[N
 
 
 def _axes(dataset: Any, dimensions: _Dimensions) -> list[_Dimension]:
-    """None at all unless each is known, as in plain HDF5 under a NetCDF name."""
+    """Return a variable's dimensions, or none if one is unknown, as in plain HDF5."""
     keys: list[Hashable]
     if "DIMENSION_LIST" in dataset.attrs:
         attached = dataset.attrs["DIMENSION_LIST"]
@@ -154,6 +160,7 @@ def _axes(dataset: Any, dimensions: _Dimensions) -> list[_Dimension]:
 
 
 def _padded(dataset: Any, shape: Shape) -> arrays.Read:
+    """Return a reader that gives the fill value beyond what was written of a variable."""
     read_stored = storage.reader(dataset)
 
     def read_block(block: Block) -> Values:
@@ -168,18 +175,26 @@ def _padded(dataset: Any, shape: Shape) -> arrays.Read:
 
 
 def _attributes(item: Any, used_up: set[str]) -> dict[Name, Tree]:
-    hidden = {*used_up, *_SIGNS, "DIMENSION_LIST", *(_OF_SCALES if _is_scale(item) else ())}
+    hidden = {
+        *used_up,
+        *_NETCDF_ATTRIBUTES,
+        "DIMENSION_LIST",
+        *(_OF_SCALES if _is_scale(item) else ()),
+    }
     names = (name for name in item.attrs if name not in hidden)
     return {Attribute(os.fsdecode(name)): later(_attribute, item, name) for name in names}
 
 
 def _attribute(item: Any, name: str) -> Tree:
-    """NetCDF does not tell one value from a list of one, and stores none as a null space."""
+    """Return an attribute as NetCDF sees it.
+
+    NetCDF does not tell one value from a list of one, and stores none as a null space.
+    """
     stored = item.attrs.get_id(name)
     if stored.shape is None and stored.dtype.kind == "S":
         return constant(TEXT, "")
     if stored.shape is None:
-        return hdf5.held(item, (0,), stored.dtype, np.empty(0, stored.dtype))
+        return reader.from_values(item, (0,), stored.dtype, np.empty(0, stored.dtype))
     if stored.shape == (1,):
-        return hdf5.held(item, (), stored.dtype, storage.attribute(stored)[0, ...])
-    return hdf5.attribute(item, name)
+        return reader.from_values(item, (), stored.dtype, storage.attribute(stored)[0, ...])
+    return reader.attribute(item, name)

@@ -1,4 +1,4 @@
-"""Fingerprints as JSON: for each round, a hash and a few figures of each variable."""
+"""Stores fingerprints as JSON: for each round, a hash and a few figures of each variable."""
 
 from __future__ import annotations
 
@@ -28,17 +28,20 @@ MOST_PATHS = 100
 
 
 def stored(tree: Tree, scope: Scope, rulebook: Rulebook) -> Json:
-    """The JSON of a tree whose leaves are digests."""
-    return _Writer(rulebook).entry(tree, scope)
+    """Return the JSON of a tree whose leaves are digests."""
+    return _FingerprintWriter(rulebook).entry(tree, scope)
 
 
-class _Writer:
+class _FingerprintWriter:
+    """Turns a tree into JSON, and refuses one that links make too large."""
+
     def __init__(self, rulebook: Rulebook) -> None:
         self._rulebook = rulebook
         self._groups: set[Hashable] = set()
         self._paths = 0
 
     def entry(self, tree: Tree, scope: Scope) -> Json:
+        """Return the JSON of a node and all below it."""
         if scope.skipped:
             return {"aside": "a rule kept it out of the fingerprint"}
         with ExitStack() as resources:
@@ -68,7 +71,7 @@ class _Writer:
 
 
 def as_text(rounds: Mapping[str, Json], provenance: Json) -> str:
-    """A round a line, so that version control shows which changed."""
+    """Return a fingerprint file's text, a round a line so that a diff shows which changed."""
     lines = ",\n".join(f"{json.dumps(round)}: {json.dumps(tree)}" for round, tree in rounds.items())
     return (
         f'{START}{FORMAT},\n"provenance": {json.dumps(provenance)},\n"rounds": {{\n{lines}\n}}}}\n'
@@ -76,10 +79,11 @@ def as_text(rounds: Mapping[str, Json], provenance: Json) -> str:
 
 
 def read_rounds(path: Path) -> dict[str, Fingerprint]:
-    """By their spelling; the final outputs have none."""
+    """Read a fingerprint file's rounds by their labels. That of the final outputs is empty."""
     try:
         content = json.loads(path.read_bytes())
-        if (version := content["reprokit-fingerprint"]) != FORMAT:
+        version = content["reprokit-fingerprint"]
+        if version != FORMAT:
             raise ReadError(f"{path} has format {version}, not {FORMAT}; upgrade reprokit")
         tops = {round: _node(tree) for round, tree in content["rounds"].items()}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -88,7 +92,7 @@ def read_rounds(path: Path) -> dict[str, Fingerprint]:
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
-    """All its rounds together, as the run's folder had them."""
+    """Return all the rounds as one tree, as the run's folder had them."""
     return _merged(read_rounds(path).values())
 
 
@@ -106,12 +110,13 @@ def _node(entry: Json) -> Node:
 
 
 def _merged(trees: Iterable[Tree]) -> Node:
-    first, *others = nodes = [tree for tree in trees if isinstance(tree, Node)] or [Fingerprint()]
-    if others and not all(isinstance(node, Group) for node in nodes):
+    """Join trees into one that has the children of them all."""
+    nodes = [tree for tree in trees if isinstance(tree, Node)] or [Fingerprint()]
+    if len(nodes) > 1 and not all(isinstance(node, Group) for node in nodes):
         raise ReadError("its rounds lie along a dimension, so only its audit can compare it")
     names = dict.fromkeys(name for node in nodes for name in node.children)
     below: dict[Name, Tree] = {
         name: _merged(node.children[name] for node in nodes if name in node.children)
         for name in names
     }
-    return replace(first, children=below)
+    return replace(nodes[0], children=below)

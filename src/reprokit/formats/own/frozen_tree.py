@@ -1,4 +1,4 @@
-"""Any tree as JSON with its large arrays beside it, and back. Checkpoints are stored so."""
+"""Turns any tree into JSON with its large arrays beside it, and back, as checkpoints store it."""
 
 from __future__ import annotations
 
@@ -31,12 +31,15 @@ _ITEMS: dict[str, Callable[[str], object]] = {
 
 @dataclass
 class Freezer:
+    """Turns trees into JSON, and collects in `arrays` the values that are too large for it."""
+
     special: Callable[[Node, Place], Json | None]
     """What to store in place of a node that is kept elsewhere."""
     arrays: dict[str, Values] = field(default_factory=dict)
     _above: list[Hashable] = field(default_factory=list)
 
     def freeze(self, tree: Tree, place: Place = ()) -> Json:
+        """Return the JSON of a tree."""
         with ExitStack() as resources:
             try:
                 node = opened(tree, Settings(), resources)
@@ -81,7 +84,7 @@ class Freezer:
         return {"dtype": values.dtype.str, "dataset": name}
 
     def digests(self, frozen: Json, place: Place = ()) -> Iterator[tuple[str, str]]:
-        """A hash of each node, in an order that does not depend on a mapping's."""
+        """Yield each node's place and hash, in an order that does not depend on a mapping's."""
         own = {key: value for key, value in frozen.items() if key != "children"}
         for key in ("numbers", "mask"):
             if name := own.get(key, {}).get("dataset"):
@@ -93,16 +96,19 @@ class Freezer:
 
 
 def key_of(name: Name) -> str:
+    """Return a name as a JSON key, whose first character tells the kind of name."""
     if isinstance(name, Attribute):
         return str(name)
     return f"#{name}" if isinstance(name, Item) else f"/{name}"
 
 
 def name_of(key: str) -> Name:
+    """Return the name that `key_of` made this key from."""
     return _NAMES[key[0]](key[1:])
 
 
 def _item(item: object) -> tuple[str, str]:
+    """Return the kind and the exact text of a Python object in an array."""
     match item:
         case int():
             return "int", hex(item)
@@ -116,7 +122,10 @@ def _item(item: object) -> tuple[str, str]:
 def thaw(
     frozen: Json, datasets: Any, follow: Callable[[Json], Tree], above: tuple[Json, ...] = ()
 ) -> Tree:
-    """`datasets` gives an array by its name, and `follow` the tree that a link stands for."""
+    """Return the tree that `Freezer.freeze` made this JSON from.
+
+    `datasets` gives an array by its name, and `follow` the tree that a link stands for.
+    """
     if "link" in frozen:
         return later(follow, frozen["link"])
     if "aside" in frozen:

@@ -1,4 +1,4 @@
-"""Any Python value in one HDF5 file, without loss and without pickles: a test's golden copy."""
+"""Stores a test's golden copy: any Python value in one HDF5 file, without loss or pickles."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from reprokit.core.objects import to_tree
 from reprokit.core.result import Json
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Tree, later
-from reprokit.formats.hdf5 import extent as hdf5_extent
 from reprokit.formats.hdf5 import storage
+from reprokit.formats.hdf5.extent import extent as hdf5_extent
 from reprokit.formats.io.leftovers import Span
 from reprokit.formats.own import frozen_tree
 
@@ -27,6 +27,7 @@ _USER_BLOCK = 512
 
 
 def as_bytes(value: object) -> bytes:
+    """Return the content of the file that stores a value."""
     freezer, content = frozen_tree.Freezer(lambda _node, _place: None), io.BytesIO()
     text = json.dumps({"format": FORMAT, "tree": freezer.freeze(later(to_tree, value))})
     with h5py.File(content, "w", userblock_size=_USER_BLOCK) as file:
@@ -36,6 +37,7 @@ def as_bytes(value: object) -> bytes:
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the stored value as a tree."""
     file = resources.enter_context(storage.open_file(path))
     stored = json.loads(file["tree"][()].tobytes())
     if stored["format"] != FORMAT:
@@ -45,7 +47,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 
 def extent(path: Path) -> list[Span]:
     """Return the HDF5 together with the user block, which holds only the mark."""
-    return [Span(0, _USER_BLOCK), *hdf5_extent.extent(path)]
+    return [Span(0, _USER_BLOCK), *hdf5_extent(path)]
 
 
 def _no_links(link: Json) -> Tree:

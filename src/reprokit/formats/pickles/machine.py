@@ -39,7 +39,7 @@ PERSISTENT = Global("persistent id")
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Record:
+class Call:
     """The call that would make an object, and what would then be put into it."""
 
     maker: object
@@ -51,15 +51,16 @@ class Record:
 
     @property
     def name(self) -> str | None:
+        """The name of the class or function, or None if that is itself the result of a call."""
         return self.maker.name if isinstance(self.maker, Global) else None
 
 
-Rebuild = Callable[[Record], object]
-"""Gives the value for a call that it knows, or else the record."""
+Rebuild = Callable[[Call], object]
+"""Returns the value of a call that it knows, or else the call as it is."""
 
 
 def load(file: IO[bytes], size: int, rebuild: Rebuild) -> Any:
-    """The pickle that starts at the file's position, which is left at its end."""
+    """Read the pickle that starts at the file's position, and leave the position at its end."""
     try:
         value = _Machine(rebuild).run(instructions(file, size))
     except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, Warning):
@@ -74,7 +75,10 @@ def load(file: IO[bytes], size: int, rebuild: Rebuild) -> Any:
 
 
 def keys(values: Iterable[Any]) -> Iterator[Any]:
-    """Hashing a tuple has no limit of its own, in time or in depth."""
+    """Yield the values, but raise at one that is too large to hash.
+
+    Hashing a tuple has no limit of its own, in time or in depth.
+    """
     for value in values:
         parts = [value]
         for part in parts:
@@ -86,13 +90,16 @@ def keys(values: Iterable[Any]) -> Iterator[Any]:
 
 
 class _Machine:
+    """The stack machine that a pickle's instructions drive."""
+
     def __init__(self, rebuild: Rebuild) -> None:
         self._rebuild = rebuild
         self._stack: list[Any] = []
         self._below_marks: list[list[Any]] = []
-        self._dropped: list[Record] = []
+        self._dropped: list[Call] = []
 
     def run(self, program: Iterable[tuple[str, Any]]) -> object:
+        """Follow the instructions, and return the value that they leave."""
         memo: dict[int, object] = {}
         for verb, argument in program:
             match verb:
@@ -125,16 +132,18 @@ class _Machine:
             raise ValueError("a mark is left")
         (value,) = self._stack
         if self._dropped:
-            return Record(Global("pickle with further calls"), (value, self._dropped))
+            return Call(Global("pickle with further calls"), (value, self._dropped))
         return value
 
     def _take(self, count: int | None) -> list[Any]:
+        """Pop so many values, or all down to the mark if `count` is None."""
         if count is None:
             values, self._stack = self._stack, self._below_marks.pop()
             return values
         return [self._stack.pop() for _ in range(count)][::-1]
 
     def _combine(self, verb: str, values: list[Any]) -> None:
+        """Push the container or the call that a verb makes of these values."""
         match verb, values:
             case "list", _:
                 made: object = values
@@ -149,39 +158,40 @@ class _Machine:
             case "name", [str(module), str(name)]:
                 made = _global(module, name)
             case "call", [maker, tuple(arguments)]:
-                made = self._rebuild(Record(maker, arguments))
+                made = self._rebuild(Call(maker, arguments))
             case "call", [maker, tuple(arguments), dict(keywords)]:
-                made = Record(maker, arguments, keywords)
+                made = Call(maker, arguments, keywords)
             case "instance", [maker, *rest]:
-                made = Record(maker, tuple(rest))
+                made = Call(maker, tuple(rest))
             case "persistent", _:
-                made = self._rebuild(Record(PERSISTENT, tuple(values)))
+                made = self._rebuild(Call(PERSISTENT, tuple(values)))
             case _:
                 raise ValueError(verb)
         self._stack.append(made)
 
     def _fill(self, verb: str, values: list[Any]) -> None:
+        """Put these values into the container or the call on top of the stack."""
         target = self._stack[-1]
         match verb, target:
-            case ("append", Record(items=items)) | ("append", list(items)):
+            case ("append", Call(items=items)) | ("append", list(items)):
                 items.extend(values)
-            case ("assign", Record(pairs=pairs)) | ("assign", dict(pairs)):
+            case ("assign", Call(pairs=pairs)) | ("assign", dict(pairs)):
                 pairs.update(_pairs(values))
             case "add", set():
                 target.update(keys(values))
-            case "build", Record():
+            case "build", Call():
                 target.states += values
             case _:
                 raise ValueError(verb)
 
     def _drop(self, values: list[Any]) -> None:
-        """A call whose result is dropped was there for its effect, so it must be compared."""
+        """Discard values, but keep calls: one whose result is dropped was made for its effect."""
         top = self._stack[-1] if self._stack else None
         for value in values:
             match value:
-                case Record(arguments=(Record() as target, state)) if target is top:
+                case Call(arguments=(Call() as target, state)) if target is top:
                     target.states.append(state)  # a function that stands in for __setstate__
-                case Record():
+                case Call():
                     self._dropped.append(value)
 
 
@@ -197,40 +207,49 @@ def _pairs(values: list[Any]) -> Iterator[tuple[Any, Any]]:
     return zip(keys(values[::2]), values[1::2], strict=True)
 
 
-_CONTAINERS = (Record, dict, list, tuple, set, frozenset)
+_CONTAINERS = (Call, dict, list, tuple, set, frozenset)
 
 
 @dataclass(slots=True)
-class _Visit:
+class _OpenContainer:
+    """A container that `limit_repeats` has entered, and the weight of its parts so far."""
+
     container: object
     inner: Iterator[object]
     weight: int
     on_cycle: bool = False
 
 
-def _visit(value: Any) -> _Visit:
-    if isinstance(value, Record):
+def _visit(value: Any) -> _OpenContainer:
+    if isinstance(value, Call):
         mappings = (*value.keywords.items(), *value.pairs.items())
         parts = [value.maker, *value.arguments, *value.states, *value.items, *chain(*mappings)]
     else:
         parts = [*value, *value.values()] if isinstance(value, dict) else value
     inner = (part for part in parts if isinstance(part, _CONTAINERS))
-    return _Visit(value, inner, 1 + len(parts) // 100)
+    return _OpenContainer(value, inner, 1 + len(parts) // 100)
 
 
 def _shares_nothing(top: object) -> bool:
-    """A quick look at plain data, level by level."""
+    """Tell quickly, level by level, that plain data holds no container twice."""
     level, kinds, seen, count = [top], set(_CONTAINERS), set[int](), 0
-    while level := list(compress(level, map(kinds.__contains__, map(type, level)))):
+    while True:
+        is_container = map(kinds.__contains__, map(type, level))  # without a loop in Python
+        level = list(compress(level, is_container))
+        if not level:
+            return True
         seen.update(map(id, level))
-        if len(seen) < (count := count + len(level)):
+        count += len(level)
+        if len(seen) < count:
             return False
         level = gc.get_referents(*level)
-    return True
 
 
 def limit_repeats(top: object) -> None:
-    """A shared container is compared once for each way to it, unless it leads to a cycle."""
+    """Raise if shared references would make the comparison take too long.
+
+    A shared container is compared once for each way to it, unless it leads to a cycle.
+    """
     if _shares_nothing(top):
         return
     weights: dict[int, int | None] = {}
@@ -238,7 +257,8 @@ def limit_repeats(top: object) -> None:
     stored = repeats = 0
     while stack:
         visit = stack[-1]
-        if (part := next(visit.inner, None)) is None:
+        part = next(visit.inner, None)
+        if part is None:
             stack.pop()
             if not visit.on_cycle:
                 weights[id(visit.container)] = min(visit.weight, 2**63)
@@ -249,11 +269,13 @@ def limit_repeats(top: object) -> None:
             weights[id(part)] = None
             stack.append(_visit(part))
             stored += stack[-1].weight
-        elif (weight := weights[id(part)]) is None:
-            visit.on_cycle = True
         else:
-            visit.weight += weight
-            repeats += weight
+            weight = weights[id(part)]
+            if weight is None:
+                visit.on_cycle = True
+            else:
+                visit.weight += weight
+                repeats += weight
     if repeats > MOST_REPEATS + 100 * stored:
         raise ReadError(
             f"its shared references stand for over {MOST_REPEATS:,} containers; "

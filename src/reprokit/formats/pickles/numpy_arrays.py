@@ -1,4 +1,4 @@
-"""NumPy's pickled arrays. NumPy's own code trusts their state, so it is not given to it."""
+"""Reads NumPy's pickled arrays without NumPy's own code for it, which trusts their state."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from reprokit.core.objects import to_tree
 from reprokit.core.place import Attribute, Name
 from reprokit.core.tree import Group, Node, Tree, later
 from reprokit.formats.io.region import Region, c_strides, counts, fortran_strides
-from reprokit.formats.pickles.machine import Global, Record
+from reprokit.formats.pickles.machine import Call, Global
 from reprokit.formats.pickles.opcodes import Mutable
 
 _CODE = re.compile(r"[<>|=](?:[biufcSUV][0-9]{1,9}|O[48]|[Mm]8(?:\[[0-9]+[A-Za-z]{1,2}\])?)")
@@ -24,39 +24,41 @@ _DAMAGED = "a pickled array is damaged; write the file again"
 
 
 class _Unknown(Exception):
-    """An element type that only its own package can read."""
+    """Raised for an element type that only its own package can read."""
 
 
-def view(record: Record) -> Node | None:
-    """None if it is no array, or one that can only be compared by its stored parts."""
-    if record.keywords or record.items or record.pairs:
+def view(call: Call) -> Node | None:
+    """Return the array that a call makes, or None if it must be compared by its stored parts."""
+    if call.keywords or call.items or call.pairs:
         return None
     try:
-        node = _view(record)
+        node = _view(call)
     except _Unknown:
         return None
     except (TypeError, ValueError, LookupError, OverflowError, RecursionError):
         raise ReadError(_DAMAGED) from None
-    return replace(node, identity=record) if isinstance(node, Group) else node
+    return replace(node, identity=call) if isinstance(node, Group) else node
 
 
-def scalar(record: Record) -> object:
-    match record.arguments:
-        case Record(states=[(_, _, None, None, *_)]) as kind, bytes() | str() as data:
+def scalar(call: Call) -> object:
+    """Return the NumPy scalar that a call makes, or else the call."""
+    match call.arguments:
+        case Call(states=[(_, _, None, None, *_)]) as kind, bytes() | str() as data:
             try:
                 dtype = _dtype(kind)
             except _Unknown:
-                return record
+                return call
             if dtype.kind == "U" and dtype.itemsize:  # NumPy does not check the characters
                 order = "be" if dtype.str[0] == ">" else "le"
                 return np.str_(region(data).load().decode(f"utf-32-{order}", "surrogatepass"))
             if dtype.itemsize and not dtype.hasobject:
                 (value,) = np.frombuffer(region(data).load(), dtype)
                 return value
-    return record
+    return call
 
 
 def region(data: object) -> Region:
+    """Return an array's pickled data as a region, whichever form the protocol gave it."""
     match data:
         case Region():
             return data
@@ -69,10 +71,10 @@ def region(data: object) -> Region:
     raise _Unknown
 
 
-def _view(record: Record) -> Node | None:
-    match record.name, record.arguments, record.states:
+def _view(call: Call) -> Node | None:
+    match call.name, call.arguments, call.states:
         case "numpy.dtype", _, _:
-            return _node(_dtype(record))
+            return _node(_dtype(call))
         case "numpy._core.numeric._frombuffer", (data, kind, shape, "K", axes), []:
             stored, order = counts(shape), counts(axes)
             if sorted(order) != list(range(len(stored))):
@@ -115,7 +117,8 @@ def _elements(data: Region, dtype: np.dtype[Any], shape: Shape, strides: Any) ->
 
 
 def _masked(shape: Shape, transposed: object, *parts: tuple[Region, np.dtype[Any]]) -> Node:
-    if (dtype := parts[0][1]).kind == "V":
+    _, dtype = parts[0]
+    if dtype.kind == "V":
         raise _Unknown
     strides = fortran_strides(shape) if transposed else None
     values, mask = (_elements(*part, shape, strides) for part in parts)
@@ -123,6 +126,7 @@ def _masked(shape: Shape, transposed: object, *parts: tuple[Region, np.dtype[Any
 
 
 def _of_class(node: Node, cls: Global, fields: dict[Any, Any]) -> Node:
+    """Add an array's fields to it as attributes, and its class unless that is NumPy's."""
     children: dict[Name, Tree] = dict(node.children)
     children.update((Attribute(name), later(to_tree, item)) for name, item in fields.items())
     if not all(type(name) is str and name != "class" for name in fields):
@@ -139,8 +143,9 @@ def _node(value: object) -> Node:
 
 
 def _dtype(kind: object) -> np.dtype[Any]:
+    """Return the dtype that a recorded call makes."""
     match kind:
-        case Record(Global("numpy.dtype"), (code, *_), states=[(_, str(order), *state)]):
+        case Call(Global("numpy.dtype"), (code, *_), states=[(_, str(order), *state)]):
             inner, names, fields, size, *rest = state
         case _:
             raise _Unknown

@@ -1,4 +1,4 @@
-"""A pickle's bytes as instructions. The opcodes of all protocols come down to a few verbs."""
+"""Decodes a pickle's bytes as instructions. The opcodes of all protocols come to a few verbs."""
 
 from __future__ import annotations
 
@@ -20,22 +20,27 @@ LONGEST_INTEGER = 1 << 14
 
 
 class _Input:
+    """Reads an opcode's argument, and raises if the file ends inside it."""
+
     def __init__(self, file: IO[bytes], size: int) -> None:
         self.file, self.size = file, size
 
     def take(self, count: int) -> bytes:
         if count > LEFT_IN_FILE:
             self._require(count)
-        if len(data := self.file.read(count)) < count:
+        data = self.file.read(count)
+        if len(data) < count:
             raise ReadError(CUT_SHORT)
         return data
 
     def line(self) -> bytes:
-        if not (line := self.file.readline()).endswith(b"\n"):
+        line = self.file.readline()
+        if not line.endswith(b"\n"):
             raise ReadError(CUT_SHORT)
         return line[:-1]
 
     def data(self, count: int) -> bytes | Region:
+        """Return so many bytes or, if they are many, the region in which they lie."""
         if count <= LEFT_IN_FILE or not can_be_mapped(self.file):
             return self.take(count)
         self._require(count)
@@ -82,7 +87,7 @@ def _text(data: bytes) -> str:
 
 
 def _old_text(data: bytes) -> str:
-    """Python 2's `str`, which may be text or an array's data. Latin-1 keeps every byte."""
+    """Decode Python 2's `str`, which may be text or an array's data. Latin-1 keeps every byte."""
     return data.decode("latin-1")
 
 
@@ -91,7 +96,9 @@ def _quoted(line: bytes) -> str:
 
 
 def _decimal(line: bytes) -> int:
-    return line == b"01" if line in (b"00", b"01") else int(line.removesuffix(b"L"))
+    if line in (b"00", b"01"):  # protocol 0's False and True
+        return line == b"01"
+    return int(line.removesuffix(b"L"))
 
 
 def _long(data: bytes) -> int:
@@ -188,9 +195,10 @@ _OPCODES: dict[bytes, tuple[str, Argument]] = {
 
 @cache
 def plain_data() -> re.Pattern[bytes]:
-    """A whole pickle of dicts, lists, numbers and short strings.
+    """Return a pattern for a whole pickle of dicts, lists, numbers and short strings.
 
-    It names nothing, states no size beyond a byte, and has no key whose hash could take long.
+    Such a pickle names nothing, states no size beyond a byte, and has no key whose hash could take
+    long.
     """
     lengths = {
         8: (pickle.BINFLOAT, pickle.FRAME),
@@ -210,9 +218,12 @@ def plain_data() -> re.Pattern[bytes]:
 
 
 def instructions(file: IO[bytes], size: int) -> Iterator[tuple[str, Any]]:
-    """The verbs and arguments of the pickle that starts at the file's position."""
+    """Yield the verbs and arguments of the pickle that starts at the file's position."""
     source = _Input(file, size)
-    while (code := file.read(1)) != pickle.STOP:
+    while True:
+        code = file.read(1)
+        if code == pickle.STOP:
+            return
         if not code:
             raise ReadError(CUT_SHORT)
         verb, argument = _OPCODES[code]

@@ -1,4 +1,4 @@
-"""Pickles. Nothing that one names is imported or run, unless a rule asks for `unpickle`."""
+"""Reads pickles. Nothing that one names is imported or run, unless a rule asks for `unpickle`."""
 
 from __future__ import annotations
 
@@ -20,43 +20,52 @@ from reprokit.formats.io.region import Region, can_be_mapped
 from reprokit.formats.pickles import machine
 from reprokit.formats.pickles.opcodes import instructions, plain_data
 
-_TELLING = 8
+_ENOUGH_INSTRUCTIONS = 8
 """So many valid instructions in a row are no accident."""
 
 
 def claims(path: Path, head: bytes) -> bool:
+    """Tell whether a file starts as a pickle of protocol 2 or later."""
     if head[:1] != pickle.PROTO or head[1:2] not in (b"\2", b"\3", b"\4", b"\5"):
         return False
     if head[2:3] == pickle.FRAME and head[7:11] == bytes(4):
         return True
     start = io.BytesIO(head)
     try:
-        count = len(list(islice(instructions(start, len(head)), _TELLING)))
+        count = len(list(islice(instructions(start, len(head)), _ENOUGH_INSTRUCTIONS)))
     except (ReadError, KeyError, ValueError, Warning):
         return False
-    return count == _TELLING or (count > 1 and head[start.tell() :][:2] in (b"", head[:2]))
+    return count == _ENOUGH_INSTRUCTIONS or (
+        count > 1 and head[start.tell() :][:2] in (b"", head[:2])
+    )
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the pickled value as a tree, without running anything."""
     content = raw.entire(path, resources)
-    if (value := _plain_data(content)) is not None:
+    value = _plain_data(content)
+    if value is not None:
         return to_tree(value)
     return _all(content, next_value)
 
 
 def unpickle(path: Path, settings: Settings, resources: ExitStack) -> Tree:
-    """Python's own loading, which runs whatever the file names."""
+    """Load the file with Python's own loader, which runs whatever the file names."""
     return _all(raw.entire(path, resources), lambda file, _: pickle.load(file))
 
 
 def next_value(file: IO[bytes], size: int) -> object:
+    """Read the pickle at the file's position, without running anything."""
     from reprokit.formats.pickles import torch
 
     return machine.load(file, size, torch.rebuild)
 
 
 def _plain_data(content: Region) -> object:
-    """Python's own loader, thirty times as fast, for a pickle that can only make plain values."""
+    """Load a pickle that can only make plain values, or return None for any other.
+
+    It uses Python's own loader, which is thirty times as fast.
+    """
     if not (content.size and can_be_mapped(content.file)):
         return None
     with mmap.mmap(content.file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -71,7 +80,7 @@ def _plain_data(content: Region) -> object:
 
 
 def _all(content: Region, load: Callable[[IO[bytes], int], object]) -> Tree:
-    """One value, or a list of them where `pickle.dump` was called on the open file again."""
+    """Return one value, or a list of them where `pickle.dump` was called on the open file again."""
     values = [load(content.file, content.size)]
     while content.file.tell() < content.size:
         values.append(load(content.file, content.size))

@@ -1,4 +1,4 @@
-"""torch's checkpoints, read without torch: a pickle whose tensors are views of storages."""
+"""Reads torch's checkpoints without torch: a pickle whose tensors are views of storages."""
 
 from __future__ import annotations
 
@@ -21,11 +21,10 @@ from reprokit.core.objects import to_tree
 from reprokit.core.place import Attribute
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Group, Tree, Values, later
-from reprokit.formats import npy
 from reprokit.formats.io import archive, effort, raw, tensors
-from reprokit.formats.io.region import CUT_SHORT, Region, counts
+from reprokit.formats.io.region import CUT_SHORT, Region, copied, counts
 from reprokit.formats.pickles import known_calls, machine, numpy_arrays
-from reprokit.formats.pickles.machine import PERSISTENT, Global, Record
+from reprokit.formats.pickles.machine import PERSISTENT, Call, Global
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
@@ -56,11 +55,13 @@ _DAMAGED = "the checkpoint is damaged; write or copy it again"
 
 
 def claims(path: Path, head: bytes) -> bool:
+    """Tell whether a file is a checkpoint, in the zip layout or the older one."""
     names = archive.names(path, head)
     return bool(_OLD_START.match(head)) or "data.pkl" in map(_inner_name, names)
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the saved value as a tree, or the bytes of a packaged program."""
     content = raw.entire(path, resources)
     head = content.file.read(32)
     if _OLD_START.match(head):
@@ -94,9 +95,9 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     return to_tree(value)
 
 
-def rebuild(record: Record) -> object:
-    """Knows tensors as well as what `recipes.rebuild` knows."""
-    match record.name, record.arguments:
+def rebuild(call: Call) -> object:
+    """Return the value of a call that makes a tensor, or one that `known_calls` knows."""
+    match call.name, call.arguments:
         case "torch.storage._load_from_bytes", (bytes() | Region() as data,):
             return _embedded(numpy_arrays.region(data))
         case "torch._utils._rebuild_tensor_v2", (_Storage() as storage, *layout):
@@ -106,11 +107,13 @@ def rebuild(record: Record) -> object:
             return later(_tensor, storage, name, *layout[:3], *layout[6:7])
         case "torch._utils._rebuild_parameter", (tensor, _, _):
             return tensor
-    return known_calls.rebuild(record)
+    return known_calls.rebuild(call)
 
 
 @dataclass(frozen=True, eq=False)
 class _Storage:
+    """The flat data of which tensors are views."""
+
     type: str
     count: int
     order: str
@@ -128,12 +131,13 @@ class _Storages:
         self._find, self._order = find, order
         self.seen: dict[str, _Storage] = {}
 
-    def rebuild(self, record: Record) -> object:
-        if record.name == "collections.OrderedDict":
-            return _StateDict(record.maker, record.arguments)
-        if record.maker is not PERSISTENT:
-            return rebuild(record)
-        match record.arguments[0]:
+    def rebuild(self, call: Call) -> object:
+        """Return the storage for a reference to one, and rebuild any other call."""
+        if call.name == "collections.OrderedDict":
+            return _StateDict(call.maker, call.arguments)
+        if call.maker is not PERSISTENT:
+            return rebuild(call)
+        match call.arguments[0]:
             case ("storage", Global(cls), str(key), _, int(count), *view) if not any(view):
                 kind = cls.rpartition(".")[2].removesuffix("Storage")
                 name = _STORAGES.get(kind, kind.lower())
@@ -152,6 +156,7 @@ def _whole_storage(storage: _Storage) -> Tree:
 def _tensor(
     storage: _Storage, name: str, first: Any, shape: Any, strides: Any, flags: Any = None
 ) -> Array:
+    """Return a view of a storage as an array."""
     shape, strides, region = counts(shape), counts(strides), storage.region()
     if region.size != storage.size or len(shape) != len(strides):
         raise ReadError(_DAMAGED)
@@ -171,14 +176,15 @@ def _tensor(
 
 
 def _inner_name(name: str) -> str:
-    """Members lie in a folder that is named after the file."""
+    """Return a member's name without its folder, which is named after the file."""
     return name.partition("/")[2]
 
 
 def _member(content: Region, zipped: ZipFile, info: ZipInfo, resources: ExitStack) -> Region:
+    """Return a member of the archive as a region, after verifying its checksum."""
     if info.compress_type:
         with zipped.open(info) as packed:
-            return Region(npy.copied(packed, resources), 0, info.file_size)
+            return Region(copied(packed, resources), 0, info.file_size)
     header = archive.LOCAL_HEADER
     lengths = header.unpack(content.take(info.header_offset, header.size))
     region = Region(content.file, info.header_offset + header.size + sum(lengths), info.file_size)
@@ -191,7 +197,7 @@ def _member(content: Region, zipped: ZipFile, info: ZipInfo, resources: ExitStac
 
 
 def _embedded(content: Region) -> object:
-    """A storage in an ordinary pickle, which is still being read from the same file."""
+    """Read a storage inside an ordinary pickle, and keep the position in that pickle's file."""
     position = content.file.tell()
     try:
         return _old_layout(content)
@@ -200,7 +206,7 @@ def _embedded(content: Region) -> object:
 
 
 def _old_layout(content: Region) -> object:
-    """Before torch 1.6: five pickles, then each storage after its number of elements."""
+    """Read what torch wrote before 1.6: five pickles, then each storage after its length."""
     file, end = content.file, content.start + content.size
     regions: dict[str, Region] = {}
     storages = _Storages(regions.__getitem__, "<")
@@ -218,15 +224,15 @@ def _old_layout(content: Region) -> object:
     return value
 
 
-class _StateDict(Record):
+class _StateDict(Call):
     """An ordered mapping, to which torch may have added the versions of its modules' code."""
 
 
 @to_tree.register(_StateDict)
-def _state_dict(record: _StateDict) -> Tree:
-    tree = to_tree.dispatch(Record)(record)
-    match record.states:
-        case [{"_metadata": Record(pairs=modules)}] if _only_versions(modules):
+def _state_dict(call: _StateDict) -> Tree:
+    tree = to_tree.dispatch(Call)(call)
+    match call.states:
+        case [{"_metadata": Call(pairs=modules)}] if _only_versions(modules):
             assert isinstance(tree, Group)
             children = dict(tree.children)
             if children.pop(Attribute("_metadata"), None):

@@ -1,4 +1,4 @@
-"""Runs of rows that hold only plain numerals, read by the C extension and in threads."""
+"""Reads rows that hold only plain numerals in batches, with the C extension and in threads."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ FEWEST_ROWS = 32
 FIRST_BYTES, MOST_BYTES = 1 << 17, 1 << 22
 
 
-class Run(NamedTuple):
+class RowBatch(NamedTuple):
+    """Consecutive rows of numbers, parsed."""
+
     columns: Values
     """float64, one row for each column."""
     digits: list[int]
@@ -35,9 +37,11 @@ class Run(NamedTuple):
     """Its last two lines."""
 
 
-def runs(file: IO[bytes], start: int, width: int, delimiter: str) -> Iterator[Run]:
-    """The rows from that byte on, up to the first that is not plain. Blanks part the cells unless
-    there is a delimiter."""
+def runs(file: IO[bytes], start: int, width: int, delimiter: str) -> Iterator[RowBatch]:
+    """Yield batches of the rows from offset `start` on, up to the first row that is not plain.
+
+    Blanks separate the cells unless there is a delimiter.
+    """
     buffer = bytearray(FIRST_BYTES)
     while True:
         file.seek(start)
@@ -59,19 +63,23 @@ def runs(file: IO[bytes], start: int, width: int, delimiter: str) -> Iterator[Ru
             buffer = bytearray(min(8 * len(buffer), MOST_BYTES))
 
 
-def _read(width: int, delimiter: bytes, buffer: bytearray, span: tuple[int, int]) -> Run:
+def _read(width: int, delimiter: bytes, buffer: bytearray, span: tuple[int, int]) -> RowBatch:
+    """Parse the plain rows at the start of a span of the buffer."""
     start, text = span[0], memoryview(buffer)[slice(*span)]
     values = np.empty((len(text) // (2 * width), width))  # only what is filled takes memory
     seen = np.zeros((width, 2), np.uint8)
     rows, size = extension.native.read_rows(text, delimiter, _powers(), values, seen)
     before = buffer.rfind(b"\n", start, max(buffer.rfind(b"\n", start, start + size - 1), start))
     tail = buffer[max(before + 1, start) : start + size].decode().splitlines() if rows else []
-    return Run(values[:rows].T.copy(), seen[:, 0].tolist(), seen[:, 1].tolist(), 0, size, tail)
+    return RowBatch(values[:rows].T.copy(), seen[:, 0].tolist(), seen[:, 1].tolist(), 0, size, tail)
 
 
 @cache
 def _powers() -> bytes:
-    """From 10^-342 to 10^308: the leading 128 bits, and the power of two of the upper 64."""
+    """Return the C parser's table of the powers of ten from 10^-342 to 10^308.
+
+    Each entry holds the leading 128 bits, and the power of two of the upper 64.
+    """
     table = []
     for power in range(-342, 309):
         wide = 10**power << 1300 if power >= 0 else (1 << 1300) // 10**-power

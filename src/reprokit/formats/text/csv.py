@@ -1,4 +1,4 @@
-"""CSV and TSV files, as programs and spreadsheets save them: a group of columns."""
+"""Reads CSV and TSV files, as programs and spreadsheets save them."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
 from reprokit.core.tree import Deferred, Group, Tree
 from reprokit.formats.text import csv_layout, log_rows, logs, prose
-from reprokit.formats.text.csv_columns import Columns, is_number, is_word
-from reprokit.formats.text.csv_layout import ONE_COLUMN, Layout, Record
+from reprokit.formats.text.csv_columns import CsvColumns, is_number, is_word
+from reprokit.formats.text.csv_layout import ONE_COLUMN, CsvLayout, CsvRow
 from reprokit.formats.text.table import MOST_COLUMNS, Table, unnamed
 from reprokit.formats.text.text_files import WantedLines
 
@@ -30,14 +30,16 @@ _HINT = re.compile(r'"?sep=([^\w\s"]|\t)"?[,;\s]*', re.IGNORECASE)
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return the table as a group of columns, with any title and notes beside them."""
     wanted = WantedLines(path, settings.ignore_lines)
     lines = iter(wanted)
     sample = _sample(lines)
     hint = _HINT.fullmatch(sample[0][1]) if sample else None
     delimiter = hint[1] if hint else csv_layout.find_delimiter(sample)
-    if delimiter == ONE_COLUMN and _parted_by_blanks(sample):
+    if delimiter == ONE_COLUMN and _separated_by_blanks(sample):
         return logs.read(path, settings, resources)
-    del sample[: bool(hint)]
+    if hint:
+        del sample[0]
     head = [row for row in csv_layout.records(sample, delimiter, whole=False) if row.reach]
     layout = csv_layout.find_layout(head, delimiter)
     if layout.width > MOST_COLUMNS:
@@ -52,31 +54,37 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         delimiter,
     )
     children = body.children(delimiter)
-    empty = body.empty_rows
-    notes = wanted.note, empty and f"{empty:,} row{'s' * (empty > 1)} with nothing in any cell"
-    skipped = "; ".join(note for note in notes if note) or None
-    warning = _one_or_two(head[layout.first :]) if delimiter == ONE_COLUMN else None
+    notes = [wanted.note]
+    if body.empty_rows:
+        noun = "row" if body.empty_rows == 1 else "rows"
+        notes.append(f"{body.empty_rows:,} {noun} with nothing in any cell")
+    skipped = "; ".join(filter(None, notes)) or None
+    warning = _decimal_comma_warning(head[layout.first :]) if delimiter == ONE_COLUMN else None
     return Group(children=children, skipped=skipped, warning=warning, own_rows=True)
 
 
 def _sample(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
-    sample, telling, size = [], 0, 0
+    """Take the first lines, from which the layout is told."""
+    sample, with_content, size = [], 0, 0
     for number, line in lines:
         sample.append((number, line))
-        telling += not (line.isspace() or line.startswith("#"))
+        if not (line.isspace() or line.startswith("#")):
+            with_content += 1
         size += len(line)
-        if telling >= SAMPLED_LINES or (size > _SAMPLED_CHARACTERS and len(sample) > 2):
+        if with_content >= SAMPLED_LINES or (size > _SAMPLED_CHARACTERS and len(sample) > 2):
             break
     return sample
 
 
-def _parted_by_blanks(sample: Sequence[tuple[int, str]]) -> bool:
+def _separated_by_blanks(sample: Sequence[tuple[int, str]]) -> bool:
+    """Tell whether most lines hold several numbers with blanks between them."""
     split = [log_rows.split(*line) for line in sample if not line[1].isspace()]
     several = (row for row in split if sum(row.numeric) > 1 and not is_number(row.text))
     return 2 * sum(len(row.line.split()) > 1 for row in several) >= max(len(split), 1)
 
 
-def _one_or_two(data: Sequence[Record]) -> str | None:
+def _decimal_comma_warning(data: Sequence[CsvRow]) -> str | None:
+    """Return a warning if a column with decimal commas might be two of integers."""
     if data and all(re.fullmatch(r"-?[0-9]+,[1-9][0-9]*", row.line.strip()) for row in data):
         return (
             "read as one column with decimal commas; if it is two columns of integers, "
@@ -86,7 +94,9 @@ def _one_or_two(data: Sequence[Record]) -> str | None:
 
 
 class _Body:
-    def __init__(self, layout: Layout, spool: Spool) -> None:
+    """Collects the rows below the header, and the titles and notes around them."""
+
+    def __init__(self, layout: CsvLayout, spool: Spool) -> None:
         self._empty_rows = 0
         self._layout = layout
         self._gaps: list[Gap] = []
@@ -95,7 +105,8 @@ class _Body:
             for row in above:
                 lines.write(row.number, row.text)
 
-    def read(self, records: Iterable[Record], source: WantedLines, delimiter: str) -> None:
+    def read(self, records: Iterable[CsvRow], source: WantedLines, delimiter: str) -> None:
+        """Sort each record into the table, the notes, or the empty rows that are set aside."""
         width = self._layout.width
         for row in self._below_header(records):
             if not (any(row.cells) or self._is_quoted_cell(row)):
@@ -107,7 +118,7 @@ class _Body:
             elif self._is_note(row):
                 self._notes.write(row.number, row.text, self._table.length)
             elif self._layout.used <= len(row.cells) and row.reach <= width:
-                self._table.append(row.number, row.line, [*row.cells, *[""] * width][:width])
+                self._table.append(row.number, row.line, _fitted(row.cells, width))
             else:
                 raise ReadError(
                     f"line {row.number} has {len(row.cells)} cells, but the table has {width} "
@@ -116,11 +127,12 @@ class _Body:
                 )
 
     def children(self, delimiter: str) -> dict[Name, Tree]:
+        """Return the columns, the title and the notes, by name."""
         width = self._layout.width
-        columns = Columns(self._table, width, delimiter)
+        columns = CsvColumns(self._table, width, delimiter)
         gaps = self._inner_gaps()
         children: dict[Name, Tree] = {}
-        for column, given in enumerate([*(self._layout.names or ()), *[""] * width][:width]):
+        for column, given in enumerate(_fitted(self._layout.names or (), width)):
             if given or not columns.is_empty(column):
                 name: Name = " ".join(given.split()) or unnamed(column)
                 if name in children:
@@ -132,7 +144,7 @@ class _Body:
             children[Item(f"({prose.NAME})")] = self._notes.lines()
         return children
 
-    def _below_header(self, records: Iterable[Record]) -> Iterator[Record]:
+    def _below_header(self, records: Iterable[CsvRow]) -> Iterator[CsvRow]:
         above = self._layout.first
         for row in records:
             if not above:
@@ -142,11 +154,11 @@ class _Body:
             else:
                 self._set_aside(row, in_table=False)
 
-    def _is_quoted_cell(self, row: Record) -> bool:
-        """Writers put `""` for a missing value that is alone in its row."""
+    def _is_quoted_cell(self, row: CsvRow) -> bool:
+        """Tell whether a row is `""`, which stands for a missing value in a lone column."""
         return self._layout.width == 1 and row.line.strip() == '""'
 
-    def _set_aside(self, row: Record, in_table: bool) -> None:
+    def _set_aside(self, row: CsvRow, in_table: bool) -> None:
         is_blank_line = len(row.cells) < 2 and row.line.isspace()
         if not is_blank_line:
             self._empty_rows += 1
@@ -155,20 +167,28 @@ class _Body:
 
     @property
     def empty_rows(self) -> int:
-        """How many were set aside. Blank lines count only where they might be rows."""
+        """The number of rows set aside. Blank lines count only where they might be rows."""
         return self._empty_rows + sum(gap.is_blank_line for gap in self._inner_gaps())
 
     def _inner_gaps(self) -> tuple[Gap, ...]:
         return tuple(gap for gap in self._gaps if gap.rows_above < self._table.length)
 
-    def _is_note(self, row: Record) -> bool:
-        """At the very end, a lone word may be all that is left of a row."""
+    def _is_note(self, row: CsvRow) -> bool:
+        """Tell whether a row is a comment or a lone word.
+
+        At the very end of a file, a lone word may be all that is left of a row, and is no note.
+        """
         lone_word = row.reach == 1 and is_word(row.cells[0]) and row.line.endswith("\n")
         return row.is_comment or (lone_word and self._layout.used > 1)
 
 
+def _fitted(cells: Sequence[str], width: int) -> list[str]:
+    """Cut the cells to a width, or pad them with empty ones."""
+    return list(cells[:width]) + [""] * (width - len(cells))
+
+
 def _column(
-    columns: Columns,
+    columns: CsvColumns,
     column: int,
     name: Name,
     gaps: tuple[Gap, ...],

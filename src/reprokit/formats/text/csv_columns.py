@@ -1,4 +1,4 @@
-"""The columns of a delimited file: numbers with either decimal mark, truth values, or text."""
+"""Reads a delimited file's columns as numbers with either decimal mark, truth values, or text."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,15 +38,17 @@ _LIST = re.compile(r"[0-9],[0-9]")
 
 
 def is_number(cell: str) -> bool:
-    return bool(_spelt(cell, ".") or _spelt(cell, ","))
+    """Tell whether a cell is a number with either decimal mark."""
+    return bool(_as_numeral(cell, ".") or _as_numeral(cell, ","))
 
 
 def is_word(cell: str) -> bool:
+    """Tell whether a cell is neither a number nor a missing value."""
     return cell not in MISSING and not is_number(cell)
 
 
-def _spelt(cell: str, mark: str) -> str:
-    """As a plain numeral, if it is a number with this decimal mark; else empty."""
+def _as_numeral(cell: str, mark: str) -> str:
+    """Return a cell as a plain numeral, or "" if it is no number with this decimal mark."""
     cell = cell.replace("\u2212", "-")
     if grouped := _GROUPED[mark].fullmatch(cell):
         cell = cell.replace(grouped[1], "")
@@ -54,26 +57,37 @@ def _spelt(cell: str, mark: str) -> str:
     return cell if _NUMBER.fullmatch(cell) else ""
 
 
-def _is_doubtful(cell: str) -> bool:
-    return "" != _spelt(cell, ".") != _spelt(cell, ",") != ""
+def _is_ambiguous(cell: str) -> bool:
+    """Tell whether a cell is two different numbers under the two decimal marks."""
+    point, comma = _as_numeral(cell, "."), _as_numeral(cell, ",")
+    return bool(point and comma) and point != comma
 
 
-def _plain(piece: Sequence[str]) -> tuple[str, str] | None:
-    """The quick way: if all are numerals with one mark, that and them, with points and joined."""
+class _JoinedNumerals(NamedTuple):
+    mark: str
+    """The decimal mark that the cells had."""
+    text: str
+    """The cells with decimal points, each followed by a zero character."""
+
+
+def _joined_numerals(piece: Sequence[str]) -> _JoinedNumerals | None:
+    """Join cells if all are numerals with one mark, which is quicker than one at a time."""
     joined = "\0".join(piece) + "\0"
     mark = "," if "," in joined and "." not in joined else "."
     joined = joined.replace(mark, ".")
-    return (mark, joined) if _NUMBERS.fullmatch(joined) else None
+    return _JoinedNumerals(mark, joined) if _NUMBERS.fullmatch(joined) else None
 
 
 @dataclass
 class _Survey:
+    """Counts what kinds of cell a column holds."""
+
     numbers: int = 0
     words: int = 0
     filled: int = 0
     marks: set[str] = field(default_factory=set)
     """Those that some cell shows to be decimal."""
-    doubts: set[str] = field(default_factory=set)
+    ambiguous: set[str] = field(default_factory=set)
     """Those that in some cell may as well part thousands."""
     lists: bool = False
     only_truths: bool = True
@@ -83,12 +97,17 @@ class _Survey:
         return not self.filled or (3 * self.numbers >= max(self.words, 1) and not self.lists)
 
     def add(self, piece: Sequence[str]) -> None:
+        """Count a piece of the column."""
         if isinstance(piece, Parsed):
             if piece.marks & (GROUPED | POINT) == GROUPED:
-                self.doubts.add(".")
-            self._add_numerals(len(piece), "." * bool(piece.marks & POINT))
-        elif (plain := _plain(piece)) and ("." not in plain[1] or _CLEAR_FRACTION.search(plain[1])):
-            self._add_numerals(len(piece), plain[0] * ("." in plain[1]))
+                self.ambiguous.add(".")
+            self._add_numerals(len(piece), "." if piece.marks & POINT else "")
+            return
+        plain = _joined_numerals(piece)
+        if plain and "." not in plain.text:
+            self._add_numerals(len(piece), "")
+        elif plain and _CLEAR_FRACTION.search(plain.text):
+            self._add_numerals(len(piece), plain.mark)
         else:
             self._add_cells(piece)
 
@@ -100,21 +119,25 @@ class _Survey:
 
     def _add_cells(self, piece: Sequence[str]) -> None:
         for cell, count in Counter(piece).items():
-            self.filled += count * bool(cell)
+            if cell:
+                self.filled += count
             self.only_truths &= cell.lower() in ("true", "false")
-            point, comma = _spelt(cell, "."), _spelt(cell, ",")
+            point, comma = _as_numeral(cell, "."), _as_numeral(cell, ",")
             if not (point or comma):
-                self.words += count * (cell not in MISSING)
+                if cell not in MISSING:
+                    self.words += count
                 self.lists |= bool(_LIST.search(cell))
                 continue
             self.numbers += count
             if point and comma and point != comma:
-                self.doubts.add("," if "," in cell else ".")
+                self.ambiguous.add("," if "," in cell else ".")
             elif "." in (point or comma):
                 self.marks.add("." if point else ",")
 
 
-class Columns:
+class CsvColumns:
+    """Gives each column of a table the type that its cells suggest."""
+
     def __init__(self, table: Table, width: int, delimiter: str) -> None:
         self._table, self._width, self._delimiter = table, width, delimiter
         self._surveys: dict[int, _Survey] = {}
@@ -123,6 +146,7 @@ class Columns:
         return not any(isinstance(x, Parsed) or any(x) for x in self._table.cells(column))
 
     def array(self, column: int, is_key: bool, resources: ExitStack) -> Array:
+        """Return a column as truth values, text, or numbers with any words as a child."""
         table, survey = self._table, self._survey(column)
         if survey.filled and survey.only_truths:
             truths = ([cell.lower() == "true" for cell in piece] for piece in table.cells(column))
@@ -133,7 +157,7 @@ class Columns:
         numbers = table.numbers((_numerals(x, mark) for x in table.cells(column)), resources)
         if not survey.words:
             return replace(numbers, warning=warning)
-        words = ([cell * is_word(cell) for cell in piece] for piece in table.cells(column))
+        words = ([cell if is_word(cell) else "" for cell in piece] for piece in table.cells(column))
         return replace(numbers, warning=warning, children={WORDS: table.words(words, resources)})
 
     def _survey(self, column: int) -> _Survey:
@@ -145,38 +169,46 @@ class Columns:
         return self._surveys[column]
 
     def _mark(self, column: int, survey: _Survey) -> tuple[str, str | None]:
-        """What 1,234 and 1.234 mean is told by their column, or else by the others."""
+        """Return a column's decimal mark, and a warning if it is a guess.
+
+        What 1,234 and 1.234 mean is told by their own column, or else by the others.
+        """
         marks = survey.marks
-        if not survey.doubts:
+        if not survey.ambiguous:
             return min(marks, default="."), None
-        if not marks and ("," in survey.doubts or self._delimiter != ","):
+        if not marks and ("," in survey.ambiguous or self._delimiter != ","):
             others = filter(lambda other: other.numeric, map(self._survey, range(self._width)))
             marks = {mark for other in others for mark in other.marks}
         if len(marks) == 1:
             return min(marks), None
-        mark = min(survey.doubts)
-        if len(survey.doubts) == 1 and len(survey.marks) < 2:
+        mark = min(survey.ambiguous)
+        if len(survey.ambiguous) == 1 and len(survey.marks) < 2:
             if mark == "." and self._delimiter == ";":
-                return mark, f"{self._doubt(column, mark)}; it was read as the first"
+                return mark, f"{self._describe_ambiguity(column, mark)}; it was read as the first"
             if mark == "." or self._delimiter == ";":  # which is used because the comma is decimal
                 return mark, None
         raise ReadError(
-            f"{self._doubt(column, mark)}, as its mark is decimal or parts thousands, and no other "
-            "cell tells; save the file with decimal points and no marks between thousands"
+            f"{self._describe_ambiguity(column, mark)}, as its mark is decimal or parts thousands, "
+            "and no other cell tells; save the file with decimal points and no marks between "
+            "thousands"
         )
 
-    def _doubt(self, column: int, mark: str) -> str:
+    def _describe_ambiguity(self, column: int, mark: str) -> str:
         cells = enumerate(chain.from_iterable(self._table.cells(column)))
-        row, cell = next((row, cell) for row, cell in cells if mark in cell and _is_doubtful(cell))
+        row, cell = next((row, cell) for row, cell in cells if mark in cell and _is_ambiguous(cell))
         as_fraction, as_integer = cell.replace(mark, "."), cell.replace(mark, "")
         return f"{cell!r} in {self._table.label((row,))} may be {as_fraction} or {as_integer}"
 
 
 def _numerals(piece: Sequence[str], mark: str) -> Sequence[str]:
+    """Return cells as plain numerals, with "" for each that is no number."""
     if isinstance(piece, Parsed) and mark == ".":
         return piece
-    if (plain := _plain(piece)) and (plain[0] == mark or "." not in plain[1]):
-        return plain[1].split("\0")[:-1]
+    plain = _joined_numerals(piece)
+    if plain and (plain.mark == mark or "." not in plain.text):
+        return plain.text.split("\0")[:-1]
     other = "," if mark == "." else "."
-    spelt = {cell: _spelt(cell, mark) or _spelt(cell, other) for cell in set(piece)}
-    return [spelt[cell] for cell in piece]
+    plain_numerals = {
+        cell: _as_numeral(cell, mark) or _as_numeral(cell, other) for cell in set(piece)
+    }
+    return [plain_numerals[cell] for cell in piece]

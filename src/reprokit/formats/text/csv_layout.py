@@ -1,4 +1,4 @@
-"""How a delimited file is laid out: its delimiter, and where its table starts."""
+"""Finds how a delimited file is laid out: its delimiter, and where its table starts."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ _COMMENT = re.compile(r"#+\s*(?=[^#\s])")
 NumberedLines = Iterable[tuple[int, str]]
 
 
-class Record(NamedTuple):
+class CsvRow(NamedTuple):
+    """One record of a file, which may span several lines."""
+
     number: int
     """Of its first line."""
     line: str
@@ -34,11 +36,12 @@ class Record(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """How many cells it has, less the empty ones at its end."""
+        """The number of its cells, less the empty ones at its end."""
         return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1]), 0)
 
     @property
     def text(self) -> str:
+        """Its cells as one line, for comparing it as prose."""
         return ", ".join(self.cells[: self.reach])
 
     @property
@@ -50,26 +53,32 @@ class Record(NamedTuple):
         return any(cell.isdigit() or is_number(cell) for cell in self.cells if cell)
 
     def is_sentence(self, delimiter: str) -> bool:
+        """Tell whether it has no numbers and a blank follows its delimiter, as in prose."""
         return f"{delimiter} " in self.line and not self.has_numbers
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
+    """How wide the table is, where its rows start, and what stands above them."""
+
     width: int
     """The cells in a row, with any empty ones that pad it."""
     used: int
     first: int
     """The position of the first row of data among the records."""
     names: Sequence[str] | None = None
-    titles: Sequence[Record] = ()
-    notes: Sequence[Record] = ()
+    titles: Sequence[CsvRow] = ()
+    notes: Sequence[CsvRow] = ()
     """What stands above the table and might be data."""
 
 
 def records(
     lines: NumberedLines, delimiter: str, whole: bool = True, blank: bool = False
-) -> Iterator[Record]:
-    """Without the blanks around cells. Blank lines give nothing, unless `blank` is set."""
+) -> Iterator[CsvRow]:
+    """Split lines into rows of stripped cells. Blank lines give none, unless `blank` is set.
+
+    `whole` says that the lines are all there are, so that a quote left open is an error.
+    """
     pending: list[tuple[int, str]] = []
     ended = False
 
@@ -78,7 +87,7 @@ def records(
         for number, line in lines:
             if "\0" in line:
                 raise ReadError(f"line {number} holds a zero byte; it is damaged, or is not text")
-            pending[1:] = [(number, line)]
+            pending[1:] = [(number, line)]  # keeps the row's first line and its latest
             yield line
         ended = True
 
@@ -91,7 +100,7 @@ def records(
                     'or a " in a cell must be doubled'
                 )
             if blank or len(cells) > 1 or not pending[0][1].isspace():
-                yield Record(pending[0][0], pending[-1][1], list(map(str.strip, cells)))
+                yield CsvRow(pending[0][0], pending[-1][1], list(map(str.strip, cells)))
             pending.clear()
     except csv.Error:
         raise ReadError(
@@ -101,12 +110,14 @@ def records(
 
 
 def find_delimiter(sample: NumberedLines) -> str:
-    """The one that gives the most rows of one width."""
-    fits = {}
+    """Return the delimiter that gives the most rows of one width."""
+    fits: dict[str, float] = {}
     for delimiter in _DELIMITERS:
         parted = [row for row in records(sample, delimiter, whole=False) if len(row.cells) > 1]
         telling = _widths(row for row in parted if not row.is_sentence(delimiter))
-        fits[delimiter] = max(telling.values(), default=0) + bool(_widths(parted)) / 2
+        fits[delimiter] = max(telling.values(), default=0)
+        if _widths(parted):  # even sentences alone count for more than nothing
+            fits[delimiter] += 0.5
     best = max(fits, key=fits.__getitem__)
     if not fits[best]:
         return ONE_COLUMN
@@ -114,15 +125,15 @@ def find_delimiter(sample: NumberedLines) -> str:
     lines = [row.text for row in records(sample, ONE_COLUMN, whole=False) if not row.is_comment]
     numbers = [is_number(line) for line in lines]
     first = numbers.index(True) if any(numbers) else 0
-    named = first > 0 and best not in lines[first - 1]
-    return ONE_COLUMN if sum(numbers) + named > fits[best] else best
+    header_lines = 1 if first > 0 and best not in lines[first - 1] else 0
+    return ONE_COLUMN if sum(numbers) + header_lines > fits[best] else best
 
 
-def find_layout(sample: Sequence[Record], delimiter: str) -> Layout:
-    """From the first records that are not empty."""
+def find_layout(sample: Sequence[CsvRow], delimiter: str) -> CsvLayout:
+    """Work out the layout from the first rows that are not empty."""
     widths = _widths(sample)
     if not widths:
-        return Layout(0, 0, 0)
+        return CsvLayout(0, 0, 0)
     width = max(widths, key=lambda n: (n > 1, widths[n], n))
     used = max(row.reach for row in sample if len(row.cells) == width and not row.is_comment)
     start = _start(sample, width, used, delimiter)
@@ -131,19 +142,21 @@ def find_layout(sample: Sequence[Record], delimiter: str) -> Layout:
         names, above, first = sample[start].cells, sample[:start], start + 1
     else:
         names = _names_above(sample[start - 1], sample[start], used, delimiter) if start else None
-        above, first = sample[: start - bool(names)], start
+        above = sample[: start - 1] if names else sample[:start]
+        first = start
     certain = bool(names) and any(row.has_numbers for row in sample[first:])
     plain = all(not row.has_numbers and (row.reach == 1 or row.is_comment) for row in above)
     titles, notes = (above, ()) if certain or plain else ((), above)
-    return Layout(width, used, first, names, titles, notes)
+    return CsvLayout(width, used, first, names, titles, notes)
 
 
-def _widths(rows: Iterable[Record]) -> Counter[int]:
+def _widths(rows: Iterable[CsvRow]) -> Counter[int]:
+    """Count the rows of each width, apart from empty ones and comments."""
     return Counter(len(row.cells) for row in rows if row.reach and not row.is_comment)
 
 
-def _start(sample: Sequence[Record], width: int, used: int, delimiter: str) -> int:
-    """The position of the header, or else of the first row."""
+def _start(sample: Sequence[CsvRow], width: int, used: int, delimiter: str) -> int:
+    """Return the position of the header, or else of the first row."""
     spanning = [
         i
         for i, row in enumerate(sample)
@@ -169,7 +182,8 @@ def _start(sample: Sequence[Record], width: int, used: int, delimiter: str) -> i
     return wordy[-1] if wordy else spanning[0]
 
 
-def _is_header(row: Record, below: Sequence[Record]) -> bool:
+def _is_header(row: CsvRow, below: Sequence[CsvRow]) -> bool:
+    """Tell whether a row names the columns, in view of the row below it if there is one."""
     if not row.has_numbers:
         return any(map(is_word, row.cells))
     if not below:
@@ -179,7 +193,8 @@ def _is_header(row: Record, below: Sequence[Record]) -> bool:
     return over_an_index or any(is_word(name) and is_number(cell) for name, cell in columns)
 
 
-def _names_above(row: Record, first: Record, used: int, delimiter: str) -> list[str] | None:
+def _names_above(row: CsvRow, first: CsvRow, used: int, delimiter: str) -> list[str] | None:
+    """Return the columns' names from a comment or a short row above the first, if any."""
     if row.is_comment:  # as NumPy writes a header
         names = [_COMMENT.sub("", row.cells[0], count=1), *row.cells[1:]]
         return names if row.reach == used and not row.has_numbers else None

@@ -23,7 +23,7 @@ def wide_encoding(head: bytes) -> str | None:
 
 def decode_eight_bit(data: bytes) -> str:
     """Decode a line that is not UTF-8. A byte is the same character whatever stands around it."""
-    return codecs.charmap_decode(data, "strict", _eight_bit_characters())[0]  # type: ignore[arg-type]
+    return codecs.charmap_decode(data, "strict", _eight_bit_characters())[0]
 
 
 @cache

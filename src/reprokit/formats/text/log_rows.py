@@ -1,4 +1,4 @@
-"""What a line of text may be to a table: a row, a header, or something in between."""
+"""Tells what a line of text may be to a table: a row, a header, or something in between."""
 
 from __future__ import annotations
 
@@ -41,20 +41,27 @@ class Row(NamedTuple):
 
     @property
     def is_rule(self) -> bool:
+        """Whether it is a horizontal line, such as `-----`."""
         return bool(_RULE.fullmatch(self.line))
 
     @property
     def is_message(self) -> bool:
+        """Whether it starts as a warning or another logged message does."""
         return bool(_MESSAGE.match(self.line))
 
 
 class Header(NamedTuple):
+    """The names that a line gives to columns, and any label before them."""
+
     title: str
     names: list[str]
 
 
 def split(number: int, line: str) -> Row:
-    """A row holds numbers, and at most as many plain words, such as an element's name."""
+    """Split a line into cells if it could be a row.
+
+    A row holds numbers, and at most as many plain words, such as an element's name.
+    """
     if _PLAIN_ROW.fullmatch(line):
         cells = line.split()
         numeric = [True] * len(cells)
@@ -67,23 +74,30 @@ def split(number: int, line: str) -> Row:
 
 
 def _mixed(line: str) -> tuple[list[str], list[bool]]:
+    """Return the cells of a line with words or stars in it, and which of them are numbers."""
     cells: list[str] = []
     numeric: list[bool] = []
     for token in _STARS.sub(" *** ", line).split():
         pieces = numerals.IN_TEXT.split(token)
         if len(pieces) > 1 and any(pieces[::2]):
             return [], []
-        found = (
-            [OVERFLOW] if token in ("***", EMPTY) else pieces[1::2]
-        )  # several, if they run together
-        cells += found or [token]
-        numeric += [True] * len(found) or [False]
+        # A token holds several numbers if they run together.
+        found = [OVERFLOW] if token in ("***", EMPTY) else pieces[1::2]
+        if found:
+            cells += found
+            numeric += [True] * len(found)
+        else:
+            cells.append(token)
+            numeric.append(False)
     return cells, numeric
 
 
 def header(line: Row, first: Row, second: Row | None) -> Header | None:
-    """The names that a line gives to the columns of the rows below it."""
-    if not first.cells or line.is_message or not (found := _names(line.text, len(first.cells))):
+    """Return the names that a line gives to the columns of the rows below it, if it does."""
+    if not first.cells or line.is_message:
+        return None
+    found = _names(line.text, len(first.cells))
+    if not found:
         return None
     if first.only_numbers or found.title.isupper():
         return found
@@ -93,9 +107,11 @@ def header(line: Row, first: Row, second: Row | None) -> Header | None:
 
 
 def _names(text: str, width: int) -> Header | None:
+    """Split a line into `width` names of columns, or return None if it does not hold them."""
     text = _COMMENT_MARK.sub("", text).strip()
     words, title = text.split(), []
-    if len(spaced := _WIDE_GAP.split(text)) == width:
+    spaced = _WIDE_GAP.split(text)
+    if len(spaced) == width:
         names = [" ".join(name.split()) for name in spaced]
     else:
         title, names = words[:-width], words[-width:]

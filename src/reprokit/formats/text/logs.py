@@ -1,4 +1,4 @@
-"""Text and logs: blocks of rows become tables, and the rest stays as lines."""
+"""Reads text and logs. Blocks of rows become tables, and the rest stays as lines."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ _STARS = "has stars where a number did not fit, so its value is not known"
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return a group of the file's tables and other lines, or its bytes if it turns out binary."""
     lines = WantedLines(path, settings.ignore_lines)
     # Binary data may follow a long header. As text, a byte 9 in it would equal a byte 32.
     allowed = math.inf if settings.reader else path.stat().st_size
@@ -44,7 +45,8 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     def source() -> Iterator[Row]:
         nonlocal binary
         for number, line in lines:
-            if (binary := binary + weight_of_binary(line)) > allowed:
+            binary += weight_of_binary(line)
+            if binary > allowed:
                 return
             if not line.isspace():
                 yield log_rows.split(number, line)
@@ -62,6 +64,8 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 
 @dataclass(frozen=True)
 class _Block:
+    """One table of a log: its columns' names, which of them are numbers, and its rows."""
+
     names: Sequence[str]
     numeric: tuple[bool, ...]
     table: Table
@@ -79,17 +83,21 @@ class _Block:
 
 
 class _Document:
+    """Sorts a file's lines into tables and prose, looking a few lines ahead."""
+
     def __init__(self, source: Iterator[Row], lines: WantedLines, spool: Spool) -> None:
         self.prose = prose.Prose(spool)
         self.warning: str | None = None
         self._source, self._lines, self._spool = source, lines, spool
         self._ahead: deque[Row] = deque()
         self._blocks: list[_Block] = []
-        self._tabs = tabs.Columns()
+        self._tabs = tabs.TabColumns()
 
     def read(self) -> dict[Name, Tree]:
+        """Read to the end, and return the main table's columns, the other tables and the prose."""
         while self._peek(0):
-            if len(self._blocks) < MOST_TABLES and (names := self._start()) is not None:
+            names = self._start() if len(self._blocks) < MOST_TABLES else None
+            if names is not None:
                 self._table(names)
             else:
                 self._write(1)
@@ -105,8 +113,10 @@ class _Document:
         return children
 
     def _peek(self, position: int) -> Row | None:
+        """Return the line so many places ahead, or None beyond the end."""
         while len(self._ahead) <= position:
-            if (row := next(self._source, None)) is None:
+            row = next(self._source, None)
+            if row is None:
                 return None
             if self._ahead and self._ahead[-1].cells:
                 self._ahead[-1] = tabs.in_view_of(self._ahead[-1], row)
@@ -114,6 +124,7 @@ class _Document:
         return self._ahead[position]
 
     def _write(self, count: int, after_row: int | None = None) -> None:
+        """Move the next `count` lines to the prose."""
         for _ in range(count):
             row = self._ahead.popleft()
             if not self.warning and _OVERFLOWED.search(row.line):
@@ -121,10 +132,14 @@ class _Document:
             self.prose.write(row.number, row.text, after_row)
 
     def _start(self) -> Sequence[str] | None:
-        """If a table starts here, move to its first row and give its names, which may be none."""
+        """Move to the first row of a table that starts here, and return its columns' names.
+
+        A table may have no names. None means that no table starts here.
+        """
         line = self._ahead[0]
         for position in range(1, MOST_STRAY_LINES + 2):
-            if not (below := self._peek(position)):
+            below = self._peek(position)
+            if not below:
                 return None
             if not (below.is_rule or below.is_message):
                 break
@@ -132,7 +147,8 @@ class _Document:
             return None
         if line.only_numbers:
             return () if self._ahead[1].numeric == line.numeric else None
-        if not (header := log_rows.header(line, below, self._peek(position + 1))):
+        header = log_rows.header(line, below, self._peek(position + 1))
+        if not header:
             return None
         self._ahead.popleft()
         if header.title:
@@ -141,6 +157,7 @@ class _Document:
         return header.names
 
     def _table(self, names: Sequence[str]) -> None:
+        """Read the table that starts at the next line."""
         block = _Block(names, self._ahead[0].numeric, Table(self._spool))
         self._blocks.append(block)
         self.prose.stand_in(self._ahead[0].number)
@@ -162,15 +179,17 @@ class _Document:
         block.table.flush()
 
     def _stray_lines(self, block: _Block, last: Sequence[Row]) -> int:
-        """How many lines interrupt the table, or 0 if it ends here.
+        """Return how many lines interrupt the table, or 0 if it ends here.
 
         Two tables must not be taken for one, since the larger values would excuse the other's.
         """
         strays: list[Row] = []
-        while (row := self._peek(len(strays))) and row.numeric != block.numeric:
+        row = self._peek(0)
+        while row and row.numeric != block.numeric:
             if row.only_numbers or len(strays) == MOST_STRAY_LINES:
                 return 0
             strays.append(row)
+            row = self._peek(len(strays))
         if not row:
             return 0
         if all(stray.is_message for stray in strays):
@@ -179,12 +198,14 @@ class _Document:
         headers = filter(None, (log_rows.header(stray, row, after) for stray in strays))
         if any(set(header.names) & set(block.names) for header in headers):
             return 0
-        around = [*last, row, *([after] if after and after.numeric == row.numeric else [])]
-        return len(strays) if _counts_on(around) else 0
+        around = [*last, row]
+        if after and after.numeric == row.numeric:
+            around.append(after)
+        return len(strays) if _rises_evenly(around) else 0
 
 
-def _counts_on(around: Sequence[Row]) -> bool:
-    """Whether the first column rises evenly, as a step or a time does."""
+def _rises_evenly(around: Sequence[Row]) -> bool:
+    """Tell whether the first column rises evenly, as a step or a time does."""
     if len(around) < 3 or not all(row.numeric[0] and row.cells[0] for row in around):
         return False
     values = [float(numerals.as_fraction(numerals.parse(row.cells[0]))) for row in around]
@@ -193,6 +214,7 @@ def _counts_on(around: Sequence[Row]) -> bool:
 
 
 def _require_whole(row: Row, width: int) -> None:
+    """Raise if the file ends in the middle of a row."""
     unfinished = not row.line.endswith("\n") and _PART_OF_A_ROW.fullmatch(row.line)
     if unfinished and len(row.line.split()) <= width:
         raise ReadError(

@@ -1,4 +1,4 @@
-"""Numbers as programs print them, read without losing a digit."""
+"""Parses numbers as programs print them, without losing a digit."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _DOUBLE_DIGITS = 17
 
 
 def parse(token: str) -> Number:
-    """An int, a float, or a Decimal where float64 would lose something."""
+    """Return a numeral as an int, a float, or a Decimal where float64 would lose something."""
     if _INTEGER.fullmatch(token):
         return -0.0 if token == "-0" else int(token)
     try:
@@ -65,13 +65,16 @@ def parse(token: str) -> Number:
 
 
 def most_digits(tokens: Sequence[str]) -> int:
-    """The most significant digits among the tokens that are not integers."""
+    """Return the most significant digits that any token has, apart from integers."""
     significant = " ".join(_SIGNIFICANT.findall("\n".join(tokens)))
     return max(map(len, significant.replace(".", "").split()), default=0)
 
 
 def parse_column(tokens: Sequence[str]) -> tuple[Values, int]:
-    """As int64, float64 or, where neither holds them all, Python numbers; and `most_digits`."""
+    """Parse a column of numerals, and return its values and its `most_digits`.
+
+    The values are int64, float64 or, where neither holds them all, Python numbers.
+    """
     if all(map(_INTEGER.fullmatch, tokens)) and "-0" not in tokens:
         integers = list(map(int, tokens))
         try:
@@ -94,7 +97,10 @@ def parse_column(tokens: Sequence[str]) -> tuple[Values, int]:
 
 
 def as_fraction(number: Number) -> float | Decimal:
-    """An integer that stands among fractions is one too: %g prints 1.0 as 1."""
+    """Return a number as a float, or as a Decimal if that would change it.
+
+    An integer that stands among fractions is one too, since %g prints 1.0 as 1.
+    """
     if not isinstance(number, int):
         return number
     return float(number) if abs(number) < 2**1000 and float(number) == number else Decimal(number)

@@ -13,6 +13,8 @@ _CHARACTERS_HELD = 200_000
 
 
 class Prose:
+    """Lines of text, each split into its words and its numbers."""
+
     def __init__(self, spool: Spool) -> None:
         self.written = False
         self._spool = spool
@@ -21,7 +23,7 @@ class Prose:
         self._held = self._digits = 0
 
     def write(self, number: int, text: str, after_row: int | None = None) -> None:
-        """A line inside a table only matches one that follows as many rows."""
+        """Add a line. One that stands inside a table matches only after as many rows."""
         pieces = numerals.IN_TEXT.split(text)
         words = [" ".join(piece.split()) for piece in pieces[::2]]
         if after_row is not None:
@@ -32,10 +34,11 @@ class Prose:
         self._keep(Line(number, text, tuple(words), tuple(map(numerals.parse, tokens))))
 
     def stand_in(self, number: int) -> None:
-        """For a table, so that its place among the lines is compared too."""
+        """Add a line in place of a table, so that its position is compared too."""
         self._keep(Line(number, "(a table)", ("\n",), ()))
 
     def lines(self) -> Lines:
+        """Return all that was added, as a node."""
         return Lines(self._read, digits=self._digits or None)
 
     def _keep(self, line: Line) -> None:

@@ -25,7 +25,7 @@ CHARACTERS_HELD = 2_000_000
 class Parsed(Sequence[str]):
     """A piece of a column whose numbers are read already. Its text is seldom needed."""
 
-    def __init__(self, run: _Stored, column: int) -> None:
+    def __init__(self, run: _StoredBatch, column: int) -> None:
         self.digits, self.marks = run.digits[column], run.marks[column]
         self._run, self._column = run, column
 
@@ -39,6 +39,7 @@ class Parsed(Sequence[str]):
         return iter(self._cells)
 
     def values(self) -> Values:
+        """Return the numbers, as integers if none has a fraction."""
         values = self._run.floats(self._column * len(self), len(self))
         return values if self.marks & FRACTION else values.astype(np.int64)
 
@@ -48,7 +49,9 @@ class Parsed(Sequence[str]):
         return [line.split(delimiter)[self._column].strip() for line in self._run.lines()]
 
 
-class _Stored(NamedTuple):
+class _StoredBatch(NamedTuple):
+    """A batch of rows that the C parser read, with its numbers in scratch storage."""
+
     length: int
     digits: list[int]
     marks: list[int]
@@ -58,16 +61,19 @@ class _Stored(NamedTuple):
 
 
 class Table:
+    """Rows of cells, kept in scratch storage and read back by column."""
+
     def __init__(self, spool: Spool) -> None:
         self.length = 0
         self._spool = spool
         self._numbers = Column(spool)
-        self._pieces: list[Values | _Stored] = []
+        self._pieces: list[Values | _StoredBatch] = []
         self._rows: list[Sequence[str]] = []
         self._lines: list[int] = []
         self._held = 0
 
     def append(self, line: int, text: str, cells: Sequence[str]) -> None:
+        """Add a row, given its line's number and text."""
         self.length += 1
         self._lines.append(line)
         self._rows.append(cells)
@@ -78,7 +84,7 @@ class Table:
     def append_plain(self, source: WantedLines, width: int, delimiter: str = "") -> list[str]:
         """Take the rows of plain numerals that come next, if it is time to look for them again.
 
-        Gives the last two of their lines.
+        Return the last two of their lines.
         """
         tail: list[str] = []
         if len(self._rows) % FEWEST_ROWS == FEWEST_ROWS - 1:
@@ -88,7 +94,7 @@ class Table:
                 floats = partial(self._spool.get_floats, self._spool.put_floats(run.columns))
                 lines = partial(source.again, run.start, run.stop)
                 self._pieces.append(
-                    _Stored(length, run.digits, run.marks, floats, lines, delimiter)
+                    _StoredBatch(length, run.digits, run.marks, floats, lines, delimiter)
                 )
                 self._numbers.refer(length, partial(np.arange, first, first + length))
                 self.length += length
@@ -96,6 +102,7 @@ class Table:
         return tail
 
     def flush(self) -> None:
+        """Move the rows that are in memory to scratch storage."""
         workers.current().tell(None, None)
         if self._rows:
             columns = zip(*self._rows, strict=True)
@@ -104,29 +111,32 @@ class Table:
             self._rows, self._lines, self._held = [], [], 0
 
     def cells(self, column: int) -> Iterator[Sequence[str]]:
-        """A column, piece by piece."""
+        """Yield a column's cells, a piece at a time."""
         self.flush()
         for piece in self._pieces:
-            if isinstance(piece, _Stored):
+            if isinstance(piece, _StoredBatch):
                 yield Parsed(piece, column)
             else:
                 yield self._spool.get(int(piece[column]))
 
     def label(self, index: Index) -> str:
+        """Name the line on which a row stands."""
         (row,) = index
         return f"line {self._numbers.read(Block((), row, row + 1))[0]}"
 
     def array(self, type: str, pieces: Iterable[Values], resources: ExitStack) -> Array:
+        """Return the pieces of a column as an array of the given type."""
         column = Column(Spool(resources))
         for piece in pieces:
             column.append(piece)
         return Array((self.length,), type, column.read, label=self.label)
 
     def words(self, pieces: Iterable[Sequence[str]], resources: ExitStack) -> Array:
+        """Return the pieces of a column as an array of text."""
         return self.array(TEXT, (np.array(cells, dtype=object) for cells in pieces), resources)
 
     def numbers(self, pieces: Iterable[Sequence[str]], resources: ExitStack) -> Array:
-        """Of numerals; a cell that is empty is masked."""
+        """Return the pieces of a column of numerals as an array. An empty cell is masked."""
         column = Column(Spool(resources))
         fractional, digits = False, 0
         for cells in pieces:
@@ -149,10 +159,12 @@ class Table:
 
 
 def unnamed(column: int) -> str:
+    """Return the name for a column that has none."""
     return f"column {column + 1}"
 
 
 def _as_fractions(values: Values) -> Values:
+    """Convert integers to floats, or to Decimals where a float would lose digits."""
     if values.dtype.kind == "f":
         return values
     plain = np.asarray(values)

@@ -14,8 +14,8 @@ from reprokit.formats.text.log_rows import EMPTY, Row
 _BLANK_CELL = re.compile(r"^ *\t|\t *(?:\t|$)")
 
 
-class Columns:
-    """The columns that are filled in the lines so far, as long as these have equally many tabs."""
+class TabColumns:
+    """Tracks which columns are filled, for as long as the lines have equally many tabs."""
 
     def __init__(self) -> None:
         self._tabs = 0

@@ -1,4 +1,4 @@
-"""Text as people save it: with any line ending, a byte-order mark, or in Windows' Latin-1."""
+"""Reads text as people save it: with any line ending, and in any of the documented encodings."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import BinaryIO, cast
 from reprokit.core.errors import ReadError
 from reprokit.core.numerics import extension
 from reprokit.formats.text import c_rows
-from reprokit.formats.text.c_rows import Run
+from reprokit.formats.text.c_rows import RowBatch
 from reprokit.formats.text.encodings import decode_eight_bit, wide_encoding
 
 LONGEST_LINE = 1 << 24
@@ -26,6 +26,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def looks_like_text(head: bytes) -> bool:
+    """Tell from a file's first bytes whether it is text."""
     if encoding := wide_encoding(head):
         text = head.decode(encoding, errors="replace")
         return sum(map(str.isascii, text)) > len(text) * 0.7 and not _CONTROL.search(text)
@@ -36,19 +37,27 @@ def looks_like_text(head: bytes) -> bool:
 
 
 def weight_of_binary(text: str) -> float:
-    """Above the length of the whole, it is no text. Fortran prints zeros for an unset string."""
+    """Weigh the control characters in a piece of text.
+
+    A file whose weight exceeds its length is not text. A few zeros are allowed, since Fortran
+    prints them for an unset string.
+    """
     if not _CONTROL.search(text):
         return 0
     return math.inf if _CONTROL.search(text.replace("\0", "")) else 20 * text.count("\0")
 
 
 def excerpt(text: str, line: int, column: int) -> str:
-    """What stands around a place, with tabs and no-break spaces made visible. Both count from 1."""
+    """Quote the text around a line and column, which count from 1.
+
+    Tabs and no-break spaces are made visible.
+    """
     found = next(iter(text.split("\n", line)[line - 1 : line]), "")
     return repr(found[max(column - 40, 0) : column + 40]).replace("\\xa0", "<no-break space>")
 
 
 def read_text(path: Path) -> str:
+    """Return a whole file's text, with every line ending as a line feed."""
     if path.stat().st_size > LARGEST_DOCUMENT:
         raise ReadError(
             f"it has over {LARGEST_DOCUMENT:,} bytes, too many to hold in memory; "
@@ -58,7 +67,7 @@ def read_text(path: Path) -> str:
 
 
 class WantedLines:
-    """A file's lines with their numbers, less those that `ignore_lines` sets aside."""
+    """Iterates over a file's lines with their numbers, less those that `ignore_lines` matches."""
 
     def __init__(self, path: Path, unwanted: Sequence[str]) -> None:
         self.number = 0
@@ -78,6 +87,7 @@ class WantedLines:
                 yield self.number, unicodedata.normalize("NFC", line)
 
     def all(self, longest: int) -> Iterator[str]:
+        """Yield every line, also the unwanted ones. Raise at one that is longer than `longest`."""
         with self._path.open("rb") as raw:
             head = raw.read(4)
             encoding = wide_encoding(head)
@@ -95,8 +105,12 @@ class WantedLines:
                 self._file.close()
                 self._file = None
 
-    def numbers(self, width: int, delimiter: str = "") -> Iterator[tuple[int, Run]]:
-        """In place of the next lines, while they are plain rows: each run and its first line."""
+    def numbers(self, width: int, delimiter: str = "") -> Iterator[tuple[int, RowBatch]]:
+        """Read the next lines in C while they are plain rows of numbers.
+
+        Yields each batch with the number of its first line. Iteration over the lines goes on after
+        them.
+        """
         file = self._file
         if not (extension.enabled and file and file.encoding == "utf-8") or self._unwanted:
             return
@@ -111,12 +125,13 @@ class WantedLines:
             self._file = _decoding(raw, None)
 
     def again(self, start: int, stop: int) -> list[str]:
-        """The lines of a run."""
+        """Read the lines of a batch again, between two offsets in the file."""
         with self._path.open("rb") as file:
             file.seek(start)
             return file.read(stop - start).decode().splitlines(keepends=True)
 
     def _tidied(self, line: str, longest: int) -> str:
+        """Move the offset past a line, and return it fully decoded with a plain ending."""
         self._offset += len(line if line.isascii() else line.encode(errors="surrogateescape"))
         if "\r" in line:
             line = line.rstrip("\r\n") + "\n"
@@ -131,8 +146,11 @@ class WantedLines:
 
     @property
     def note(self) -> str | None:
-        count = self._skipped
-        return f"{count:,} line{'s' * (count > 1)} set aside by ignore_lines" if count else None
+        """A note on how many lines were set aside, or None if none were."""
+        if not self._skipped:
+            return None
+        noun = "line" if self._skipped == 1 else "lines"
+        return f"{self._skipped:,} {noun} set aside by ignore_lines"
 
 
 def _decoding(raw: BinaryIO, wide: str | None) -> io.TextIOWrapper:
