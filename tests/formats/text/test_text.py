@@ -221,9 +221,9 @@ def test_pieces_of_a_column_join_up(diff, monkeypatch):
 @pytest.mark.parametrize("line", ["{0} {0}.5 0.25\n", "step {0} has e = {0}.5\n"])
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, line):
     for name in (
-        "formats.table.CHARACTERS_HELD",
-        "formats.prose._CHARACTERS_HELD",
-        "core.lines._CHARACTERS_HELD",
+        "formats.text.table.CHARACTERS_HELD",
+        "formats.text.prose._CHARACTERS_HELD",
+        "core.compare.running_text._CHARACTERS_HELD",
         "core.spool.IN_MEMORY",
     ):
         monkeypatch.setattr(f"reprokit.{name}", 5000)
