@@ -1,7 +1,7 @@
 """Real computations whose faults are known. `pytest -s` prints the table in docs/diagnosis.md."""
 
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from reprokit.audit.compare.summary import summarise
 from reprokit.audit.outputs.rounds import Round
 from reprokit.audit.verdict.diagnosis import explain
 from reprokit.core.result import Result
+from reprokit.report.results import ComparisonResult, ComparisonSides
 
 single = partial(heat, dtype=np.float32)
 long_lorenz = partial(lorenz, rounds=40)
@@ -106,10 +107,11 @@ GALLERY = HARMLESS | FAULTS
 
 def compared(reference, candidate, varies, against, **rules):
     rounds = {
-        Round.spelt(str(round)): reprokit.diff(*pair, **rules)
+        Round.parse(str(round)): reprokit.diff(*pair, **rules)
         for round, pair in enumerate(zip(reference, candidate, strict=True), 1)
     }
-    return summarise(Result([], []), rounds, {}) | {"varies": varies, "against": against}
+    sides = ComparisonSides(varies=varies, against=against)
+    return ComparisonResult.of(sides, summarise(Result([], []), rounds, {}))
 
 
 @cache
@@ -119,11 +121,10 @@ def diagnosis(name):
     reference = list(case.program(**case.reference))
     settings = case.candidate | ({"starts": reference} if case.replay else {})
     candidate, again = (list(case.program(**settings)) for _ in range(2))
-    found = compared(reference, candidate, {"v": 2}, {}) | (
-        {"free_rounds": []} if case.replay else {}
-    )
+    found = compared(reference, candidate, {"v": 2}, {})
+    found = replace(found, free_rounds=[] if case.replay else None)
     repeat = compared(candidate, again, {"v": 2, "repeat": 2}, {"v": 2})
-    return explain(found, settings.get("ranks", 1), [found, repeat])
+    return explain(found, settings.get("ranks", 1), [found, repeat]).to_json()
 
 
 @pytest.mark.parametrize("name", GALLERY)
@@ -191,6 +192,6 @@ def melt(folder, ranks, *options):
 )
 def test_lammps(tmp_path, options, rules, kind, step):
     sides = (melt(tmp_path / str(ranks), ranks, *options.split()) for ranks in (1, 2))
-    found = explain(compared(*sides, {"ranks": 2}, {}, **rules), 2, [])
+    found = explain(compared(*sides, {"ranks": 2}, {}, **rules), 2, []).to_json()
     print(f"\n| LAMMPS {options} | {found['kind']} | {found['round']} | {found['evidence']}")
     assert (found["kind"], 100 * (found["round"] - 1)) == (kind, step)
