@@ -4,20 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from reprokit.core.diagnosis.records import Diagnosis
 from reprokit.core.finding import Finding, Verdict
-from reprokit.core.probe_details import (
-    DETAILS_BY_KIND,
-    Culprit,
-    GradientsDetails,
-    LayerResult,
-    LayersDetails,
-    ProbeDetails,
-    TaylorTest,
-)
+from reprokit.core.probe_base import ProbeDetails
 from reprokit.core.stored import Json, Stored, nullable
+
+if TYPE_CHECKING:
+    from reprokit.core.probe_details import GradientsDetails, LayersDetails, ShadowDetails
 
 FORMAT = 1
 """The version of a saved result's JSON."""
@@ -99,20 +94,19 @@ class DiffResult(Stored):
         return self.gate.exit if self.gate else self.verdict.exit_status
 
     @property
-    def culprits(self) -> list[Culprit]:
-        return self.details.culprits if isinstance(self.details, LayersDetails) else []
+    def of_shadow(self) -> ShadowDetails | None:
+        """The details, if this is the result of a shadow."""
+        return cast("ShadowDetails", self.details) if self.kind == "shadow" else None
 
     @property
-    def layers(self) -> list[LayerResult]:
-        return self.details.layers if isinstance(self.details, LayersDetails) else []
+    def of_gradients(self) -> GradientsDetails | None:
+        """The details, if this is the result of a check of gradients."""
+        return cast("GradientsDetails", self.details) if self.kind == "gradients" else None
 
     @property
-    def layers_summary(self) -> str:
-        return self.details.summary if isinstance(self.details, LayersDetails) else ""
-
-    @property
-    def taylor_tests(self) -> dict[str, TaylorTest]:
-        return self.details.taylor if isinstance(self.details, GradientsDetails) else {}
+    def of_layers(self) -> LayersDetails | None:
+        """The details, if this is the result of a comparison of layers."""
+        return cast("LayersDetails", self.details) if self.kind == "layers" else None
 
     def to_json(self) -> Json:
         written: Json = {"format": FORMAT, "kind": self.kind}
@@ -122,6 +116,8 @@ class DiffResult(Stored):
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        from reprokit.core.probe_details import DETAILS_BY_KIND
+
         kind = stored["kind"]
         details = None if kind == "diff" else DETAILS_BY_KIND[kind].from_json(stored)
         return super().from_json({**stored, "details": details})

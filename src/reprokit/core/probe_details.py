@@ -4,17 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import ClassVar
 
+from reprokit.core.probe_base import ProbeDetails
 from reprokit.core.stored import Stored, nullable
-
-
-class ProbeDetails(Stored):
-    """The base of these additions. In JSON their fields stand beside those of the result."""
-
-    kind: ClassVar[str]
-    is_diagnosable: ClassVar[bool] = False
-    """Whether the findings are those of a plain comparison, which a diagnosis can explain."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +54,8 @@ class Culprit(Stored):
 
 
 class LayerStatus(StrEnum):
+    """Whether a layer agrees, is at fault, or only passes on an earlier layer's error."""
+
     CLEAN = "clean"
     CULPRIT = "culprit"
     INHERITS = "inherits"

@@ -10,7 +10,7 @@ from typing import NoReturn
 from reprokit.core.diagnosis.classify import PlainRound, diagnose
 from reprokit.core.diff_result import FORMAT, DiffResult, Printed
 from reprokit.core.finding import Finding, Postponed, Verdict, worst
-from reprokit.core.probe_details import ProbeDetails
+from reprokit.core.probe_base import ProbeDetails
 from reprokit.core.stored import Json, to_json
 
 __all__ = [

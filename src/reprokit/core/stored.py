@@ -70,10 +70,9 @@ else:
 
 def to_json(value: object) -> Any:
     """Return a value as strict JSON. A number that JSON cannot hold becomes text, like "nan"."""
-    kind = type(value)
-    if kind is float:
-        return value if math.isfinite(value) else str(value)  # type: ignore[arg-type]
-    if kind is str:
+    if type(value) is float:  # as most are
+        return value if math.isfinite(value) else str(value)
+    if type(value) is str or type(value) is bool:
         return value
     if isinstance(value, _NUMPY_NUMBERS) and not isinstance(value, np.timedelta64):
         value = value.item()
@@ -98,10 +97,16 @@ def to_json(value: object) -> Any:
 
 
 def _fields_to_json(record: object) -> Json:
-    return {name: to_json(value) for name, value in _written_fields(record).items()}
+    written = _written_fields(record)
+    for name, value in written.items():
+        is_small_int = type(value) is int and value.bit_length() < 64  # which spares a call
+        if not is_small_int:
+            written[name] = to_json(value)
+    return written
 
 
 def _written_fields(record: object) -> Json:
+    """Return the values of a dataclass by their names, without the Nones that are left out."""
     written = {}
     for name, null in _null_rules(record.__class__):  # type: ignore[arg-type]
         value = getattr(record, name)
@@ -112,5 +117,5 @@ def _written_fields(record: object) -> Json:
 
 @cache
 def _null_rules(kind: type) -> list[tuple[str, bool | str]]:
-    """For each field: whether None is written, or the name of the field which decides that."""
+    """List each field's name, and whether None is written or else the field that decides that."""
     return [(one.name, one.metadata.get("null", one.default is not None)) for one in fields(kind)]

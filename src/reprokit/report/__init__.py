@@ -5,7 +5,6 @@ All but the JSON cap what they show.
 
 from __future__ import annotations
 
-import json
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -25,18 +24,6 @@ def render(kind: str, result: SavedResult) -> str:
 
 def as_json(value: object) -> str:
     """Return the text of a file that holds this JSON value."""
-    return _laid_out(value, "\n") + "\n"
+    from reprokit.report.json_text import laid_out  # a plain diff starts sooner without json
 
-
-_compact = json.JSONEncoder(allow_nan=False).encode
-
-
-def _laid_out(value: object, indent: str) -> str:
-    """Indent a value, but keep each finding on one line: Python's indenting is ten times slower."""
-    inner = f"{indent} "
-    if isinstance(value, dict) and value and not {"path", "reason"} <= value.keys():
-        parts = (f"{_compact(str(key))}: {_laid_out(item, inner)}" for key, item in value.items())
-        return "{" + inner + f",{inner}".join(parts) + indent + "}"
-    if isinstance(value, list) and value and isinstance(value[0], dict | str):
-        return "[" + inner + f",{inner}".join(_laid_out(x, inner) for x in value) + indent + "]"
-    return _compact(value)
+    return laid_out(value, "\n") + "\n"

@@ -113,10 +113,10 @@ def _where_in_audit(result: AuditResult) -> str:
 
 
 def _where_in_diff(result: DiffResult) -> str:
-    if result.kind == "layers":
-        count = len(result.culprits)
+    if result.of_layers:
+        count = len(result.of_layers.culprits)
         lead = "The culprit" if count == 1 else f"The first of {count:,} culprits"
-        return f"{lead}: {wording.first_fault(result)}" if count else result.layers_summary
+        return f"{lead}: {wording.first_fault(result)}" if count else result.of_layers.summary
     failing = wording.failing(result.findings)
     count = sum(finding.verdict is Verdict.DIFFERENT for finding in failing)
     path, message = failing[0].path, failing[0].message

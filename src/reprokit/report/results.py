@@ -149,6 +149,8 @@ class ComparisonResult(ComparisonOutcome, ComparisonSides):
 
 
 class RunState(StrEnum):
+    """How a run ended. What a crashed one wrote may still be compared."""
+
     FINISHED = "finished"
     CRASHED = "crashed"
     NOT_COMPARABLE = "void"

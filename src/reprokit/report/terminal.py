@@ -112,7 +112,8 @@ def _laid_out(lines: Iterable[Row]) -> Iterator[Row]:
 
 
 def _diff(result: DiffResult) -> Iterator[Row]:
-    ranked, culprits = wording.ranked(result), result.culprits[:_CULPRITS_SHOWN]
+    ranked = wording.ranked(result)
+    culprits = result.of_layers.culprits[:_CULPRITS_SHOWN] if result.of_layers else []
     # What `only` asked for is shown in full.
     is_selection = any(f.verdict is Verdict.IDENTICAL or f.message == UNSELECTED for f in ranked)
     if is_selection:
@@ -128,8 +129,8 @@ def _diff(result: DiffResult) -> Iterator[Row]:
     yield from _diagnosis(result.diagnosis, "", advise=result.verdict is Verdict.DIFFERENT)
     for culprit in culprits:
         yield "culprit", wording.culprit(culprit)
-    if result.layers_summary:
-        yield "", result.layers_summary
+    if result.of_layers:
+        yield "", result.of_layers.summary
     summary = ", ".join(filter(None, [wording.tally(result), wording.gate(result)]))
     yield result.verdict, summary if result.name is None else f"{result.name}: {summary}"
 

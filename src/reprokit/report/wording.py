@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections import Counter
 from collections.abc import Iterable
@@ -13,10 +12,10 @@ from reprokit.core.diff_result import DiffResult, Printed
 from reprokit.core.finding import Finding, Tolerances, Verdict
 from reprokit.core.numerics.deviation import Sample
 from reprokit.core.numerics.histogram import BINS_PER_DECADE
-from reprokit.core.probe_details import Culprit, ShadowDetails
 from reprokit.core.stored import to_json
 
-if TYPE_CHECKING:  # a plain diff starts sooner without an audit's records
+if TYPE_CHECKING:  # a plain diff starts sooner without these records
+    from reprokit.core.probe_details import Culprit
     from reprokit.report.results import (
         AgreementResult,
         AskedLayout,
@@ -81,7 +80,7 @@ def worst_first(findings: Iterable[Finding]) -> list[Finding]:
 
 def ranked(result: DiffResult) -> list[Finding]:
     """Return a result's findings, the most telling first. Among layers, those are the culprits'."""
-    if result.kind == "layers":
+    if result.of_layers:
         return sorted(result.findings, key=lambda finding: -SEVERITY[finding.verdict])
     return worst_first(result.findings)
 
@@ -166,8 +165,8 @@ def printed(digits: Printed) -> str:
 
 def tally(result: DiffResult) -> str:
     """Say how much was compared, and how many findings there are of each verdict."""
-    if isinstance(result.details, ShadowDetails):
-        parts = [f"{result.details.checks:,} of {counted(result.details.calls, 'call')} checked"]
+    if shadow := result.of_shadow:
+        parts = [f"{shadow.checks:,} of {counted(shadow.calls, 'call')} checked"]
     else:
         parts = [f"{counted(result.compared, 'leaf', 'leaves')} compared"]
     counts = Counter(finding.verdict for finding in result.findings)
@@ -235,8 +234,8 @@ def gate(result: SavedResult | CaseSummary) -> str:
 
 def first_fault(result: DiffResult) -> str:
     """Name the first culprit, or else the worst finding that fails. Empty if there is neither."""
-    if result.culprits:
-        return culprit(result.culprits[0])
+    if result.of_layers and result.of_layers.culprits:
+        return culprit(result.of_layers.culprits[0])
     return next(map(told, failing(result.findings)), "")
 
 
@@ -273,6 +272,8 @@ def cost(run: RunResult) -> str:
 
 def rules(suggested: Iterable[SuggestedRule]) -> list[str]:
     """Write rules as lines of YAML."""
+    import json
+
     lines = []
     for rule in suggested:
         pairs = ", ".join(f"{key}: {json.dumps(x)}" for key, x in rule.to_json().items())
