@@ -20,16 +20,6 @@ ALIGNMENTS: tuple[type[Alignment], ...] = (Pieces, Keys, Signs)
 """In the order in which they are applied."""
 
 
-def may_apply(settings: Settings) -> bool:
-    """Tell whether an alignment may change anything that is compared under these settings."""
-    return any(alignment.is_asked_for(settings) for alignment in ALIGNMENTS)
-
-
-def may_part_equal_arrays(pair: Pair) -> bool:
-    """Tell whether two arrays with the same bytes may differ once they are aligned."""
-    return bool(pair.matchings)
-
-
 def needs_both_sides(settings: Settings) -> bool:
     """Tell whether these settings ask for an alignment that a fingerprint cannot follow."""
     return any(
@@ -55,6 +45,14 @@ class Aligner:
         self._alignments = [
             alignment(rulebook, are_same) for alignment in ALIGNMENTS if alignment.rule_key in given
         ]
+
+    def may_apply(self, settings: Settings) -> bool:
+        """Tell whether an alignment may change anything that is compared under these settings."""
+        return any(alignment.is_asked_for(settings) for alignment in self._alignments)
+
+    def may_separate_equal_arrays(self, pair: Pair) -> bool:
+        """Tell whether two arrays with the same bytes may differ once they are aligned."""
+        return bool(pair.matchings)
 
     def apply(self, reference: Node, candidate: Node, site: Site) -> Aligned:
         """Return the views to compare in place of two nodes."""

@@ -32,9 +32,14 @@ class ParallelWalk(Walk):
         """The groups that made a worker give up, so that it does so at once the next time."""
 
     def schedule(self, place: Place, members: list[Pair], *, forkable: bool) -> Iterator[Pair]:
+        if distribution.is_possible(len(members), forkable=forkable):
+            return self._distribute(place, members)
+        return iter(members)
+
+    def _distribute(self, place: Place, members: list[Pair]) -> Iterator[Pair]:
         topic = f"{spell(place)}, with {len(members):,} members"
         work = _Worker(self).walk
-        for member, outcome in distribution.distribute(topic, members, work, forkable=forkable):
+        for member, outcome in distribution.distribute(topic, members, work):
             if outcome is None:
                 yield member
             else:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from reprokit.core.align import aligner
+from reprokit.core.align.aligner import Aligner
 from reprokit.core.align.base import Aligned, Site
 from reprokit.core.compare.leaves import compare_leaves
 from reprokit.core.compare.tally import Tally
@@ -42,12 +42,12 @@ class _NotPlain(Exception):
     """The two sides hold more than plain values, or do not have the same names."""
 
 
-def collect(reference: Node, candidate: Node, site: Site) -> ScalarBatch | None:
+def collect(reference: Node, candidate: Node, site: Site, aligner: Aligner) -> ScalarBatch | None:
     """Return all leaves below two nodes as one batch, or None if the walk must take them."""
     r, c = reference.children, candidate.children
     if not (isinstance(r, PlainChildren) and isinstance(c, PlainChildren)):
         return None
-    if type(r.source) is not type(c.source) or not _rules_allow_batch(site.scope):
+    if type(r.source) is not type(c.source) or not _rules_allow_batch(site.scope, aligner):
         return None
     batch = ScalarBatch()
     try:
@@ -57,7 +57,7 @@ def collect(reference: Node, candidate: Node, site: Site) -> ScalarBatch | None:
     return batch
 
 
-def _rules_allow_batch(scope: Scope) -> bool:
+def _rules_allow_batch(scope: Scope, aligner: Aligner) -> bool:
     """Tell whether the same rules hold for all leaves below, and judge them one by one."""
     if scope.aside or not scope.progress.finished or not extension.enabled:
         return False

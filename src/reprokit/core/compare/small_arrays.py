@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from reprokit.core.align.aligner import may_part_equal_arrays
+from reprokit.core.align.aligner import Aligner
 from reprokit.core.compare.tally import Tally
 from reprokit.core.pair import Pair
 from reprokit.core.place import in_attribute
 
 
-def unless_equal(pair: Pair, tally: Tally) -> Pair | None:
+def unless_equal(pair: Pair, aligner: Aligner, tally: Tally) -> Pair | None:
     """Count a pair of equal small arrays and return None, or else return the pair to walk."""
     read_reference = getattr(pair.reference, "small", None)
     read_candidate = getattr(pair.candidate, "small", None)
@@ -25,7 +25,7 @@ def unless_equal(pair: Pair, tally: Tally) -> Pair | None:
     values = np.frombuffer(reference.data, reference.type)
     if (
         reference != candidate
-        or may_part_equal_arrays(pair)
+        or aligner.may_separate_equal_arrays(pair)
         or pair.scope.settings.only  # which shows the figures of equal arrays too
         or math.isnan(values[values.argmax()])  # NaNs get a warning, and argmax finds the first
     ):

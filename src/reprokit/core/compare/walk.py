@@ -53,7 +53,7 @@ class Walk:
                 pair = next(stack[-1], None)
                 if pair is None:
                     stack.pop()
-                elif remaining := small_arrays.unless_equal(pair, self.tally):
+                elif remaining := small_arrays.unless_equal(pair, self.aligner, self.tally):
                     stack.append(self._visit(remaining))
         finally:
             for visit in reversed(stack):
@@ -157,7 +157,7 @@ class Walk:
             self.links.count(MANY_GROUPS)
             return
         with self.links.inside(mark, site):
-            if batch := scalar_batch.collect(reference, candidate, site):
+            if batch := scalar_batch.collect(reference, candidate, site, self.aligner):
                 self.links.count(batch.repeats)
                 yield from batch.settle(site.scope, self.tally)
             else:

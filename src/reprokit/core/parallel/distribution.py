@@ -38,25 +38,32 @@ class NeedsAllWorkers(BaseException):
     """
 
 
+def is_possible(count: int, *, forkable: bool) -> bool:
+    """Tell whether there are ranks, or may be forks, to which to distribute so many members."""
+    current = workers.current()
+    may_fork = forkable and current.may_fork and current.threads > 1
+    return count > 1 and (current.team is not None or may_fork)
+
+
 def distribute(
-    topic: str, members: Sequence[T], work: Callable[[T, float], U], *, forkable: bool
+    topic: str, members: Sequence[T], work: Callable[[T, float], U]
 ) -> Iterator[tuple[T, U | None]]:
     """Yield each member with what `work` made of it somewhere, or None if it is left to the caller.
 
-    `work` also gets the number of members beyond which a group is better shared by all. Ranks
-    start at once. Processes are forked only when the first members have shown that it pays.
+    Ask `is_possible` first. Ranks start at once, and processes are forked only when the first
+    members have shown that it pays. `work` also gets the number of members beyond which a group is
+    better shared by all.
     """
     current, started = workers.current(), time.perf_counter()
     done: dict[int, U] | None = None
-    if current.team and len(members) > 1:
+    if current.team:
         with workers.using(Workers(current.threads)):
             own = _do_share(members, work, 0, current.team.size, current.team.rank)
         shares = current.team.exchange(topic, own)
         done = {i: outcome for share in shares for i, outcome in share.items()}
-    may_fork = forkable and current.may_fork and current.threads > 1 and not current.team
     for i, member in enumerate(members):
         left = len(members) - i
-        undecided = may_fork and done is None and i > 0 and left > 1
+        undecided = done is None and i > 0 and left > 1
         if undecided and (time.perf_counter() - started) * left / i > WORTH_A_FORK:
             count = min(current.threads, left)
             with workers.using(Workers(tell=current.tell)):
