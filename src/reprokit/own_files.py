@@ -21,7 +21,6 @@ _OWN = re.compile(
     rb'errors="\d+"( skipped="\d+")?>\n  <testsuite tests="\d+" [^>]* name="'
     rb"|### .*: (=|\xe2\x89\x88|\xe2\x89\xa0|!) (identical|close|different|error)\n\n"  # a summary
     rb"|\x80[\4\5](?s:.{0,16})\x8c\x06format\x94K\x01\x8c\x04call"  # a shadow's failing input
-    rb"|# Written anew by each `reprokit "  # a config or a log
 )
 _DRAFT = re.compile(r"\..*\.([0-9]+)\.draft")
 

@@ -37,7 +37,7 @@ static void note_path(const char *kind, int from, const char *path, int file) {
     buffer[0] = 0;
     if (is_gpu(path) && file >= 0) note("device", 0, path, 0);
     if (!is_virtual(path) && (*path == '/' || path_of(from, buffer))) {
-        int repeats = !!after_prefix(kind, "list");
+        int repeats = after_prefix(kind, "list") || after_prefix(kind, "write");
         if (repeats || is_new(kind, buffer, path)) {
             note(kind, 0, path, buffer);
             int is_read = after_prefix(kind, "read") || after_prefix(kind, "update");
@@ -144,6 +144,50 @@ LOOKING(eaccess, AT_FDCWD, (const char *path, int mode), (path, mode))
 LOOKING(faccessat, from, (int from, const char *path, int mode, int flags), (from, path, mode, flags))
 LOOKING(statx, from, (int from, const char *path, int flags, unsigned mask, void *status),
         (from, path, flags, mask, status))
+
+/* An allocator may read a link as it starts, when `dlsym` cannot allocate yet. */
+HOOK(long, readlink, (const char *path, char *target, size_t size)) {
+    long length = is_found(REAL_readlink) ? REAL(readlink)(path, target, size)
+                                          : syscall(SYS_readlinkat, AT_FDCWD, path, target, size);
+    if (length >= 0) looked_for(AT_FDCWD, path, 0);
+    return length;
+}
+
+HOOK(long, readlinkat, (int from, const char *path, char *target, size_t size)) {
+    long length = REAL(readlinkat)(from, path, target, size);
+    if (length >= 0) looked_for(from, path, 0);
+    return length;
+}
+
+/* A function that follows the links of a path. */
+#define RESOLVING(name, parameters, arguments) \
+    HOOK(char *, name, parameters) {           \
+        char *resolved = REAL(name) arguments; \
+        looked_for(AT_FDCWD, path, !resolved); \
+        return resolved;                       \
+    }
+RESOLVING(realpath, (const char *path, char *into), (path, into))
+RESOLVING(__realpath_chk, (const char *path, char *into, size_t size), (path, into, size))
+RESOLVING(canonicalize_file_name, (const char *path), (path))
+
+/* A function that gives a file a new name. Whatever is then read there was read from the old. */
+#define NAMING(name, reads, from, to, parameters, arguments)         \
+    HOOK(int, name, parameters) {                                    \
+        int failed = REAL(name) arguments;                           \
+        if (!failed && tracing() && *old) {                          \
+            if (reads) note_path("read", from, old, -1);             \
+            note_path("write", to, new, -1);                         \
+        }                                                            \
+        return failed;                                               \
+    }
+NAMING(link, 1, AT_FDCWD, AT_FDCWD, (const char *old, const char *new), (old, new))
+NAMING(linkat, 1, from, to, (int from, const char *old, int to, const char *new, int flags),
+       (from, old, to, new, flags))
+NAMING(rename, 0, AT_FDCWD, AT_FDCWD, (const char *old, const char *new), (old, new))
+NAMING(renameat, 0, from, to, (int from, const char *old, int to, const char *new),
+       (from, old, to, new))
+NAMING(renameat2, 0, from, to, (int from, const char *old, int to, const char *new, unsigned flags),
+       (from, old, to, new, flags))
 
 HOOK(int, chdir, (const char *path)) {
     /* Before the move, while a relative path still counts from the right folder. */

@@ -58,12 +58,26 @@ void note_start(void) {
     errno = saved;
 }
 
+/* As many as fit, each ended by a unit separator. */
+static void note_arguments(int count, char **arguments) {
+    char joined[2048], *end = joined;
+    for (int i = 1; i < count; i++) {
+        for (const char *letter = arguments[i]; *letter && end < joined + sizeof joined - 2;)
+            *end++ = *letter++;
+        if (end < joined + sizeof joined - 1) *end++ = 0x1f;
+    }
+    *end = 0;
+    if (count > 1) note("arguments", 0, joined, 0);
+}
+
 __attribute__((constructor)) static void started(int count, char **arguments) {
     if (!tracing()) return;
     note_libraries();
     /* Only glibc passes a constructor the arguments. */
     extern const char *gnu_get_libc_version(void) __attribute__((weak));
-    for (int i = 1; gnu_get_libc_version && i + 1 < count && i < 6; i++) {
+    if (!gnu_get_libc_version) return;
+    note_arguments(count, arguments);
+    for (int i = 1; i + 1 < count && i < 6; i++) {
         const char *last = arguments[i];
         while (*last && last[1]) last++;
         if (*arguments[i] == '-' && *last == 'c') note("script", 0, arguments[i + 1], 0);

@@ -11,6 +11,8 @@ static long absent(void) {
     return -1;
 }
 
+int is_found(int position) { return !!__atomic_load_n(&functions[position], __ATOMIC_RELAXED); }
+
 void *real(int position) {
     void *function = __atomic_load_n(&functions[position], __ATOMIC_RELAXED);
     if (!function) {

@@ -42,10 +42,12 @@ const char *variable(char *const *environment, const char *name_and_sign);
     X(fstatat) X(fstatat64) X(__xstat) X(__xstat64) X(__lxstat) X(__lxstat64) X(statx) X(access)   \
     X(eaccess) X(faccessat) X(execve) X(execv) X(execvp) X(execvpe) X(posix_spawn)                 \
     X(posix_spawnp) X(fork) X(waitpid) X(wait3) X(wait4) X(_exit) X(_Exit) X(dlclose) X(connect)   \
-    X(pthread_create)
+    X(pthread_create) X(readlink) X(readlinkat) X(realpath) X(__realpath_chk)                      \
+    X(canonicalize_file_name) X(link) X(linkat) X(rename) X(renameat) X(renameat2)
 #define POSITION(name) REAL_##name,
 enum { HOOKED(POSITION) HOOK_COUNT };
 void *real(int position);
+int is_found(int position);
 #define REAL(name) ((__typeof__(&hook_##name))real(REAL_##name))
 
 /* processes.c and threads.c */

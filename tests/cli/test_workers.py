@@ -122,7 +122,7 @@ def test_ranks_that_do_not_see_the_same_files(tmp_path, other):
 
 def test_a_launcher_of_another_mpi_is_refused(project):
     project.env |= {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "0"}
-    (project / "r.json").write_text("an earlier result")
+    reprokit.save(reprokit.diff(1, 1), project / "r.json")  # an earlier pass
     assert project.run(*DIFF, "--mpi") == 2
     assert "a world of its own" in project.last.stderr
     assert json.loads((project / "r.json").read_text())["verdict"] == "error"

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from helpers import needs
 
-from reprokit.launch import failures, process, trace
+from reprokit.launch import process, script_failures, trace
 
 FAILING = [
     "X=1 solver; echo done",
@@ -54,6 +54,10 @@ FAILING = [
     "sleep 60 & monitor=$!; solver & sleep 0.2; kill $monitor; wait",
     "trap 'echo bye' EXIT; solver & id=$!; wait",
     "eval 'solver; echo done'",
+    "run() { solver && echo next; echo inner; }; [ -d run ] || mkdir -p run; run",
+    "for i in 1 2; do solver; echo $i; done || exit 1",
+    "time for i in 1 2; do solver; echo $i; done && echo next",
+    "solver | grep -q x && echo next; echo done",
 ]
 SOUND = [
     "solver || true; echo done",
@@ -83,6 +87,11 @@ SOUND = [
     "sleep 60 & kill -9 $!; wait; echo done",
     "sleep 60 & kill %1; wait; echo done",
     "set -eu; echo 1 & a=$!; wait $a; echo 2 & wait; echo $#",
+    "time { echo 1; } && echo next; time for i in 1; do echo $i & done; wait",
+    "f() { [ -f x ] && solver; }; export -f f; bash -c 'f; echo $?' 2>&1",
+    "is_root() { [ a = b ]; }; is_root && solver; hash absent && solver; echo done",
+    "grep x /dev/null | tail -1 && solver; /bin/grep x /dev/null && solver; echo done",
+    "{ solver; echo inner; } || true",
     "true; grep -q x /dev/null; echo $? $_",
 ]
 
@@ -125,7 +134,7 @@ def test_the_message_names_the_program_that_failed(tmp_path, variables):
 def test_syntax_that_is_not_understood_runs_as_typed_and_is_said_to(tmp_path, variables):
     ending = run("cat <<END | cat &\nword\nEND\nwait", tmp_path, variables)
     assert (ending.problem, (tmp_path / "out").read_text()) == (None, "word\n")
-    assert "cannot be seen" in ending.slips[0]
+    assert "cannot be seen" in ending.tolerated_failures[0]
 
 
 @needs("cc")
@@ -136,6 +145,11 @@ def test_syntax_that_is_not_understood_runs_as_typed_and_is_said_to(tmp_path, va
         ("solver; echo done", [False]),
         ("solver | cat", [False]),
         ('program=solver; "$program" && echo next; echo done', [False]),
+        ("set -e; solver && echo next; echo done", [False]),
+        ("set -e; solver & wait", [False]),
+        ("[ -x solver ] || exit 1; solver; echo done", [False]),
+        ("solver -h || echo other; solver -in deck; echo done", [False]),
+        ("odd=`expr 2 % 2`; . ./vendor.sh; echo done", []),
         ("solver; [ $? = 3 ]", [True]),
         ("solver || echo other; grep -q x /dev/null; echo done", []),
         ("if solver; then echo yes; fi", []),
@@ -144,7 +158,30 @@ def test_syntax_that_is_not_understood_runs_as_typed_and_is_said_to(tmp_path, va
 def test_a_users_own_script_passes_no_failure_over(tmp_path, variables, how, script, harmless):
     (tmp_path / "run.sh").write_text(f"#!/bin/sh\n{script}\n")
     (tmp_path / "run.sh").chmod(0o755)
+    (tmp_path / "vendor.sh").write_text("if solver; then echo yes; fi")
     assert not run(how, tmp_path, trace.variables(variables, tmp_path / "trace")).problem
-    found = list(failures.in_scripts(trace.take(tmp_path / "trace")))
+    found = list(script_failures.find(trace.take(tmp_path / "trace"), how))
     assert [failure.is_harmless for failure in found] == harmless
     assert all("solver exited with status 3" in failure.message for failure in found)
+
+
+@needs("cc")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo 'solver && echo next; echo inner' > part.sh; source part.sh",
+        "trap 'echo oops' ERR; solver; echo done",
+        "trap 'echo bye' EXIT; solver & id=$!; sleep 0.3; echo done",
+    ],
+)
+def test_the_trace_sees_what_the_commands_own_shell_cannot_note(tmp_path, variables, command):
+    run(command, tmp_path, trace.variables(variables, tmp_path / "trace"))
+    (failure,) = script_failures.find(trace.take(tmp_path / "trace"), command)
+    assert not failure.is_harmless
+
+
+@needs("cc")
+def test_the_trace_finds_no_fault_with_a_sound_command(tmp_path, variables):
+    for command in SOUND:
+        run(command, tmp_path, trace.variables(variables, tmp_path / "trace"))
+        assert not list(script_failures.find(trace.take(tmp_path / "trace"), command)), command

@@ -31,7 +31,15 @@ def main(arguments: Sequence[str]) -> int:
         "  --forceall       reuse nothing\n"
         "  --dry-run        say what would run"
     )
-    return run(parser.parse_args(arguments[:1]).config, arguments[1:])
+    try:
+        config = parser.parse_args(arguments[:1]).config
+    except SystemExit as refusal:
+        if refusal.code and not workflow.only_tells(arguments):  # the config may stand later
+            for word in arguments:
+                if word.endswith((".yaml", ".yml")):
+                    workflow.withdraw_under(Path(word))
+        raise
+    return run(config, arguments[1:])
 
 
 def run(config: Path, options: Sequence[str], vet: Callable[[int], None] | None = None) -> int:
@@ -46,8 +54,16 @@ def run(config: Path, options: Sequence[str], vet: Callable[[int], None] | None 
         if plan:  # now, since Snakemake may refuse an option before it reads the workflow
             targets = [Path(os.path.abspath(option)) for option in options]
             named = [n for n in plan.names if any(_is_in(t, plan.results / n) for t in targets)]
-            results_folder.withdraw(plan.results, named or plan.names)
+            results_folder.withdraw_at_start(plan, config, named)
+        elif not workflow.given(options, "--directory", "-d") and not _moves_results(options):
+            workflow.withdraw_under(config)
         return _to_the_verdict(config, options, plan, vet)
+
+
+def _moves_results(options: Sequence[str]) -> bool:
+    """Say whether `--config` names other results than the usual ones."""
+    named = [option.partition("results=")[2] for option in options if "results=" in option]
+    return any(os.path.normpath(name) != "results" for name in named)
 
 
 def _is_in(target: Path, folder: Path) -> bool:

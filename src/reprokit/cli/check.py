@@ -184,7 +184,9 @@ def _rules(options: argparse.Namespace) -> list[object]:
 
 def _check_own_files(results: Path) -> None:
     config, deck = results / f"{NAME}.yaml", results / _DECK
-    foreign = [path for path in (config, results / _UNVETTED) if own_files.is_foreign(path)]
+    foreign = [results / _UNVETTED] if own_files.is_foreign(results / _UNVETTED) else []
+    if config.exists() and not config.read_bytes().startswith(_MARK.encode()):
+        foreign.append(config)
     if deck.exists() and not config.exists():  # a deck is only ever kept beside the config
         foreign.append(deck)
     if foreign:

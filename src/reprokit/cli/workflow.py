@@ -43,11 +43,17 @@ def load(path: Path, *, withdraw: bool = True) -> tuple[Json, Plan]:
         results_folder.check(plan)
         results_folder.check_log(plan.results / results_folder.LOG)
     except (UsageError, OSError):
-        if withdraw and path.is_file():
-            legible = loading.legible_part(path)
-            results_folder.withdraw_refused(results_of(legible), legible, [path])
+        if withdraw:
+            withdraw_under(path)
         raise
     return config, plan
+
+
+def withdraw_under(path: Path) -> None:
+    """Withdraw what passed under a config, as far as that can be read."""
+    if path.is_file():
+        legible = loading.legible_part(path)
+        results_folder.withdraw_refused(results_of(legible), legible, [path])
 
 
 def audit_named(plan: Plan, name: str) -> Audit:

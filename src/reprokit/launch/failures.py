@@ -10,14 +10,13 @@ from __future__ import annotations
 import os
 import re
 import signal
-from collections.abc import Iterator, Sequence
+import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprokit.launch import machine
-from reprokit.launch.bash_syntax import Job, Script, names, without_assignments
-from reprokit.launch.trace import Process
+from reprokit.launch.bash_syntax import Job, Script, without_assignments
 
 NOTES = "REPROKIT_FAILURES"
 """Names the file to which the shell adds each failure: its statuses, then its command."""
@@ -55,13 +54,13 @@ wait() {{
     else unset "__reprokit_jobs[$id]"; fi;
   done; {_WAIT}; }};
 """
-# These fail in order to say no, or over housekeeping.
-HARMLESS = re.compile(
-    r"\w+\+?=|\(\(|(\[\[?|cat|cmp|command -[vV]|diff|[ez]?grep|false|kill|let|ls|mkdir|p?kill|pgrep"
-    r"|printenv|read|rm|rmdir|test|type|ulimit|unset|which)(?![^\s<>])"
+_HARMLESS = re.compile(
+    r"\w+\+?=|\(\(|(/usr)?(/bin/)?(\[\[?|cat|cmp|command -[vV]|diff|expr|[ez]?grep|false|hash|kill"
+    r"|let|ls|mkdir|p?kill|pgrep|printenv|read|rm|rmdir|shopt|test|type|ulimit|unset|which)"
+    r"(?![^\s<>])"
 )
-_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-_FIX = "add `|| true` if that is meant"
+ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+FIX = "add `|| true` if that is meant"
 
 
 @dataclass(frozen=True)
@@ -79,13 +78,23 @@ def how_it_ended(status: int) -> str | None:
     return f"exited with status {status}" if status else None
 
 
+def is_harmless(command: str) -> bool:
+    """Say whether a command fails in order to say no, or over housekeeping."""
+    return bool(_HARMLESS.match(command))
+
+
+def _is_valid(script: bytes) -> bool:
+    words = [b"bash", b"-O", b"extglob", b"-n", b"-c", script]
+    return not subprocess.run(words, capture_output=True, check=False).returncode
+
+
 class WatchedCommand:
     """A command for bash, rewritten so that it notes its failures."""
 
     def __init__(self, command: str) -> None:
         self._command, self._script = command, Script(command)
-        self._commands: list[str] = []
-        """Those that the rewritten parts stand for, by their numbers."""
+        self._commands: list[tuple[str, ...]] = []
+        """The stages that the rewritten parts stand for, by their numbers."""
         self.text = self._rewritten()
 
     def failures(self, notes: Path) -> list[Failure]:
@@ -99,11 +108,15 @@ class WatchedCommand:
 
     def _rewritten(self) -> str:
         prelude, insertions = _ALWAYS, list(self._insertions())
-        if any(b"__reprokit_job" in text for _, _, text in insertions):
-            prelude += _FOR_JOBS
         source = self._script.source
         for position, _, text in sorted(insertions, reverse=True):
             source = source[:position] + text + source[position:]
+        if insertions and not _is_valid(source):
+            self._script.is_understood, source = False, self._script.source
+        if b"__reprokit_job" in source:
+            prelude += _FOR_JOBS
+        if insertions and re.search(r"\b(export|declare) -x?f", self._command):
+            prelude += "export -f $(compgen -A function __reprokit_);"  # the user's now call them
         # On one line, so that bash's messages give the user's line numbers.
         return f"{' '.join(prelude.split())} {os.fsdecode(source)}"
 
@@ -113,20 +126,21 @@ class WatchedCommand:
             return
         for pipeline in self._script.pipelines:
             if pipeline.untrapped and not pipeline.excused:
-                number = self._number(pipeline.last_command)
+                number = self._number(pipeline.stages)
                 yield pipeline.start, 0, b"{ "
                 yield pipeline.end, -pipeline.start, b" || __reprokit_failed %d; }" % number
         for job in self._script.jobs:
             if job.excused:
                 continue
             if self._needs_its_id(job):
-                yield job.after_sign, -1, b" __reprokit_job %d; " % self._number(job.last_command)
+                number = self._number((job.last_command,))
+                yield job.after_sign, -1, b" __reprokit_job %d; " % number
             else:  # in a group, the trap hears of it
                 yield job.start, 0, b"{ "
                 yield job.end, 1, b"; }"
 
-    def _number(self, command: str) -> int:
-        self._commands.append(command)
+    def _number(self, stages: tuple[str, ...]) -> int:
+        self._commands.append(stages)
         return len(self._commands) - 1
 
     def _needs_its_id(self, job: Job) -> bool:
@@ -136,69 +150,33 @@ class WatchedCommand:
         return bool(by_name or re.search(rb"\$\{?!", until_next))
 
     def _judge(self, numbers: str, part: str) -> Failure:
-        depth, status, *earlier, _ = map(int, numbers.split())
+        depth, status, *earlier, last = map(int, numbers.split())
         may_be_a_job = depth > 0 or part == _WAIT or part.startswith(("#", "wait"))
-        if part.startswith("#"):
-            part = self._commands[int(part[1:])]
-        part = "wait" if part == _WAIT else part
+        stages = self._commands[int(part[1:])] if part.startswith("#") else (part,)
+        part = "wait" if part == _WAIT else stages[-1][:200]
         if status == _STILL_RUNNING:
-            return Failure(f"left `{part[:200]}` running; end it with `wait`", is_harmless=False)
+            return Failure(f"left `{part}` running; end it with `wait`", is_harmless=False)
         piped = next((n for n in earlier if n not in (0, 128 + signal.SIGPIPE)), 0)
-        subject = f"what feeds `{part[:200]}`" if piped else f"`{part[:200]}`"
+        subject = f"what feeds `{part}`" if piped else f"`{part}`"
         message = f"went on after {subject} {how_it_ended(piped or status)}"
-        says_no = status < 126 and HARMLESS.match(without_assignments(part))
-        harmless = not piped and (says_no or status == 128 + signal.SIGPIPE)
+        if len(stages) == len(earlier) + 1 and earlier:
+            harmless = all(map(self._says_no, stages, [*earlier, last]))
+        else:
+            harmless = not piped and self._says_no(stages[-1], status)
         if harmless or (may_be_a_job and self._sends((piped or status) - 128)):
             return Failure(message, is_harmless=True)
-        return Failure(f"{message}; {_FIX}", is_harmless=False)
+        return Failure(f"{message}; {FIX}", is_harmless=False)
+
+    def _says_no(self, command: str, status: int) -> bool:
+        """Say whether that status of that command is no failure of a program."""
+        command = without_assignments(command)
+        # What failed inside one of the command's own functions has been noted there.
+        is_function = command.partition(" ")[0] in self._script.functions
+        is_test = status < 126 and (is_function or is_harmless(command))
+        return is_test or status in (0, 128 + signal.SIGPIPE)
 
     def _sends(self, number: int) -> bool:
         """Say whether the command itself may have sent that signal, as to a monitor."""
         if number == signal.SIGKILL:
             return bool(re.search(r"\bp?kill(all)? +-(9|(s )?(SIG)?KILL)\b", self._command))
-        return number in _ENDING and bool(re.search(r"\bp?kill(all)? ", self._command))
-
-
-def in_scripts(processes: Sequence[Process]) -> Iterator[Failure]:
-    """Yield the failures that the user's own scripts passed over, as their trace shows them."""
-    for process in processes:
-        unasked = -process.status not in (0, signal.SIGPIPE, *_ENDING)
-        shell = process.parent
-        while shell and shell.is_fork:
-            shell = shell.parent
-        if not (unasked and shell and shell.is_shell) or process.is_fork or shell.status:
-            continue
-        name = os.path.basename(process.called)
-        text = _script_of(shell)
-        if not text or (0 < process.status < 126 and HARMLESS.match(name)):
-            continue
-        script = Script(text)
-        if script.excuses(name) or re.search(r"\bset -\w*e|^#!.* -\w*e", text):
-            continue
-        where = f"`{shell.name} -c`" if shell.script else os.path.basename(shell.called)
-        message = f"went on after {name} {how_it_ended(process.status)}, in {where}"
-        # It may have dealt with that if it reads a status, or tests a program in a variable.
-        may_heed = re.search(r"\$\?|PIPESTATUS", text) or any(
-            one.excused and without_assignments(one.last_command).startswith(("$", '"$'))
-            for one in script.pipelines
-        )
-        is_called_here = names(text, name) or not machine.is_installed(process.called)
-        if is_called_here and script.is_understood and not may_heed:
-            yield Failure(f"{message}; {_FIX}", is_harmless=False)
-        elif is_called_here or process.status < 0:
-            yield Failure(message, is_harmless=True)
-
-
-def _script_of(shell: Process) -> str | None:
-    """Return what a shell ran, if the user wrote that and it is not the command itself."""
-    if shell.script:
-        by_a_program = shell.parent and not shell.parent.is_shell
-        if NOTES in shell.script or (by_a_program and not shell.variables):
-            return None
-        return shell.script
-    for _, action, path in shell.files:
-        if action == "read" and not machine.is_installed(path):
-            with suppress(OSError), open(path, "rb") as file:
-                if b"\0" not in (content := file.read(1 << 20)):
-                    return os.fsdecode(content)
-    return None
+        return number in ENDING and bool(re.search(r"\bp?kill(all)? ", self._command))

@@ -15,6 +15,10 @@ _GPU_FILES = ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dri/renderD*", "/dev/dxg")
 GPU_FILE = re.compile(r"/dev/(nvidia[0-9]+|kfd|dri/renderD[0-9]+|dxg)")
 _SYSTEM = ("/bin/", "/etc/", "/lib/", "/lib32/", "/lib64/", "/run/", "/sbin/", "/usr/")
 _PACKAGES = re.compile(r"/(site-packages|dist-packages|lib/python3\.\d+t?)(/|$)")
+_PASSING = re.compile(
+    r"/(var/)?run/(?!media/).*|.*/__pycache__(/.*)?|/dev/shm/(vader|sm|mpich|ucx)_.*"
+    r"|.*/((ompi|prte|prterun|pmix)\.[^/]+\.\d+|(openmpi-sessions-|spmix_appdir_|pmix_)[^/]+)(/.*)?"
+)
 _LAUNCHER = re.compile(
     r"mpi(exec|run)([._].*)?|(orte|prte)(run|d)?|(hydra_|pmi_proxy).*|(ap|ib|js|s)run"
 )
@@ -28,6 +32,11 @@ def is_installed(path: str) -> bool:
 
 def is_of_the_system(path: str) -> bool:
     return f"{path}/".startswith(_SYSTEM)
+
+
+def is_passing(path: str) -> bool:
+    """Say whether a path comes and goes with every run, as the files of MPI's sessions do."""
+    return bool(_PASSING.fullmatch(path))
 
 
 def is_launcher(program: str) -> bool:

@@ -15,6 +15,7 @@ from pathlib import PurePath
 
 from reprokit.launch import machine, trace
 from reprokit.launch.observations import why_untraced
+from reprokit.launch.trace import Process
 from reprokit.launch.watch import Seen, pmix_ports
 
 CONFIRMED, UNCONFIRMED, CONTRADICTED = STATUSES = ("confirmed", "unconfirmed", "contradicted")
@@ -79,6 +80,10 @@ class Ranks:
         status, seen = max(
             findings or [self._no_launch(watched)], key=lambda found: STATUSES.index(found[0])
         )
+        ranks = [one for launch in launches.values() for one in launch]
+        serial = _serial_writer([one for one in watched if one.rank is None])
+        if status == CONFIRMED and self.asked > 1 and serial and _wrote_nothing(ranks):
+            status, seen = UNCONFIRMED, f"the ranks wrote no file, and {serial.name} ran alone"
         if status == UNCONFIRMED and self.logged:
             status, seen = CONFIRMED, f"the log says so; {seen}"
         return Check("ranks", str(self.asked), status, seen)
@@ -109,6 +114,8 @@ class Ranks:
             return CONTRADICTED, self._apart(launch)
         if wrong := [n for n in sizes if n < asked or (n > asked and not self.several_programs)]:
             return CONTRADICTED, f"it was in a world of {wrong[0]}; pass the launcher {{ranks}}"
+        if self.finished and (serial := _serial_writer(launch)):
+            return CONTRADICTED, self._never_started(serial.name, launch)
         joined = [_joined(one) for one in launch]
         if False in joined:
             return self._not_joined([one for one in launch if _joined(one) is False], started)
@@ -127,10 +134,7 @@ class Ranks:
                 "not meet; pass them on"
             )
         if family and never_started and self.finished:
-            return CONTRADICTED, (
-                f"{program} is built with {family}, but never started it, so each of its "
-                f"{self.asked} copies did the whole job; give it its option for a parallel run"
-            )
+            return CONTRADICTED, self._never_started(program, lone)
         if family and not never_started and (self.finished or _mismatched(lone[0], family)):
             return CONTRADICTED, self._apart(lone)
         if self.finished and not self.logged:
@@ -140,6 +144,13 @@ class Ranks:
                 "`confirm`"
             )
         return UNCONFIRMED, f"{started} processes, which joined no MPI world"
+
+    def _never_started(self, program: str, launch: Sequence[Seen]) -> str:
+        family, _ = library(launch) or ("MPI", None)
+        return (
+            f"{program} is built with {family}, but never started it, so each of its "
+            f"{self.asked} copies did the whole job; give it its option for a parallel run"
+        )
 
     def _apart(self, launch: Sequence[Seen]) -> str:
         family, _ = library(launch) or ("MPI", None)
@@ -152,6 +163,28 @@ class Ranks:
 
 def _name(one: Seen) -> str:
     return one.program or next((p.name for p in reversed(one.trace) if p.name), "the program")
+
+
+def _serial_writer(seen: Sequence[Seen]) -> Process | None:
+    """Return a program that is built with MPI, and wrote files without having started it."""
+    for process in (process for one in seen for process in one.trace):
+        names = [PurePath(path).name for path in process.libraries.values()]
+        has_mpi = any(known.fullmatch(name) for known in _LIBRARIES.values() for name in names)
+        is_serial = process.ended and not (process.is_fork or process.worlds or process.ports)
+        if has_mpi and is_serial and not machine.is_launcher(process.name) and _results(process):
+            return process
+    return None
+
+
+def _wrote_nothing(ranks: Sequence[Seen]) -> bool:
+    is_known = bool(ranks) and all(one.is_traced for one in ranks)
+    return is_known and not any(_results(process) for one in ranks for process in one.trace)
+
+
+def _results(process: Process) -> bool:
+    """Say whether a process wrote files, other than those that come and go with MPI."""
+    writing = (use for use in process.files if use.action in ("write", "append", "update"))
+    return any(not machine.is_passing(use.path) for use in writing)
 
 
 def _world_sizes(seen: Sequence[Seen]) -> set[int]:

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 from reprokit.launch.proof import CONFIRMED, CONTRADICTED, UNCONFIRMED, Check
 from reprokit.launch.trace import Process, Thread
@@ -42,11 +44,22 @@ class Census:
     copies: int = 0
     """The most processes of one program that ran at once."""
     copies_at_work: int = 0
+    busy_pools: dict[str, int] = field(default_factory=dict)
+    """How many threads each library started, if some of them were at work."""
 
 
 def census(seen: Sequence[Seen]) -> Census:
-    counts = [astuple(_count(one.trace)) for one in seen]
-    return Census(*map(max, zip(*counts, strict=True)))
+    """Count each rank, and return the most of everything."""
+    counts = [_count(one.trace) for one in seen]
+    return Census(
+        started=max((count.started for count in counts), default=0),
+        with_mpi=max((count.with_mpi for count in counts), default=0),
+        doubtful=max((count.doubtful for count in counts), default=0),
+        at_work=max((count.at_work for count in counts), default=0),
+        copies=max((count.copies for count in counts), default=0),
+        copies_at_work=max((count.copies_at_work for count in counts), default=0),
+        busy_pools=dict(reduce(or_, (Counter(count.busy_pools) for count in counts), Counter())),
+    )
 
 
 def of_one_run(asked: int, found: Census) -> Check:
@@ -56,16 +69,20 @@ def of_one_run(asked: int, found: Census) -> Check:
     if found.copies_at_work > 1:
         seen = f"{found.copies_at_work} processes were at work at once"
         return Check("threads", str(asked), CONFIRMED, seen)
-    return Check("threads", str(asked), UNCONFIRMED, "no second thread was seen at work")
+    return Check("threads", str(asked), UNCONFIRMED, "a second thread was never seen at work")
 
 
-def of_two_runs(fewer: int, low: Census, more: int, high: Census) -> Check:
+def of_two_runs(fewer: int, low: Census, more: int, high: Census, *, bits_differ: bool) -> Check:
     """Judge the run that was given `more` threads. Both must have been traced whole."""
 
     def check(status: str, seen: str) -> Check:
         return Check("threads", str(more), status, seen)
 
     crowded = low.at_work > fewer + 1 and low.at_work >= high.at_work
+    fixed = [name for name, count in low.busy_pools.items() if high.busy_pools.get(name) == count]
+    if high.started > low.started and fixed and low.at_work > fewer:
+        count = low.busy_pools[fixed[0]]
+        return check(UNCONFIRMED, f"{fixed[0]} started {count}, whether given {fewer} or {more}")
     if high.started > low.started and not crowded:
         return check(CONFIRMED, f"it started {high.started}, and {low.started} when given {fewer}")
     if low.at_work <= fewer < high.at_work:
@@ -74,9 +91,11 @@ def of_two_runs(fewer: int, low: Census, more: int, high: Census) -> Check:
         return check(CONFIRMED, f"{high.copies_at_work} processes were at work at once")
     if high.started != low.started or high.copies > low.copies:
         return check(UNCONFIRMED, f"no more were seen at work than when it was given {fewer}")
-    if high.doubtful > low.doubtful and not crowded:
+    if high.doubtful > low.doubtful and low.at_work <= fewer:
         return check(UNCONFIRMED, "only its BLAS started more, and those did next to no work")
     own = high.started - high.with_mpi
+    if bits_differ and not low.busy_pools:  # as when it only splits its sums by that number
+        return check(UNCONFIRMED, "its results changed, but a second thread was never seen at work")
     alike = f"it started {own} threads" if own else "it started no thread"
     return check(
         CONTRADICTED,
@@ -90,8 +109,10 @@ def _count(processes: Sequence[Process]) -> Census:
     own = [thread for thread in threads if _is_working(thread)]
     doubtful = [thread for thread in threads if _is_doubtful(thread)]
     busiest = max((process.cpu_seconds for process in processes), default=0)
-    # Only a process that ended as this program has a time: one that went on to `exec` has none.
-    lasting = [process for process in processes if process.cpu_seconds and not process.is_shell]
+    lasting = [p for p in processes if p.program and not (p.went_on or p.is_shell)]
+    # A pool ends its workers with a signal, which leaves them no time to tell of their work.
+    working = [p for p in lasting if p.status < 0 or p.cpu_seconds >= _AT_WORK * busiest]
+    at_work = {thread.library for process in processes for thread in _threads_at_work(process)}
     return Census(
         started=len(own) + sum(process.more_threads for process in processes),
         with_mpi=sum(
@@ -100,9 +121,10 @@ def _count(processes: Sequence[Process]) -> Census:
             for thread in process.threads
         ),
         doubtful=len(doubtful),
-        at_work=max(map(_threads_at_work, processes), default=0),
+        at_work=max(map(_most_threads_at_work, processes), default=0),
         copies=_most_copies(lasting),
-        copies_at_work=_most_copies(p for p in lasting if p.cpu_seconds >= _AT_WORK * busiest),
+        copies_at_work=_most_copies(working),
+        busy_pools=dict(Counter(thread.library for thread in own if thread.library in at_work)),
     )
 
 
@@ -114,12 +136,16 @@ def _is_working(thread: Thread) -> bool:
     return not (_HELPERS.fullmatch(thread.library) or _is_doubtful(thread))
 
 
-def _threads_at_work(process: Process) -> int:
+def _threads_at_work(process: Process) -> list[Thread]:
     main_seconds = process.cpu_seconds - sum(thread.cpu_seconds for thread in process.threads)
-    main = Thread("", process.started, process.ended or float("inf"), main_seconds)
+    main = Thread("(main)", process.started, process.ended or float("inf"), main_seconds)
     threads = [main, *filter(_is_working, process.threads)]
     least = _AT_WORK * max(thread.cpu_seconds for thread in threads)
-    return _most_at_once((t.started, t.ended) for t in threads if t.cpu_seconds >= least)
+    return [thread for thread in threads if thread.cpu_seconds >= least]
+
+
+def _most_threads_at_work(process: Process) -> int:
+    return _most_at_once((thread.started, thread.ended) for thread in _threads_at_work(process))
 
 
 def _most_copies(processes: Iterable[Process]) -> int:

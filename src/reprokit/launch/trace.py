@@ -49,11 +49,14 @@ class Process:
     is_fork: bool = False
     variables: dict[str, str] = field(default_factory=dict)
     """Those by which a launcher tells it its rank."""
+    arguments: list[str] = field(default_factory=list)
     script: str | None = None
     """What followed `-c` in its arguments."""
     pid: int | None = None
     ended: float | None = None
     """None if it was not seen to its end: it is static, it bypasses the C library, or the like."""
+    went_on: bool = False
+    """Whether it ended by starting another program in its place."""
     cut_off: bool = False
     """Whether it is a rank's program that was started without the rank's variables."""
     is_own: bool = False
@@ -199,12 +202,12 @@ class _Reader:
             del self._all[self._current[note.pid]]  # it stood for a program that might not tell
             earlier = self._before_exec.pop(note.pid)
         if earlier and earlier.ended is None:  # through `execl`, which is not hooked
-            earlier.ended = note.time
+            earlier.ended, earlier.went_on = note.time, True
         self._enter(note.pid, Process(note.first, note.time, self._current.get(note.number)))
 
     def _fork(self, note: _Note) -> None:
         parent = self._current.get(note.number) or Process("", note.time)
-        child = Process(parent.program, note.time, parent, True, parent.variables, parent.script)
+        child = Process(parent.program, note.time, parent, True, parent.variables)
         child.libraries = dict(parent.libraries)
         self._before_exec.pop(note.pid, None)
         self._enter(note.pid, child)
@@ -212,7 +215,7 @@ class _Reader:
     def _exec(self, note: _Note, process: Process | None) -> None:
         unseen = Process(note.first, note.time, cut_off=not note.number)
         if process:
-            process.ended = note.time
+            process.ended, process.went_on = note.time, True
             unseen.parent, unseen.variables = process.parent, process.variables
         self._before_exec[note.pid] = process
         self._enter(note.pid, unseen)
@@ -221,7 +224,7 @@ class _Reader:
         if note.pid in self._before_exec:
             del self._all[self._current.pop(note.pid)]
             if earlier := self._before_exec.pop(note.pid):
-                earlier.ended = None
+                earlier.ended, earlier.went_on = None, False
                 self._current[note.pid] = earlier
 
     def _describe(self, process: Process, note: _Note) -> None:
@@ -239,6 +242,8 @@ class _Reader:
             case "variable":
                 key, _, value = note.first.partition("=")
                 process.variables[key] = value
+            case "arguments":
+                process.arguments = note.first.split("\x1f")[:-1]
             case "script":
                 process.script = process.script or note.first
             case "thread":

@@ -103,7 +103,7 @@ def test_a_sound_run_is_confirmed_however_short(ranks, name):
         ("one_stays_out", "2 copies of sh were started, but they never joined"),
         ("cleaned", "took the launcher's variables away"),
         ("no_launcher", "it was in a world of 1"),
-        ("helpers", "ignored `threads`: it started no thread"),
+        ("helpers", "the program ignored `threads`"),
     ],
 )
 def test_what_did_not_run_as_asked_is_an_error(ranks, name, message):

@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reprokit.audit.compare import restarts
-from reprokit.audit.compare.summary import Rounds, emptiness, error_of, summarise
+from reprokit.audit.compare.summary import (
+    Rounds,
+    emptiness,
+    error_of,
+    first_bit_difference,
+    summarise,
+)
 from reprokit.audit.execute import verify
 from reprokit.audit.model import Agreement, Comparison, Run, Side
 from reprokit.audit.outputs import golden
@@ -85,7 +91,6 @@ class _RunComparer:
         if not (reference and candidate):
             return summarise(self._overall, {}, {})
         sides = (reference, candidate)
-        self._check_threads()
         if resumed_at and not self._keep_later(sides, Round.parse(resumed_at)):
             return summarise(self._overall, {}, {})
         is_replayed = comparison.candidate.replay is not None
@@ -94,6 +99,7 @@ class _RunComparer:
             free_rounds = [error_of(round, result) for round, result in rounds.items()]
             self._pictures = _PICTURES
             rounds = self._with_replays(rounds, sides)
+        self._check_threads(rounds)
         if all(side.is_whole for side in sides):
             self._overall += self._comparer.loose_ends() + emptiness(rounds)
         left_out = {name for side in sides for name in side.found.left_out()}
@@ -121,9 +127,10 @@ class _RunComparer:
             if name not in read and any((folder / name).stat().st_size for folder in folders)
         ]
 
-    def _check_threads(self) -> None:
+    def _check_threads(self, rounds: Rounds) -> None:
         """Refuse two runs that were given other threads and ran alike: they would always agree."""
-        judged = verify.thread_axis(*((s.run, self._records[s.run.record]) for s in self._planned))
+        differ = first_bit_difference(rounds) is not None
+        judged = verify.thread_axis(self._comparison, self._records, bits_differ=differ)
         if judged and judged[1].status == proof.CONTRADICTED:
             self._error("run_failed", f"{_who(judged[0])}: not run as asked: {judged[1].seen}")
 

@@ -29,6 +29,8 @@ from reprokit.formats.text.text_files import LONGEST_LINE, WantedLines, looks_li
 _DOCUMENTS = (".json", ".toml", ".yaml", ".yml")
 """Text that is no longer valid once lines are taken out."""
 _BEFORE = "from before the restart"
+_LEAST_SHARE = 0.75
+"""Of what equal rounds would give, on either side of the restart."""
 _PIECE = 1 << 20
 
 
@@ -42,18 +44,21 @@ class Cut:
     was_open: bool
     """Whether the unbroken run had begun to write the output by then."""
 
-    def explains(self, whole: int, part: int) -> bool:
-        """Say whether `part` of `whole` records can be those of the later rounds."""
-        earlier, later = len(self.earlier), len(self.later)
-        if not 0 < part < whole:
-            return False
+    def fits(self, whole: int, part: int) -> bool:
+        """Say whether `part` of `whole` records is just the share of the later rounds."""
+        later, rounds = len(self.later), len(self.earlier) + len(self.later)
         # The first round may have a record or none, and the restart may repeat its own first.
-        least, most = whole * later / (earlier + later), whole * later / (earlier + later - 1) + 1
-        if whole <= earlier + later:
-            return part >= math.ceil(least)
-        if math.ceil(least) <= part <= most and earlier > 1:
-            return True
-        return self.was_open and part >= later and whole - part >= earlier - 1
+        least, most = math.ceil(whole * later / rounds), whole * later / (rounds - 1) + 1
+        if whole <= rounds:
+            return least <= part < whole
+        return self.was_open and least <= part <= most and part < whole
+
+    def explains(self, whole: int, part: int) -> bool:
+        """Say whether it is about that share, in an output to which some rounds add more."""
+        rounds = len(self.earlier) + len(self.later)
+        share = whole * len(self.later) / rounds
+        is_near = _LEAST_SHARE * share <= part <= whole - _LEAST_SHARE * (whole - share)
+        return self.fits(whole, part) or (self.was_open and whole > rounds and is_near)
 
 
 def sides(reference: Path, candidate: Path, cut: Cut) -> tuple[Tree, Tree]:
@@ -109,7 +114,10 @@ def _earlier_lines(reference: Path, candidate: Path, cut: Cut) -> tuple[set[int]
     whole = Counter(kind for _, kind, _ in _kinds(reference))
     part = Counter(kind for _, kind, _ in _kinds(candidate, copied))
     surplus = whole - part
-    growing = max((kind for kind in surplus if part[kind]), key=surplus.__getitem__, default=None)
+    kinds = sorted((kind for kind in surplus if part[kind]), key=surplus.__getitem__, reverse=True)
+    # A kind of line that each round writes alike tells best where the restart begins.
+    fitting = [kind for kind in kinds if cut.fits(whole[kind], part[kind])]
+    growing = next(iter(fitting + kinds), None)
     if growing is None or not cut.explains(whole[growing], part[growing]):
         return set(), range(0)
     earlier, steps = set(), []
@@ -121,7 +129,7 @@ def _earlier_lines(reference: Path, candidate: Path, cut: Cut) -> tuple[set[int]
             earlier.add(position)
             steps += [number] if kind == growing else []
     # Where the lines are numbered by their rounds, that tells a lost one from an earlier one.
-    rounds = [Decimal(step) for step in steps if re.fullmatch(r"[0-9.]*[0-9]", step)]
+    rounds = [Decimal(step) for step in steps if re.fullmatch(r"[0-9]*\.?[0-9]+", step)]
     if cut.earlier[-1] in rounds and rounds[-1] in cut.later and rounds == sorted(rounds):
         return set(), range(0)
     return earlier, range(copied)

@@ -30,6 +30,10 @@ class Written:
         name = str(path.relative_to(self.run.work))
         return self.record.opened.get(name, self.finished(path))
 
+    def was_opened(self, path: Path) -> bool:
+        """Say whether the command itself was seen to write a file."""
+        return str(path.relative_to(self.run.work)) in self.record.opened
+
     def finished(self, path: Path) -> float:
         return path.stat().st_mtime_ns / _NANOSECONDS
 
@@ -75,13 +79,21 @@ def _trim_outputs(
         min(map(unbroken.begun, next_round)),
         min(map(unbroken.finished, next_round)),
     )
+    # Checkpoints that `after` made tell nothing of when the command reached their round.
+    is_timed = not unbroken.run.after or any(map(unbroken.was_opened, next_round))
     references, candidates = unbroken.found.rounds[FINAL], restart.found.rounds[FINAL]
     findings = []
     for place, path in unbroken.found.outputs.items():
         name, own = "/".join(place), restart.found.outputs.get(place)
-        was_open = unbroken.begun(path) < resumed
+        is_stream = path in unbroken.found.streams.values()
+        was_open = is_stream or (is_timed and unbroken.begun(path) < resumed)
         is_copy = bool(own) and name in restart.record.copied
-        if was_open and unbroken.finished(path) < next_written and (is_copy or not own):
+        if (
+            was_open
+            and is_timed
+            and unbroken.finished(path) < next_written
+            and (is_copy or not own)
+        ):
             del references[place]
             candidates.pop(place, None)
             findings.append(_aside(name, "it was finished before the restart"))

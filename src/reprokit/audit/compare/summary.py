@@ -46,7 +46,7 @@ def summarise(overall: Result, rounds: Rounds, labels: Mapping[Round, str]) -> C
         verdict=total.verdict,
         errors=total.errors,
         compared=total.compared,
-        first_bit_difference=_first(rounds, Verdict.CLOSE, Verdict.DIFFERENT),
+        first_bit_difference=first_bit_difference(rounds),
         first_failure=_first(rounds, Verdict.DIFFERENT),
         findings=overall.findings,
         rounds=[_of_round(round, result, labels.get(round)) for round, result in rounds.items()],
@@ -77,6 +77,10 @@ def _of_round(round: Round, result: Result, label: str | None) -> RoundResult:
         compared=result.compared,
         findings=result.findings,
     )
+
+
+def first_bit_difference(rounds: Rounds) -> FirstDifference | None:
+    return _first(rounds, Verdict.CLOSE, Verdict.DIFFERENT)
 
 
 def _first(rounds: Rounds, *verdicts: Verdict) -> FirstDifference | None:

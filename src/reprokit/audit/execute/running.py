@@ -68,7 +68,7 @@ def make(setup: Setup, start: Start | None = None) -> RunRecord:
     checks = verifier.checks(start.round if start else None, finished=not failure)
     checks += verifier.software(snapshot.programs)
     if not (failure or run.confirm):
-        checks += work_files.unread_input(run, processes, given)
+        checks += work_files.unread_input(processes)
     refuted = [check.seen for check in checks if check.status == proof.CONTRADICTED]
     refusal = (
         f"not run as asked: {refuted[0]}" if refuted else _changed_link(dependencies, snapshot)

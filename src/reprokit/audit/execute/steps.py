@@ -14,7 +14,7 @@ from reprokit.audit.execute.setup import Setup
 from reprokit.audit.model import Run
 from reprokit.audit.outputs import run_folder
 from reprokit.audit.tracking import command_files
-from reprokit.launch import environment, failures, handshake, process, rank, trace
+from reprokit.launch import environment, handshake, process, rank, script_failures, trace
 from reprokit.launch.observations import Observations
 
 _LOG_LINES, _LOG_BYTES = 30, 6000
@@ -34,7 +34,7 @@ def run_command(setup: Setup, command: str, variables: dict[str, str]) -> Step:
     """Run the command itself, with a recorder before the program on each rank."""
     run, recipe = setup.run, setup.run.recipe
     folder, logs = run.folder / "ranks", (run.folder / "stdout", run.folder / "stderr")
-    trace_mpi = recipe.ranks > 1 or recipe.threads > 1 or recipe.device is not None
+    trace_mpi = recipe.ranks > 1 or recipe.device is not None
     # Slurm shows a rank its job's GPUs again. A launcher may also drop the choice not to trace.
     keys = filter(
         _FOR_EACH_RANK.fullmatch, [*environment.asked(1, 1, recipe.device), trace.VARIABLE]
@@ -52,7 +52,7 @@ def run_command(setup: Setup, command: str, variables: dict[str, str]) -> Step:
     launcher = setup.launcher if recipe.launched else None
     processes, recorded = trace.take(folder / "command"), rank.records(folder)
     observations = Observations.of(ending.seen, processes, recorded, launcher, recipe.ranks)
-    return _step("the command", run, ending, observations)
+    return _step("the command", run, setup.filled(command), ending, observations)
 
 
 def run_aside(setup: Setup, name: str, command: str) -> Step:
@@ -62,11 +62,14 @@ def run_aside(setup: Setup, name: str, command: str) -> Step:
     traced = trace.variables(setup.variables, trace_file)
     run_folder.keep_room(run)
     ending = process.execute(setup.filled(command), run.work, traced, (log, log), run.timeout)
-    return _step(f"`{name}`", run, ending, Observations.of(ending.seen, trace.take(trace_file)))
+    observations = Observations.of(ending.seen, trace.take(trace_file))
+    return _step(f"`{name}`", run, setup.filled(command), ending, observations)
 
 
-def _step(subject: str, run: Run, ending: process.Ending, observations: Observations) -> Step:
-    nested = list(dict.fromkeys(failures.in_scripts(observations.processes)))
+def _step(
+    subject: str, run: Run, command: str, ending: process.Ending, observations: Observations
+) -> Step:
+    nested = list(dict.fromkeys(script_failures.find(observations.processes, command)))
     failure = ending.problem or next((one.message for one in nested if not one.is_harmless), None)
     problem = run_folder.release_room(run) or (failure and f"{subject} {failure}")
     tolerated = [] if problem else ending.tolerated_failures + [one.message for one in nested]

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from reprokit.audit.model import Run
-from reprokit.audit.records import RunRecord
+from reprokit.audit.model import Comparison, Run
+from reprokit.audit.records import RunRecords
 from reprokit.audit.tracking.file_stamps import walk
 from reprokit.launch import failures, handshake, proof, threads
 from reprokit.launch.bash_syntax import Script
@@ -144,12 +144,16 @@ class Verifier:
         )
 
 
-def thread_axis(*sides: tuple[Run, RunRecord]) -> tuple[Run, Check] | None:
-    """Judge whether the program heeded `threads`, from two runs and their records.
+def thread_axis(
+    comparison: Comparison, records: RunRecords, *, bits_differ: bool
+) -> tuple[Run, Check] | None:
+    """Judge whether the program heeded `threads`, from the two runs of a comparison.
 
     Returns the run that was given more, with its check; None if these two cannot tell.
     """
-    (low, of_low), (high, of_high) = sorted(sides, key=lambda side: side[0].recipe.threads)
+    runs = comparison.reference.run, comparison.candidate.run
+    low, high = sorted(runs, key=lambda run: run.recipe.threads)
+    of_low, of_high = records[low.record], records[high.record]
     fewer, more = low.recipe.threads, high.recipe.threads
     same_ranks = low.recipe.ranks == high.recipe.ranks
     if fewer == more or low.resume or high.resume or of_low.problem or of_high.problem:
@@ -159,4 +163,6 @@ def thread_axis(*sides: tuple[Run, RunRecord]) -> tuple[Run, Check] | None:
     # Without a launcher, the ranks may be threads themselves.
     if not (of_low.census and of_high.census and (same_ranks or high.recipe.launched)):
         return None
-    return high, threads.of_two_runs(fewer, of_low.census, more, of_high.census)
+    return high, threads.of_two_runs(
+        fewer, of_low.census, more, of_high.census, bits_differ=bits_differ
+    )

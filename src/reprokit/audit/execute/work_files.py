@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from reprokit.audit.model import Run
-from reprokit.audit.tracking import command_files, reads
 from reprokit.launch import failures, machine
 from reprokit.launch.proof import CONTRADICTED, Check
 from reprokit.launch.trace import FileUse, Process
 
 _WRITING = ("write", "append", "update")
-_COPIERS = ("cp", "install", "rsync")
 
 
 def first_opened(run: Run, processes: Sequence[Process]) -> dict[str, float]:
@@ -22,15 +22,29 @@ def first_opened(run: Run, processes: Sequence[Process]) -> dict[str, float]:
 
 
 def copied(run: Run, processes: Sequence[Process]) -> list[str]:
-    """Return the files that were last written as copies from `{from}`."""
-    earlier = f"{run.folder.absolute()}/from/"
-    copiers = {
-        process
-        for process in processes
-        if process.name in _COPIERS and any(use.path.startswith(earlier) for use in process.files)
-    }
-    writers = {use.path: by for use, by in _inside(run, processes) if use.action in _WRITING}
-    return [name for name, writer in writers.items() if writer in copiers]
+    """Return the files that were copied from `{from}`, and neither written again nor added to."""
+    earlier = run.folder.absolute() / "from"
+    copying = set()
+    for process in processes:
+        opens = [use for use in process.files if use.action in ("read", *_WRITING)]
+        copying |= {
+            write.time
+            for read, write in itertools.pairwise(opens)
+            if (read.action, write.action) == ("read", "write")
+            and read.path.startswith(f"{earlier}/")
+            and os.path.basename(read.path) == os.path.basename(write.path)
+        }
+    rewrites = (use for use, _ in _inside(run, processes) if use.action in ("write", "update"))
+    last = {use.path: use.time for use in rewrites}
+    return [
+        name
+        for name, time in last.items()
+        if time in copying and _size(run.work / name) == _size(earlier / name)
+    ]
+
+
+def _size(path: Path) -> int | None:
+    return path.stat().st_size if path.exists() else None
 
 
 def left_behind(run: Run, processes: Sequence[Process]) -> list[str]:
@@ -43,40 +57,37 @@ def left_behind(run: Run, processes: Sequence[Process]) -> list[str]:
     ]
 
 
-def unread_input(run: Run, processes: Sequence[Process], given: Collection[str]) -> Iterator[Check]:
-    """Refute a run that could not open the file which its command names, and read no other.
+def unread_input(processes: Sequence[Process]) -> Iterator[Check]:
+    """Refute a run in which a program could not open the file that it was given, and read no other.
 
     Some programs only complain of that, and exit with 0.
     """
-    words = {os.path.normpath(word) for word in command_files.words_of(run.recipe.command)}
-    uses = _inside(run, processes)
-    missed = [
-        use.path
-        for use, process in uses
-        if use.action == "missed"
-        and not words.isdisjoint([use.path, os.path.splitext(use.path)[0]])
-        and not (process.status or process.is_shell or failures.HARMLESS.match(process.name))
-    ]
-    found = {use.path for use, _ in uses if use.action in _WRITING}
-    lacking = [name for name in missed if name not in found]
-    read_inputs = any(use.action in ("read", "update") and use.path in given for use, _ in uses)
-    if lacking and not (read_inputs or _read_outside(run, processes)):
-        fix = "add it to `inputs` or, if the program does without, add `confirm`"
-        seen = f"it could not open {lacking[0]}, and read no other input; {fix}"
-        yield Check("input", lacking[0], CONTRADICTED, seen)
+    for process in processes:
+        is_helper = process.parent and not process.parent.is_shell and not process.variables
+        if is_helper or process.status or process.is_shell or failures.is_harmless(process.name):
+            continue
+        given = {os.path.basename(word.rpartition("=")[2]) for word in process.arguments}
+        written = {use.path for use in process.files if use.action in _WRITING}
+        read = [use.path for use in process.files if use.action == "read"]
+        lacking = [
+            name
+            for use in process.files
+            for name in [os.path.basename(use.path)]
+            if use.action == "missed"
+            and not given.isdisjoint([name, os.path.splitext(name)[0]])
+            and not (use.path in written or os.path.exists(use.path))
+            and name not in map(os.path.basename, read)  # it went on to find it elsewhere
+        ]
+        if lacking and not any(_is_input(path, process) for path in set(read) - written):
+            fix = "add it to `inputs` or, if the program does without, add `confirm`"
+            seen = f"it could not open {lacking[0]}, and read no other input; {fix}"
+            yield Check("input", lacking[0], CONTRADICTED, seen)
+            return
 
 
-def _read_outside(run: Run, processes: Sequence[Process]) -> bool:
-    """Say whether it read a file of the user's, other than its own code, outside its folder."""
-    code = {path for process in processes for path in process.libraries.values()}
-    own = (f"{run.work.resolve()}/", f"{run.folder.absolute()}/ranks/")
-    return any(
-        use.action == "read"
-        and not (use.path in code or use.path.startswith(own) or machine.is_installed(use.path))
-        and not reads.PASSING.fullmatch(use.path)
-        for process in processes
-        for use in process.files
-    )
+def _is_input(path: str, reader: Process) -> bool:
+    is_code = path in reader.libraries.values() or path.endswith((".py", ".pyc"))
+    return not (is_code or machine.is_installed(path) or machine.is_passing(path))
 
 
 def _inside(run: Run, processes: Sequence[Process]) -> list[tuple[FileUse, Process]]:

@@ -47,7 +47,7 @@ def find(texts: Iterable[str | None], variables: Mapping[str, str], own: Sequenc
         _EXPANSION.sub(lambda m: variables.get(m[1] or m[3]) or m[2] or "*", text or "")
         for text in texts
     )
-    words = dict.fromkeys(word for text in expanded for word in words_of(text))
+    words = dict.fromkeys(word for text in expanded for word in _words(text))
     paths = [path for word in words for path in _resolve(word, variables["PATH"])]
     folders = [path for path in paths if os.path.isdir(path) and _is_the_users(path)]
     paths += [os.path.normpath(os.path.join(folder, word)) for folder in folders for word in words]
@@ -96,7 +96,7 @@ def _is_the_users(path: str) -> bool:
 
 
 @cache
-def words_of(text: str) -> tuple[str, ...]:
+def _words(text: str) -> tuple[str, ...]:
     """The words of a command, and the words in those, such as a script in quotes or --in=FILE."""
     lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
@@ -110,7 +110,7 @@ def words_of(text: str) -> tuple[str, ...]:
             parts = [token] if token != text else _SEPARATORS.split(token)
             # The path in --in=/a b/c or -i/a is whole in the token.
             parts += re.findall(r"^-[\w-]*=?(/.*)", token)
-            words += [word for part in parts if part and part != text for word in words_of(part)]
+            words += [word for part in parts if part and part != text for word in _words(part)]
     words += [part for part in text.split(":") if part.startswith("/")]  # a list of folders
     words += re.findall(r"""(?<!>)(?<!> )['"](/[^'"]+)['"]""", text)
     return tuple(dict.fromkeys(words))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import tempfile
@@ -18,11 +19,7 @@ from reprokit.launch.trace import FileUse, Process
 
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
 _OF_PYTHON = (".py", ".pyc", ".so")
-PASSING = re.compile(
-    r"/(var/)?run/.*|.*/__pycache__(/.*)?"
-    r"|.*/(ompi\.|prte(run)?\.|pmix[._]|openmpi-sessions-|spmix_appdir_|(vader|sm)_segment\.).*"
-)
-"""What comes and goes with every run: the system's state, and that of MPI's sessions."""
+_STANDARD_LIBRARY = re.compile(r".*/lib(64)?/python3\.\d+t?")
 _ON_EACH_NODE = ("/dev/", "/opt/", "/tmp/", "/var/")
 _MOST_LINKS = 40
 _IMPORT = "list for modules"
@@ -47,7 +44,8 @@ def gather(processes: Sequence[Process], own: Sequence[str], env: Mapping[str, s
     reads, made = Reads(), set()
     uses = [use for process in processes for use in _with_imports_marked(process)]
     for _, action, named in sorted([*uses, *_library_search(processes, env)]):
-        if not (path := outside(named)):
+        path = outside(named)
+        if not path:
             continue
         if action in ("write", "append", "update"):
             reads.written[path] = None
@@ -64,6 +62,10 @@ def gather(processes: Sequence[Process], own: Sequence[str], env: Mapping[str, s
     for path in [path for path in reads.files if os.path.isdir(path)]:
         del reads.files[path]
         reads.looked_for[path] = True
+    caches = os.path.join(env.get("XDG_CACHE_HOME") or f"{env.get('HOME')}/.cache", "")
+    for path in [path for path in reads.written if path.startswith(caches)]:
+        reads.files.pop(path, None)  # a library's own bookkeeping, which it rewrites each time
+        del reads.written[path]
     for shared in (tempfile.gettempdir(), "/tmp", "/dev/shm"):
         reads.listed.pop(shared, None)
     return reads
@@ -79,7 +81,7 @@ def _outside(path: str, own: tuple[str, ...]) -> str | None:
         folder = next((folder for folder in own if f"{path}/".startswith(folder)), None)
         if not folder:
             is_tracer = path in (trace.library(), trace.library("_trace_mpi"))
-            return None if is_tracer or PASSING.fullmatch(path) or path[0] != "/" else path
+            return None if is_tracer or machine.is_passing(path) or path[0] != "/" else path
         link = path
         while link.startswith(folder) and not os.path.islink(link):
             link = os.path.dirname(link)
@@ -92,20 +94,30 @@ def _outside(path: str, own: tuple[str, ...]) -> str | None:
 def _with_imports_marked(process: Process) -> list[FileUse]:
     """Tell Python's search for modules from a program's own look into a folder.
 
-    Python lists a folder with code in it once, before it imports a module.
+    Python lists a folder with code in it once, before it imports a module. To find what is
+    installed, it lists each folder of its path in a row, and so goes on to the standard library.
     """
     code = [use for use in process.files if use.action == "read" and use.path.endswith(_OF_PYTHON)]
     if not (code and process.name.startswith("python")):
         return process.files
     sources = [process.called, *(_BYTECODE.sub("/", use.path) for use in code)]
     homes = set(map(os.path.realpath, set(map(os.path.dirname, sources))))
-    listings = Counter(use.path for use in process.files if use.action == "list")
+    opened = [use for use in process.files if use.action in ("list", "read")]
+    scans = {
+        use
+        for use, following in itertools.pairwise(opened)
+        if use.action == following.action == "list" and _STANDARD_LIBRARY.fullmatch(following.path)
+    }
+    listings = Counter(use.path for use in opened if use.action == "list" and use not in scans)
 
     def is_for_import(use: FileUse) -> bool:
         is_only_listing = use.action == "list" and listings[use.path] == 1
         return is_only_listing and use.time < code[-1].time and os.path.realpath(use.path) in homes
 
-    return [use._replace(action=_IMPORT) if is_for_import(use) else use for use in process.files]
+    return [
+        use._replace(action=_IMPORT) if use in scans or is_for_import(use) else use
+        for use in process.files
+    ]
 
 
 def _library_search(processes: Sequence[Process], env: Mapping[str, str]) -> Iterator[FileUse]:
@@ -117,7 +129,9 @@ def _library_search(processes: Sequence[Process], env: Mapping[str, str]) -> Ite
 
 
 def place(path: str) -> str | None:
-    """Return where a path leads, or None if there is nothing."""
+    """Return where a path leads, with a file's size. None if there is nothing."""
+    if os.path.isfile(path):
+        return f"{os.path.realpath(path)} {os.path.getsize(path)}"
     return os.path.realpath(path) if os.path.exists(path) else None
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reprokit import __version__
+from reprokit.audit.execute import verify
 from reprokit.audit.model import Agreement, Audit, Case, Comparison, Diff, Run
 from reprokit.audit.outputs import golden
 from reprokit.audit.records import AgreementRecord, BuildRecord, RunRecords
@@ -50,10 +51,7 @@ class AuditRecords:
 
 def of_case(audit: Audit, case: Case, records: AuditRecords) -> AuditResult:
     """Return the result of one case, which is the audit's own if it has no `cases`."""
-    runs = [
-        run_results.of_run(run, case, records.runs, records.installed_for(run), records.invocation)
-        for run in case.runs
-    ]
+    runs = [_run(run, case, records) for run in case.runs]
     found = [_comparison(planned, case, records) for planned in case.comparisons]
     comparisons, expected = [], defaultdict(list)
     for planned, comparison in zip(case.comparisons, found, strict=True):
@@ -148,6 +146,17 @@ def _summary(case: AuditResult) -> CaseSummary:
         headline=case.headline,
         baseline=case.baseline or {},
     )
+
+
+def _run(run: Run, case: Case, records: AuditRecords) -> RunResult:
+    thread_checks = []
+    for planned in case.comparisons:
+        differ = records.comparisons[planned.record].first_bit_difference is not None
+        judged = verify.thread_axis(planned, records.runs, bits_differ=differ)
+        if judged and judged[0].recipe == run.recipe:  # which holds for its repeats too
+            thread_checks.append(judged[1])
+    record, software = records.runs[run.record], records.installed_for(run)
+    return run_results.of_run(run, case, record, thread_checks, software, records.invocation)
 
 
 def _comparison(planned: Comparison, case: Case, records: AuditRecords) -> ComparisonResult:

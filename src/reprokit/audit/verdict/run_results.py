@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from reprokit.audit.execute import verify
 from reprokit.audit.model import Case, Run
-from reprokit.audit.records import RunRecord, RunRecords
+from reprokit.audit.records import RunRecord
 from reprokit.audit.tracking import dependencies
 from reprokit.launch import proof
 from reprokit.report.results import (
@@ -22,14 +21,19 @@ _ANEW = "--forceall runs it again"
 
 
 def of_run(
-    run: Run, case: Case, records: RunRecords, software: Mapping[str, str], invocation: str
+    run: Run,
+    case: Case,
+    record: RunRecord,
+    thread_checks: Sequence[proof.Check],
+    software: Mapping[str, str],
+    invocation: str,
 ) -> RunResult:
     """Describe a run. It was reused unless it was made for this `invocation` of the workflow."""
-    recipe, record = run.recipe, records[run.record]
+    recipe = run.recipe
     stamps = {path: x for snapshot in record.snapshots for path, x in snapshot.file_stamps.items()}
     programs = [path for snapshot in record.snapshots for path in snapshot.programs]
     reused = record.invocation not in (None, invocation)
-    proven = _proof(run, case, records)
+    proven = _proof(record.checks, thread_checks)
     return RunResult(
         case=case.name,
         id=run.folder.name,
@@ -62,16 +66,12 @@ def of_run(
     )
 
 
-def _proof(run: Run, case: Case, records: RunRecords) -> Proof:
+def _proof(checks: list[proof.Check] | None, thread_checks: Sequence[proof.Check]) -> Proof:
     """Return a run's checks. That of its threads is the worst that a pair of runs gives, if any."""
-    checks = records[run.record].checks
     if checks is None:
         return Proof(ProofStatus.UNCONFIRMED, [])
-    pairs = ((part.reference.run, part.candidate.run) for part in case.comparisons)
-    judged = (verify.thread_axis(*((one, records[one.record]) for one in pair)) for pair in pairs)
-    of_threads = [check for high, check in filter(None, judged) if high.recipe == run.recipe]
-    if of_threads:
-        worst = max(of_threads, key=lambda check: proof.STATUSES.index(check.status))
+    if thread_checks:
+        worst = max(thread_checks, key=lambda check: proof.STATUSES.index(check.status))
         checks = [worst if check.what == "threads" else check for check in checks]
     shown = [ProofCheck(x.what, x.asked, ProofStatus(x.status), x.seen) for x in checks]
     return Proof(ProofStatus(proof.overall(checks)), shown)

@@ -72,18 +72,19 @@ def busy(results: Path) -> UsageError:
     return UsageError(f"another workflow is at work in {results}; wait for it to end")
 
 
-def _users_files(plan: Plan) -> set[Path]:
-    """Return the inputs, the sides of diffs and the golden copies, with their links resolved."""
+def _inputs_in_results(plan: Plan) -> set[Path]:
+    """Return those inputs, sides of diffs and golden copies that lie in the results."""
     cases = [case for audit in plan.audits for case in audit.cases]
     paths = [source.path for case in cases for run in case.runs for source in run.recipe.inputs]
     paths += [part.golden for case in cases for part in case.comparisons if part.golden]
     paths += [split_location(side)[0] for diff in plan.diffs for side in diff.sides]
-    return {Path(os.path.realpath(path)) for path in paths}
+    resolved = (Path(os.path.realpath(path)) for path in paths)
+    return {path for path in resolved if plan.results.resolve() in path.parents}
 
 
 def check(plan: Plan) -> None:
     """Refuse a plan that would write over a file of the user's, or into what it compares."""
-    taken = {path for path in _users_files(plan) if plan.results.resolve() in path.parents}
+    taken = _inputs_in_results(plan)
     written = [plan.results / name for name in _OVERVIEW]
     written += [folder / name for folder in _folders(plan) for name in _REPORTS]
     written += [diff.record for diff in plan.diffs]
@@ -137,6 +138,13 @@ def withdraw(results: Path, names: Iterable[str], keep: Collection[Path] = ()) -
     for path in paths:
         if not (_is_among(path, keep) or path.is_dir() or own_files.is_foreign(path)):
             path.unlink(missing_ok=True)
+
+
+def withdraw_at_start(plan: Plan, config: Path, targets: Collection[str]) -> None:
+    """Withdraw the passes of these audits. Without any, of all that this config ever named."""
+    own = {os.path.realpath(config)}
+    former = [folder.name for folder in plan.results.glob("*") if _claimants(folder) == own]
+    withdraw(plan.results, targets or {*plan.names, *former}, keep=_inputs_in_results(plan))
 
 
 def withdraw_stale(plan: Plan, specs: Mapping[Path, JobSpec]) -> None:
