@@ -194,7 +194,7 @@ def fortran(table):
 
 
 def digests(table):
-    tree = fingerprint.stored(*Comparer(()).digested(to_tree(table.arrays)))
+    tree = fingerprint.stored(*Comparer(()).fingerprint(to_tree(table.arrays)))
     return fingerprint.as_text({"": tree}, {})
 
 

@@ -139,7 +139,7 @@ def test_the_data_is_announced(sides, monkeypatch):
 
 def test_a_fingerprint_of_an_index_holds_its_data(sides, tmp_path):
     r, c = sides({"o.pvd": series("steps/s.h5")})
-    tree = fingerprint.stored(*Comparer(()).digested(at(r / "o.pvd")))
+    tree = fingerprint.stored(*Comparer(()).fingerprint(at(r / "o.pvd")))
     (stored := tmp_path / "fingerprint.json").write_text(fingerprint.as_text({"": tree}, {}))
     assert diff(stored, r / "o.pvd").verdict == "identical"
     assert reasons(diff(stored, c / "o.pvd")) == {"(data)/steps/s.h5/u": "fingerprint"}

@@ -38,8 +38,8 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _in_this_process(options: argparse.Namespace) -> Result:
-    with progress.bar() as tell:
-        pool = Workers(options.jobs or workers.cores(), sys.platform == "linux", tell=tell)
+    with progress.bar() as update:
+        pool = Workers(options.jobs or workers.cores(), sys.platform == "linux", progress=update)
         with workers.using(pool):
             return _compare(options)
 

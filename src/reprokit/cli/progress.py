@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from reprokit.core.place import Place, spell
+from reprokit.core.place import Place, path_of
 from reprokit.report import wording
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ PATIENCE = 1.0
 
 @contextmanager
 def bar() -> Iterator[Callable[[Place | None, float | None], None]]:
-    """For `Workers.tell`. It has no thread of its own, since the walk may fork."""
+    """For `Workers.progress`. It has no thread of its own, since the walk may fork."""
     due, owner, terminal = time.monotonic() + PATIENCE, os.getpid(), sys.stderr.isatty()
     now: dict[str, Any] = {"place": (), "share": None}
     live: list[Any] = []
@@ -52,7 +52,7 @@ def _line(place: Place, share: float | None) -> Any:
     from rich.table import Table
     from rich.text import Text
 
-    line, name = Table.grid(padding=(0, 1)), wording.clipped(spell(place), 40)
+    line, name = Table.grid(padding=(0, 1)), wording.clipped(path_of(place), 40)
     done = "" if share is None else f"{share:4.0%}"
     line.add_row(
         "comparing", ProgressBar(None if share is None else 1, share or 0, 20), done, Text(name)

@@ -46,7 +46,7 @@ SIDES = ("reference", "candidate")
 _DIGITS = re.compile(r"([0-9]{1,100})")
 
 
-def spell(place: Place) -> str:
+def path_of(place: Place) -> str:
     """Write a place as users read and write it, such as `fields/T@units`. The top is `.`."""
     parts = (str(name) if isinstance(name, Attribute) else f"/{name}" for name in place)
     return "".join(parts).removeprefix("/") or "."

@@ -19,7 +19,7 @@ import numpy as np
 
 from reprokit.core.errors import ReadError, UsageError
 from reprokit.core.objects import to_tree
-from reprokit.core.place import Place, spell
+from reprokit.core.place import Place, path_of
 from reprokit.core.result import Json
 from reprokit.core.tree import Node, Values, later
 from reprokit.formats.own.frozen_tree import Freezer
@@ -110,8 +110,8 @@ def marks_in(state: object) -> dict[str, Mark]:
     found: dict[str, Mark] = {}
 
     def note(mark: Mark, place: Place) -> Json:
-        found[spell(place)] = mark
-        return {"place": spell(place)}
+        found[path_of(place)] = mark
+        return {"place": path_of(place)}
 
     Packed(state, note)
     return found

@@ -16,7 +16,7 @@ import numpy as np
 
 from reprokit.core.devices import to_host
 from reprokit.core.errors import UsageError
-from reprokit.core.place import Place, spell
+from reprokit.core.place import Place, path_of
 from reprokit.core.result import Json
 from reprokit.core.tree import Values
 from reprokit.formats.own import checkpoint
@@ -134,13 +134,13 @@ class _RankWriter:
             return self._units(mark, place)
         if isinstance(mark, Distributed):
             local = to_host(mark.local)
-            link = DistributedLink(spell(place), list(map(int, mark.shape)), local.dtype.str, [])
+            link = DistributedLink(path_of(place), list(map(int, mark.shape)), local.dtype.str, [])
             stored = asdict(link)
             self._distributed[link.place] = link, stored
             self._write_box(mark, local, place)
             return stored
         if isinstance(mark, External):
-            return asdict(ExternalLink(spell(place), str(mark.digest())))
+            return asdict(ExternalLink(path_of(place), str(mark.digest())))
         return self._constant(mark, place, write=self._comm.rank == 0)
 
     def _link_in_unit(self, mark: Mark, place: Place) -> Json:
@@ -148,11 +148,13 @@ class _RankWriter:
         if isinstance(mark, External):
             return self._link(mark, place)
         if not isinstance(mark, Constant):
-            raise UsageError(f"{spell(place)} of a unit is spread over ranks; move it to the state")
+            raise UsageError(
+                f"{path_of(place)} of a unit is spread over ranks; move it to the state"
+            )
         return self._constant(mark, place, write=True)
 
     def _units(self, mark: Units[Any], place: Place) -> Json:
-        link = UnitsLink(spell(place), self._title(place), mark.count)
+        link = UnitsLink(path_of(place), self._title(place), mark.count)
         for unit in mark:
             packed = Packed({"rng": unit.rng, "state": unit.state}, self._link_in_unit)
             name = link.file(unit.index)
@@ -161,7 +163,7 @@ class _RankWriter:
 
     def _title(self, place: Place) -> str:
         """Return a start for file names that tells what they hold, and that no others have."""
-        plain = re.sub(r"[^A-Za-z0-9_]+", "-", spell(place))[-80:]
+        plain = re.sub(r"[^A-Za-z0-9_]+", "-", path_of(place))[-80:]
         title, number = plain, 1
         while title.lower() in self._titles:
             number += 1
@@ -172,11 +174,11 @@ class _RankWriter:
     def _write_box(self, mark: Distributed, local: Values, place: Place) -> None:
         title = self._title(place)
         if local.ndim != len(mark.shape) or local.dtype.kind not in "biufc" or np.ma.isMA(local):
-            raise UsageError(f"{spell(place)} must be plain numbers with {len(mark.shape)} axes")
+            raise UsageError(f"{path_of(place)} must be plain numbers with {len(mark.shape)} axes")
         if local.size:
             name = f"{title}.at.{'.'.join(map(str, mark.corner))}.h5"
             self._files[name] = checkpoint.write_file(self._draft / name, {"values": local})
-            self._boxes[spell(place)] = StoredBox(name, mark.corner, list(local.shape))
+            self._boxes[path_of(place)] = StoredBox(name, mark.corner, list(local.shape))
 
     def _constant(self, mark: Constant[Any], place: Place, *, write: bool) -> Json:
         """Return the link to a constant. With `write`, store it unless it is stored."""
@@ -186,7 +188,7 @@ class _RankWriter:
             digest = packed.digest()
             if mark.digest not in (None, digest):
                 raise UsageError(
-                    f"the Constant {spell(place)} has changed; take it out of Constant"
+                    f"the Constant {path_of(place)} has changed; take it out of Constant"
                 )
             mark.digest = digest
         link = ConstantLink(mark.digest)

@@ -67,7 +67,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Job:
+class BackgroundJob:
     """A statement that `&` puts in the background."""
 
     start: int
@@ -91,7 +91,7 @@ class Script:
         self.is_understood = not root.has_error
         self.pipelines: list[Pipeline] = []
         self.calls: list[Call] = []
-        self.jobs: list[Job] = []
+        self.jobs: list[BackgroundJob] = []
         self.functions: set[str] = set()
         self._bodies: list[Node] = []
         self._visit(root, _Context())
@@ -159,7 +159,9 @@ class Script:
                 self._visit(part, _Context(untrapped=True) if is_strict else own)
         sign = node.next_sibling
         if sign and sign.type == "&":
-            self.jobs.append(Job(node.start_byte, end, sign.end_byte, stages[-1], excused))
+            self.jobs.append(
+                BackgroundJob(node.start_byte, end, sign.end_byte, stages[-1], excused)
+            )
 
     def _stages(self, parts: list[Node]) -> tuple[str, ...]:
         stages: list[list[Node]] = [[]]

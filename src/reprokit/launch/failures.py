@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprokit.launch.bash_syntax import Job, Script, without_assignments
+from reprokit.launch.bash_syntax import BackgroundJob, Script, without_assignments
 
 NOTES = "REPROKIT_FAILURES"
 """Names the file to which the shell adds each failure: its statuses, then its command."""
@@ -143,7 +143,7 @@ class WatchedCommand:
         self._commands.append(stages)
         return len(self._commands) - 1
 
-    def _needs_its_id(self, job: Job) -> bool:
+    def _needs_its_id(self, job: BackgroundJob) -> bool:
         following = (other.start for other in self._script.jobs if other.start >= job.after_sign)
         until_next = self._script.source[job.after_sign : min(following, default=None)]
         by_name = re.search(r"\bjobs\b|\b(kill|wait)\b[^;\n]* %", self._command)

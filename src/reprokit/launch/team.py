@@ -61,7 +61,7 @@ class Ranks:
         """Run it on all. If it fails on one, or their gists differ, all raise `UsageError`."""
         try:
             try:
-                staff = Workers(threads or self._own_cores(), team=self)
+                staff = Workers(threads or self._own_cores(), communicator=self)
                 with workers.using(staff):
                     answer = work()
                 self.exchange(f"{_END} ({gist(answer)})", None)

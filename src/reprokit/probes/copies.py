@@ -9,7 +9,7 @@ from typing import Any
 
 from reprokit.core.compare.comparer import Comparer
 from reprokit.core.objects import to_tree
-from reprokit.core.place import Item, spell
+from reprokit.core.place import Item, path_of
 from reprokit.core.result import Verdict
 from reprokit.core.tree import later
 from reprokit.probes.gradients import nests
@@ -76,7 +76,7 @@ def by_name(call: Call) -> dict[Item, Any]:
             tensors = (
                 dict(value.named_parameters()) if isinstance(value, torch.nn.Module) else value
             )
-            gradients = {spell(place): _gradient(x) for place, x in nests.leaves(tensors).items()}
+            gradients = {path_of(place): _gradient(x) for place, x in nests.leaves(tensors).items()}
             found[Item(f"(argument {name}).grad")] = {
                 k: x for k, x in gradients.items() if x is not None
             }

@@ -76,7 +76,7 @@ def test_the_batch_of_plain_values_leaves_it_to_the_walk():
 
 
 def test_a_fingerprint_has_its_canonical_form(tmp_path):
-    stored = fingerprint.stored(*Comparer(parse_rules(RULES)).digested(to_tree(REFERENCE)))
+    stored = fingerprint.stored(*Comparer(parse_rules(RULES)).fingerprint(to_tree(REFERENCE)))
     path = tmp_path / "fingerprint.json"
     path.write_text(fingerprint.as_text({"": stored}, {}))
     assert reprokit.diff(path, outputs([2.0, 3.0, 1.0]), rules=RULES).passed

@@ -26,7 +26,7 @@ def written(folder, files, random):
 
 
 def hashed(folder, rules):
-    tree = fingerprint.stored(*Comparer(parse_rules(rules)).digested(formats.at(folder)))
+    tree = fingerprint.stored(*Comparer(parse_rules(rules)).fingerprint(formats.at(folder)))
     path = folder.with_name("fingerprint.json")
     path.write_text(fingerprint.as_text({"": tree}, {}))
     return path

@@ -20,7 +20,7 @@ X = np.sqrt(np.arange(12.0)).reshape(3, 4)
 @pytest.fixture
 def stored(tmp_path):
     def store(value, *rules):
-        tree = fingerprint.stored(*Comparer(parse_rules(rules)).digested(to_tree(value)))
+        tree = fingerprint.stored(*Comparer(parse_rules(rules)).fingerprint(to_tree(value)))
         (path := tmp_path / "fingerprint.json").write_text(fingerprint.as_text({"": tree}, {}))
         return path
 

@@ -101,7 +101,7 @@ class _RunComparer:
             rounds = self._with_replays(rounds, sides)
         self._check_threads(rounds)
         if all(side.is_whole for side in sides):
-            self._overall += self._comparer.loose_ends() + emptiness(rounds)
+            self._overall += self._comparer.unused_rules() + emptiness(rounds)
         left_out = {name for side in sides for name in side.found.left_out()}
         for planned in self._planned:
             left_out.update(self._records[planned.run.record].stray_links)

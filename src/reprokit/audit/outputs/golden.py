@@ -130,7 +130,7 @@ def store(
         comparer = Comparer(comparison.rules)
         trees = {
             "" if round == FINAL else found.labels[round]: fingerprint.stored(
-                *comparer.digested(found.tree(round))
+                *comparer.fingerprint(found.tree(round))
             )
             for round in sorted(found.rounds)
         }

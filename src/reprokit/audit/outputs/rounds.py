@@ -234,8 +234,8 @@ def _pieces(
     tree = formats.at(path, collection.compares)
     if along:
         for step in range(time_steps.count(tree, along)):
-            yield Match(str(step), match.shown), time_steps.one(tree, along, step)
-        yield match, time_steps.rest(tree, along)
+            yield Match(str(step), match.shown), time_steps.at_step(tree, along, step)
+        yield match, time_steps.without_steps(tree, along)
     elif inner.strip("/"):
         glob = Glob(inner, collection.names)
         with ExitStack() as resources:

@@ -70,8 +70,8 @@ class ComparingJob(Job):
         """Make the comparison here, or this rank's part of it."""
         with file_stamps.of_reading(self.files_to_stamp()) as own:
             stored = self.compare(context).to_json()
-        team = workers.current().team
-        of_ranks = team.exchange("the files that were read", own) if team else [own]
+        communicator = workers.current().communicator
+        of_ranks = communicator.exchange("the files that were read", own) if communicator else [own]
         stamps = {path: stamp for of_rank in of_ranks for path, stamp in of_rank.items()}
         return stored | replace(ComparedFiles.from_json(stored), file_stamps=stamps).to_json()
 

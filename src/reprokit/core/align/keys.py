@@ -11,7 +11,7 @@ from reprokit.core.align.base import Aligned, Alignment, Match, Scopes, Site
 from reprokit.core.align.join import Join, in_order, join
 from reprokit.core.align.pieces import whole_name
 from reprokit.core.pair import Matching, Matchings, open_both
-from reprokit.core.place import SIDES, Name, spell
+from reprokit.core.place import SIDES, Name, path_of
 from reprokit.core.result import Finding, Result, Verdict
 from reprokit.core.rules import Setting
 from reprokit.core.tree import Array, Digest, Node, opened
@@ -30,7 +30,7 @@ class Keys(Alignment):
     ) -> Iterator[Match]:
         for key in _keys_asked_for(scopes):
             if rows := self._join(key, reference, candidate, scopes, site):
-                path = spell((*site.place, _column_names(key, scopes)[0]))
+                path = path_of((*site.place, _column_names(key, scopes)[0]))
                 yield Match((self.rule_key, key), rows, _report(rows, path))
 
     def apply(self, reference: Node, candidate: Node, site: Site) -> Aligned | None:

@@ -30,7 +30,7 @@ def count(tree: Tree, along: str) -> int:
     return max(lengths)
 
 
-def one(tree: Tree, along: str, step: int) -> Tree:
+def at_step(tree: Tree, along: str, step: int) -> Tree:
     """Return the values of one step, without what does not change from step to step."""
 
     def take(node: Node, axis: int | None) -> Node | None:
@@ -50,7 +50,7 @@ def one(tree: Tree, along: str, step: int) -> Tree:
     return Deferred(view)
 
 
-def rest(tree: Tree, along: str) -> Tree:
+def without_steps(tree: Tree, along: str) -> Tree:
     """Return all that belongs to no step."""
 
     def leave(node: Node, axis: int | None) -> Node:

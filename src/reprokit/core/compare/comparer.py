@@ -43,7 +43,7 @@ class Comparer:
             self._rulebook.judged(scope)
         return scope
 
-    def digested(self, tree: Tree) -> tuple[Tree, Scope, Rulebook]:
+    def fingerprint(self, tree: Tree) -> tuple[Tree, Scope, Rulebook]:
         """Return the tree's fingerprint, the rules at its top, and the rulebook for those below."""
         top = self._rulebook.top()
 
@@ -53,7 +53,7 @@ class Comparer:
 
         return Deferred(open_view), top, self._rulebook
 
-    def loose_ends(self) -> Result:
+    def unused_rules(self) -> Result:
         """Report the rules that have met nothing so far, as warnings or errors."""
         touched = self._rulebook.usage.touched
         result = Result([], [])
@@ -73,4 +73,4 @@ def compare(reference: Tree, candidate: Tree, rules: tuple[Rule, ...]) -> Result
     if not result.compared and all(f.verdict is Verdict.IGNORED for f in result.findings):
         cause = "the rules set everything aside" if result.findings else "both sides are empty"
         result += Result.error("nothing_compared", f"nothing was compared: {cause}")
-    return result + comparer.loose_ends()
+    return result + comparer.unused_rules()

@@ -20,7 +20,7 @@ from reprokit.core.finding import Clues
 from reprokit.core.numerics.deviation import Deviation, over_scale
 from reprokit.core.numerics.kernel import measure
 from reprokit.core.parallel import blockwise
-from reprokit.core.place import Place, in_attribute, spell
+from reprokit.core.place import Place, in_attribute, path_of
 from reprokit.core.result import Finding, Printed, Result, Verdict
 from reprokit.core.rules import Settings
 from reprokit.core.tree import NUMBER, Array, Digest, Lines, Node, Values
@@ -30,13 +30,13 @@ def compare_leaves(place: Place, aligned: Aligned, settings: Settings, budget: B
     """Compare two arrays, two texts or two digests."""
     reference, candidate = aligned.reference, aligned.candidate
     if doubt := special_leaves.doubtful_gap(reference, candidate):
-        return Result([Finding(spell(place), Verdict.ERROR, "unreadable", doubt)], [])
+        return Result([Finding(path_of(place), Verdict.ERROR, "unreadable", doubt)], [])
     reference, candidate = special_leaves.with_strings(reference, candidate)
     trimmed = None if settings.bitwise else special_leaves.without_junk(reference, candidate)
     result = _compare(place, *(trimmed or (reference, candidate)), aligned, settings, budget)
     if trimmed:
         result.findings.append(
-            Finding(spell(place), Verdict.IGNORED, "ignored", special_leaves.JUNK)
+            Finding(path_of(place), Verdict.IGNORED, "ignored", special_leaves.JUNK)
         )
     return result
 
@@ -52,16 +52,16 @@ def _compare(
     is_attribute = in_attribute(place)
     finding: Finding | None
     if isinstance(reference, Digest) and isinstance(candidate, Digest):
-        finding = digests.judge(spell(place), reference, candidate, settings)
+        finding = digests.judge(path_of(place), reference, candidate, settings)
         findings = [finding] if settings.only or finding.verdict is not Verdict.IDENTICAL else []
         return Result(findings, [], compared=1, values=0 if is_attribute else reference.size)
     if isinstance(reference, Lines) and isinstance(candidate, Lines):
-        finding, found, values = compare_lines(spell(place), reference, candidate, settings)
+        finding, found, values = compare_lines(path_of(place), reference, candidate, settings)
     else:
         assert isinstance(reference, Array)
         assert isinstance(candidate, Array)
         if problem := incompatibility(reference, candidate, settings):
-            return Result([Finding(spell(place), Verdict.DIFFERENT, *problem)], [], compared=1)
+            return Result([Finding(path_of(place), Verdict.DIFFERENT, *problem)], [], compared=1)
         found, finding = measure_arrays(reference, candidate, settings), None
         worst = found.worst[0].index if found.worst else ()
         for locate in aligned.locators:
@@ -71,7 +71,7 @@ def _compare(
         values = 0 if reference.incidental else found.count - found.shared_masks
         retyped = reference.type != candidate.type
         if found.differing or aligned.adjustments or settings.only or retyped:
-            finding = judge(spell(place), found, settings, reference.numeric)
+            finding = judge(path_of(place), found, settings, reference.numeric)
             finding = _qualified(finding, (reference.type, candidate.type), aligned.adjustments)
             finding = _with_picture(finding, reference, candidate, worst, budget)
 
@@ -81,7 +81,9 @@ def _compare(
     if finding and (settings.only or finding.verdict is not Verdict.IDENTICAL):
         findings.append(finding)
     if nans := found.shared_nans:
-        warnings.append(f"{spell(place)}: NaN on both sides in {nans:,} of {found.count:,} values")
+        warnings.append(
+            f"{path_of(place)}: NaN on both sides in {nans:,} of {found.count:,} values"
+        )
     printed = (
         _printed_digits(reference, candidate, found)
         if reference.digits or candidate.digits

@@ -18,7 +18,7 @@ from reprokit.core.evidence.budget import Budget
 from reprokit.core.pair import Pair
 from reprokit.core.parallel import distribution
 from reprokit.core.parallel.distribution import NeedsAllWorkers
-from reprokit.core.place import Place, spell
+from reprokit.core.place import Place, path_of
 from reprokit.core.scope import RuleUsage
 from reprokit.core.tree import Node
 
@@ -37,7 +37,7 @@ class ParallelWalk(Walk):
         return iter(members)
 
     def _distribute(self, place: Place, members: list[Pair]) -> Iterator[Pair]:
-        topic = f"{spell(place)}, with {len(members):,} members"
+        topic = f"{path_of(place)}, with {len(members):,} members"
         work = _Worker(self).walk
         for member, outcome in distribution.distribute(topic, members, work):
             if outcome is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from reprokit.core.place import Place, spell
+from reprokit.core.place import Place, path_of
 from reprokit.core.result import Finding, Printed, Result, Verdict
 
 
@@ -27,7 +27,7 @@ class Tally:
 
     def note(self, place: Place, verdict: Verdict, reason: str, message: str) -> None:
         """Add a finding that has no figures."""
-        self.findings.append(Finding(spell(place), verdict, reason, message))
+        self.findings.append(Finding(path_of(place), verdict, reason, message))
 
     def set_aside(self, place: Place, why: str) -> None:
         """List a place as not compared."""

@@ -15,7 +15,7 @@ from reprokit.core.errors import ReadError, explain
 from reprokit.core.evidence.budget import Budget
 from reprokit.core.pair import Pair, open_both
 from reprokit.core.parallel import workers
-from reprokit.core.place import Place, spell
+from reprokit.core.place import Place, path_of
 from reprokit.core.result import Result, Verdict
 from reprokit.core.rules import Settings, parse_rules
 from reprokit.core.scope import Rulebook
@@ -70,7 +70,7 @@ class Walk:
     def _visit(self, pair: Pair) -> Visit:
         """Handle one place. An error there becomes a finding, and the walk goes on."""
         scope = pair.scope
-        workers.current().tell(pair.place, None)
+        workers.current().progress(pair.place, None)
         if scope.skipped:
             self.tally.set_aside(pair.place, str(scope.aside))
         elif not scope.aside and (pair.reference is None or pair.candidate is None):
@@ -152,7 +152,7 @@ class Walk:
             return  # whatever differs in there is found where it was first entered
         earlier = self.links.compared_at(mark, site.matchings)
         if earlier is not None:
-            message = f"the same group as {spell(earlier)}, and compared there"
+            message = f"the same group as {path_of(earlier)}, and compared there"
             self.tally.set_aside(site.place, message)
             self.links.count(MANY_GROUPS)
             return
@@ -173,7 +173,7 @@ class Walk:
     def _relay_notes(self, place: Place, *nodes: Node) -> None:
         """Pass on what the readers warn of, and what they set aside."""
         for warning in dict.fromkeys(node.warning for node in nodes if node.warning):
-            self.tally.warnings.append(f"{spell(place)}: {warning}")
+            self.tally.warnings.append(f"{path_of(place)}: {warning}")
         for skipped in dict.fromkeys(node.skipped for node in nodes if node.skipped):
             self.tally.set_aside(place, skipped)
 

@@ -32,18 +32,19 @@ def over(
     if size <= blocks.BLOCK_SIZE:
         block = whole(reference.shape)
         return part(block, _read(reference, block, 0), _read(candidate, block, 1))
-    team = workers.current().team
-    if not team:
+    communicator = workers.current().communicator
+    if not communicator:
         return _sum_in_threads(
             (reference, candidate), filter(wanted, grid(reference.shape)), part, add
         )
-    own = filter(wanted, grid(reference.shape, part=team.rank, parts=team.size))
+    own = filter(wanted, grid(reference.shape, part=communicator.rank, parts=communicator.size))
     outcome: tuple[T | None, str | None]
     try:
         outcome = _sum_in_threads((reference, candidate), own, part, add), None
     except Exception as error:
         outcome = None, explain(error)
-    totals, problems = zip(*team.exchange(f"an array of {size:,} values", outcome), strict=True)
+    outcomes = communicator.exchange(f"an array of {size:,} values", outcome)
+    totals, problems = zip(*outcomes, strict=True)
     if problem := next(filter(None, problems), None):
         raise ReadError(problem)
     total: T = reduce(add, [total for total in totals if total is not None])
@@ -69,7 +70,7 @@ def _sum_in_threads(
 
     def items() -> Iterator[tuple[Block, Callable[[], Values], Callable[[], Values]]]:
         for block in own:
-            workers.current().tell(None, block.start / sides[0].size)
+            workers.current().progress(None, block.start / sides[0].size)
             yield block, fetch(block, 0), fetch(block, 1)
 
     workers.run_in_threads(items(), work, most=sides[0].size // blocks.BLOCK_SIZE // 2)

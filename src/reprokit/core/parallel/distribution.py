@@ -42,7 +42,7 @@ def is_possible(count: int, *, forkable: bool) -> bool:
     """Tell whether there are ranks, or may be forks, to which to distribute so many members."""
     current = workers.current()
     may_fork = forkable and current.may_fork and current.threads > 1
-    return count > 1 and (current.team is not None or may_fork)
+    return count > 1 and (current.communicator is not None or may_fork)
 
 
 def distribute(
@@ -56,17 +56,17 @@ def distribute(
     """
     current, started = workers.current(), time.perf_counter()
     done: dict[int, U] | None = None
-    if current.team:
+    if current.communicator:
         with workers.using(Workers(current.threads)):
-            own = _do_share(members, work, 0, current.team.size, current.team.rank)
-        shares = current.team.exchange(topic, own)
+            own = _do_share(members, work, 0, current.communicator.size, current.communicator.rank)
+        shares = current.communicator.exchange(topic, own)
         done = {i: outcome for share in shares for i, outcome in share.items()}
     for i, member in enumerate(members):
         left = len(members) - i
         undecided = done is None and i > 0 and left > 1
         if undecided and (time.perf_counter() - started) * left / i > WORTH_A_FORK:
             count = min(current.threads, left)
-            with workers.using(Workers(tell=current.tell)):
+            with workers.using(Workers(progress=current.progress)):
                 done = _in_forks(partial(_do_share, members, work, i, count), count)
         yield member, done.pop(i, None) if done else None
 

@@ -39,9 +39,9 @@ class Workers(NamedTuple):
     threads: int = 1
     may_fork: bool = False
     """Only a program that owns its process may say so."""
-    team: Communicator | None = None
+    communicator: Communicator | None = None
     """The MPI ranks that share the work, if there are any."""
-    tell: Callable[[Place | None, float | None], None] = lambda place, share: None
+    progress: Callable[[Place | None, float | None], None] = lambda place, share: None
     """Called with the progress, from one thread at a time: a new place, or the share of it done."""
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from reprokit.core.blocks import Block, whole
 from reprokit.core.errors import ReadError, explain
-from reprokit.core.place import Attribute, Item, Name, Place, spell
+from reprokit.core.place import Attribute, Item, Name, Place, path_of
 from reprokit.core.result import Json
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Aside, Group, Node, Tree, Values, later, opened
@@ -44,7 +44,7 @@ class Freezer:
             try:
                 node = opened(tree, Settings(), resources)
             except ReadError as error:
-                raise ReadError(f"{spell(place)}: {explain(error)}") from None
+                raise ReadError(f"{path_of(place)}: {explain(error)}") from None
             if link := self.special(node, place):
                 return {"link": link}
             if isinstance(node, Aside):
@@ -78,7 +78,7 @@ class Freezer:
     def _numbers(self, values: Values, place: Place) -> Json:
         if values.nbytes <= _INLINE:
             return {"dtype": values.dtype.str, "hex": values.tobytes().hex()}
-        title = ascii(spell(place).replace("/", "."))[1:-1][-100:]
+        title = ascii(path_of(place).replace("/", "."))[1:-1][-100:]
         name = f"{len(self.arrays)}:{title}"
         self.arrays[name] = values.view(np.int64) if values.dtype.kind in "mM" else values
         return {"dtype": values.dtype.str, "dataset": name}
@@ -90,7 +90,7 @@ class Freezer:
             if name := own.get(key, {}).get("dataset"):
                 data = np.ascontiguousarray(self.arrays[name]).view(np.uint8).data
                 own[key] = [own[key]["dtype"], hashlib.sha256(data).hexdigest()]
-        yield spell(place), hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()
+        yield path_of(place), hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()
         for key, child in sorted(frozen.get("children", {}).items()):
             yield from self.digests(child, (*place, name_of(key)))
 

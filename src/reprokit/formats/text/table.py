@@ -103,7 +103,7 @@ class Table:
 
     def flush(self) -> None:
         """Move the rows that are in memory to scratch storage."""
-        workers.current().tell(None, None)
+        workers.current().progress(None, None)
         if self._rows:
             columns = zip(*self._rows, strict=True)
             self._pieces.append(np.array([self._spool.put(cells) for cells in columns]))

@@ -17,7 +17,7 @@ from reprokit.core.compare.judge import judge
 from reprokit.core.compare.tally import Tally
 from reprokit.core.errors import UsageError, explain
 from reprokit.core.numerics.kernel import measure
-from reprokit.core.place import Place, spell
+from reprokit.core.place import Place, path_of
 from reprokit.core.probe_details import GradientsDetails, TaylorTest
 from reprokit.core.result import Finding, Result, Verdict
 from reprokit.core.rules import Settings
@@ -236,7 +236,7 @@ class _Checker:
             beside = (
                 t.size for k, some in examiner.trials.items() if k[::2] == key[::2] for t in some
             )
-            self._judge(spell(place_of(key)), trials, max(beside))
+            self._judge(path_of(place_of(key)), trials, max(beside))
         flawed = {name for name, _ in examiner.flaws}
         return {*problem.forward, *problem.reverse} - flawed
 
@@ -248,7 +248,7 @@ class _Checker:
         self._curves[path] = trial.taylor
 
     def result(self) -> Result:
-        result = self.tally.result() + self._comparison.loose_ends()
+        result = self.tally.result() + self._comparison.unused_rules()
         if not result.compared and not any(
             f.verdict in ("error", "different") for f in result.findings
         ):

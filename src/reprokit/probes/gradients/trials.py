@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reprokit.core.errors import explain
-from reprokit.core.place import Place, spell
+from reprokit.core.place import Place, path_of
 from reprokit.core.probe_details import TaylorTest
 from reprokit.core.result import Verdict
 from reprokit.core.rules import Settings
@@ -262,7 +262,7 @@ class Examiner:
         for place in product.keys() | models.keys():
             if place not in product or place not in models:
                 side = "candidate" if place in product else "reference"
-                has = f"{'has' if place in product else 'lacks'} {spell(place)}"
+                has = f"{'has' if place in product else 'lacks'} {path_of(place)}"
                 flaw = (
                     f"only_in_{side}",
                     f"the derivative {has}; give it the structure that it is of",

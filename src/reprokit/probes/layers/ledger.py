@@ -140,7 +140,7 @@ class Ledger:
             told = _told("inherited: " * (layer.status == INHERITS), within)
             fresh = [f for f in told if (f.path, f.verdict) not in known]
             total.add(replace(within, findings=fresh))
-        total.add(self.comparison.loose_ends())
+        total.add(self.comparison.unused_rules())
         if not total.compared and not total.result().errors:
             total.note((), Verdict.ERROR, "nothing_compared", "nothing was compared")
         details = LayersDetails(

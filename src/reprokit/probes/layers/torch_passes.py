@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from reprokit.core.place import spell
+from reprokit.core.place import path_of
 from reprokit.probes.copies import copied
 from reprokit.probes.gradients import nests
 
@@ -35,7 +35,7 @@ class Record:
 
 
 def tensors(tree: Any, *, copy: bool = True) -> Tensors:
-    found = {spell(place): x for place, x in nests.leaves(tree).items() if torch.is_tensor(x)}
+    found = {path_of(place): x for place, x in nests.leaves(tree).items() if torch.is_tensor(x)}
     return {key: _dense(x.detach().to("cpu", copy=True) if copy else x) for key, x in found.items()}
 
 

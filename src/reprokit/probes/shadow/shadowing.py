@@ -149,7 +149,7 @@ class Shadow:
         with self._lock:
             totals = replace(self._totals, calls=self._calls)
         if totals.checks:
-            totals += replace(Totals.of(self._comparison.loose_ends(), "all"), checks=0)
+            totals += replace(Totals.of(self._comparison.unused_rules(), "all"), checks=0)
         return totals
 
     def result(self, comm: Any = None) -> Result:
