@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reprokit.audit.config.placeholders import as_text, used
 from reprokit.audit.config.unused_axes import BUILT_IN
 from reprokit.audit.model import Audit
+from reprokit.audit.placeholders import as_text, used
 from reprokit.audit.tracking import git
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json, Verdict

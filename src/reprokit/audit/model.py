@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import Path
 
-from reprokit.audit.config.placeholders import used
+from reprokit.audit.placeholders import used
 from reprokit.core.rules import Rule
 from reprokit.report.results import Role
 

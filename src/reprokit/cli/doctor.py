@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from reprokit import __version__
-from reprokit.audit.config.placeholders import fill
+from reprokit.audit.placeholders import fill
 from reprokit.cli import subparser
 from reprokit.core.numerics import extension
 from reprokit.formats.registry import BUILT_IN

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from reprokit.audit.config import overrides
 from reprokit.audit.config.overrides import Overrides
-from reprokit.audit.config.placeholders import as_text
 from reprokit.audit.model import Label
+from reprokit.audit.placeholders import as_text
 from reprokit.core.errors import UsageError
 
 RESERVED = (

@@ -13,7 +13,7 @@ import jsonschema
 import yaml
 
 from reprokit import snakefile
-from reprokit.audit.config.placeholders import as_text
+from reprokit.audit.placeholders import as_text
 from reprokit.core.errors import UsageError, suggest
 from reprokit.core.result import Json
 from reprokit.formats.documents.yaml import load_settings

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 
-from reprokit.audit.config.placeholders import as_text, as_texts, fill
+from reprokit.audit.placeholders import as_text, as_texts, fill
 from reprokit.core.result import Json
 from reprokit.launch.environment import DEFAULT_LAUNCHER
 

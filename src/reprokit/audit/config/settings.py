@@ -13,8 +13,8 @@ from typing import Any
 from reprokit.audit.config import axes
 from reprokit.audit.config.axes import Axes
 from reprokit.audit.config.overrides import Overrides
-from reprokit.audit.config.placeholders import as_list, as_texts
 from reprokit.audit.model import Checkpoint, ComparisonResources
+from reprokit.audit.placeholders import as_list, as_texts
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
 

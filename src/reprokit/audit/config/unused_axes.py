@@ -9,8 +9,8 @@ from difflib import get_close_matches
 from reprokit.audit.config import overrides
 from reprokit.audit.config.axes import Value
 from reprokit.audit.config.overrides import Overrides
-from reprokit.audit.config.placeholders import used
 from reprokit.audit.config.settings import AuditConfig
+from reprokit.audit.placeholders import used
 from reprokit.core.errors import UsageError
 
 BUILT_IN = ("ranks", "threads", "device")

@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reprokit.audit.config.placeholders import as_text, fill
 from reprokit.audit.execute.steps import tail
 from reprokit.audit.model import Input, Software, digest
 from reprokit.audit.outputs import run_folder
+from reprokit.audit.placeholders import as_text, fill
 from reprokit.audit.records import BuildRecord
 from reprokit.audit.tracking import git, package_sources
 from reprokit.audit.tracking.dependencies import Dependencies

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from reprokit import own_files
-from reprokit.audit.config.placeholders import fill
 from reprokit.audit.execute import rerun_script, steps, work_files
 from reprokit.audit.execute.setup import Setup
 from reprokit.audit.execute.steps import Step, tail
 from reprokit.audit.execute.verify import Verifier
 from reprokit.audit.model import Run
 from reprokit.audit.outputs import run_folder
+from reprokit.audit.placeholders import fill
 from reprokit.audit.records import DependencySnapshot, RunRecord
 from reprokit.audit.tracking import command_files, reads
 from reprokit.audit.tracking.dependencies import Dependencies

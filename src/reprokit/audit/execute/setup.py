@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from reprokit.audit.config.placeholders import fill
 from reprokit.audit.model import Run
+from reprokit.audit.placeholders import fill
 from reprokit.audit.records import RunRecord
 from reprokit.audit.tracking.dependencies import Dependencies
 from reprokit.launch import environment

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from reprokit.audit.config import axes
 from reprokit.audit.config.axes import Point
-from reprokit.audit.config.placeholders import as_list, fill, used
 from reprokit.audit.config.settings import AuditConfig, ResumeConfig, RuleEntry
 from reprokit.audit.model import Agreement, Case, Comparison, Label, Recipe, Resume, Side, digest
+from reprokit.audit.placeholders import as_list, fill, used
 from reprokit.audit.plan import patterns
 from reprokit.audit.plan.resolving import Resolved, Site, check_distinct, locate, resolve
 from reprokit.core.errors import UsageError, suggest

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from reprokit.audit.config import axes, settings, unused_axes
-from reprokit.audit.config.placeholders import as_text, everywhere, fill
 from reprokit.audit.config.settings import AuditConfig, CheckConfig, DiffConfig, errors_under
 from reprokit.audit.model import Audit, ComparisonResources, Diff, Plan
+from reprokit.audit.placeholders import as_text, everywhere, fill
 from reprokit.audit.plan import resources
 from reprokit.audit.plan.pairing import checked_rules, plan_case
 from reprokit.audit.plan.resolving import Site, check_distinct, locate, resolve

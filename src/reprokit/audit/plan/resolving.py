@@ -11,9 +11,9 @@ from pathlib import Path, PurePath
 from reprokit.audit.config import unused_axes
 from reprokit.audit.config.axes import Point
 from reprokit.audit.config.overrides import SoftwareConfig
-from reprokit.audit.config.placeholders import as_text, everywhere, fill, used
 from reprokit.audit.config.settings import AuditConfig, InputConfig
 from reprokit.audit.model import Input, Recipe, Run, Software, digest
+from reprokit.audit.placeholders import as_text, everywhere, fill, used
 from reprokit.audit.tracking.command_files import VARIABLE
 from reprokit.core.errors import UsageError
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from reprokit.audit.config.placeholders import used
 from reprokit.audit.model import ComparisonResources, Run
+from reprokit.audit.placeholders import used
 from reprokit.core.errors import UsageError
 
 Resources = dict[str, int | str]

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from reprokit import own_files
-from reprokit.audit.config.placeholders import fill
 from reprokit.audit.execute.steps import tail
 from reprokit.audit.model import ComparisonResources
+from reprokit.audit.placeholders import fill
 from reprokit.audit.workflow import job_spec
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from reprokit import own_files
-from reprokit.audit.config.placeholders import everywhere, fill
 from reprokit.audit.model import Plan
 from reprokit.audit.outputs import locks
+from reprokit.audit.placeholders import everywhere, fill
 from reprokit.audit.verdict.gate import PASSED
 from reprokit.audit.workflow import job_spec
 from reprokit.audit.workflow.job_spec import JobSpec
