@@ -19,12 +19,18 @@ os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1"
 
 
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the tests that are marked slow too")
     parser.addoption(
         "--list-skipped",
         type=Path,
         metavar="FILE",
         help="write the tests that were skipped there; `pytest @FILE` runs them",
     )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("slow; `make test ARGS=--slow` runs it")
 
 
 def pytest_terminal_summary(terminalreporter, config):

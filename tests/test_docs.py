@@ -52,6 +52,7 @@ def check_yaml(path):
 
 
 @EACH_PAGE
+@pytest.mark.slow
 def test_the_blocks_run(page, start, tmp_path, monkeypatch):
     if "import torch" in page.read_text():
         pytest.importorskip("torch")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from reprokit.probes.layers.graphs import Step
     from reprokit.probes.shadow.shadowing import shadow
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Finding",
     "Mismatch",

@@ -31,6 +31,7 @@ def bisect(project, *arguments):
 
 
 @needs("git", "cc")
+@pytest.mark.slow
 def test_it_finds_the_commit_past_one_that_does_not_compile(tmp_path):
     project = Project(tmp_path, COMMITS)
     repository = Repository(project / "solver")
@@ -86,6 +87,7 @@ def test_it_searches_the_values_of_an_axis(tmp_path):
         ("restless 1 2", "does not reproduce itself"),
     ],
 )
+@pytest.mark.slow
 def test_it_names_no_version_without_evidence(tmp_path, arguments, message):
     project = Project(tmp_path, AXES)
     assert bisect(project, *arguments.split()) == 2

@@ -27,6 +27,7 @@ def test_the_demo_finds_its_planted_fault_at_the_seam(project):
 
 
 @needs("gmx")
+@pytest.mark.slow
 def test_gromacs(project):
     assert project.audit(config="examples/gromacs/audit.yaml") == 0
     result = project.result("water")
@@ -53,6 +54,7 @@ def opencl_offers(kind):
     return not subprocess.run([sys.executable, "-c", code % kind], capture_output=True).returncode
 
 
+@pytest.mark.slow
 def test_real_kernels_through_opencl(project):
     if not opencl_offers("CPU"):
         pytest.skip("needs an OpenCL driver for the CPU, such as PoCL")

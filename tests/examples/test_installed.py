@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, clone, needs
 from projects import Project, comparison, run_of
 
-pytestmark = needs("uv", "git")
+pytestmark = [pytest.mark.slow, needs("uv", "git")]
 
 
 @pytest.fixture(scope="module")

@@ -92,7 +92,7 @@ def faulty(tmp_path_factory):
         project.write(f"{name}.py", (ROOT / f"examples/{example}/{example}.py").read_text())
         project.edit(f"{name}.py", old, new)
     project.edit("left_out.py", "\nCHAINS,", "\nSWAPS = np.random.default_rng(0)\nCHAINS,")
-    assert project.audit() == 1
+    assert project.quick_audit() == 1
     return project
 
 

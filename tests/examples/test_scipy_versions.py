@@ -6,6 +6,8 @@ from projects import Project, comparison, run_of
 
 CONFIG = "examples/scipy-versions/audit.yaml"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):

@@ -74,7 +74,7 @@ def show(browser, tmp_path):
 @pytest.fixture(scope="module")
 def audit(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("audit"), CONFIG, run__py=PROGRAM)
-    assert project.audit() == 1
+    assert project.quick_audit() == 1
     return check_result(project / "results/plate/result.json")
 
 

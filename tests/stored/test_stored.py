@@ -73,11 +73,11 @@ def test_checkpoints_are_compared_and_resumed_from(tmp_path):
 
 def test_an_audit_is_compared_with_its_golden_copy_and_its_fingerprint(tmp_path):
     project = copy_of("audit", tmp_path)
-    assert project.audit() == 0
+    assert project.quick_audit() == 0
     assert [project.result(name)["verdict"] for name in ("files", "hashes")] == ["identical"] * 2
 
     project.edit("write.py", "np.arange(3.0) * round", "np.arange(3.0) * round**2")
-    assert project.audit() == 1
+    assert project.quick_audit() == 1
     for name in ("files", "hashes"):
         (failure,) = filter(None, (c["first_failure"] for c in project.result(name)["comparisons"]))
         assert (failure["round"], failure["path"]) == (2, "state.2.npy")

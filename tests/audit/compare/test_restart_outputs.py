@@ -119,6 +119,16 @@ audits:
   copied:
     <<: *sound
     resume: {command: 'cp {from}/final .; sh steps.sh {from} {round} {until} lazy', at: [2]}
+  copied_by_python:
+    <<: *sound
+    resume:
+      command: >-
+        python -c "import shutil; shutil.copy('{from}/final', '.')";
+        sh steps.sh {from} {round} {until} lazy
+      at: [2]
+  lost_lines:
+    <<: *sound
+    resume: {command: 'sh steps.sh {from} {round} {until}; sed -i 1,2d log', at: [1]}
   unwritten:
     <<: *sound
     resume: {command: 'sh steps.sh {from} {round} {until} lazy', at: [2]}
@@ -141,9 +151,14 @@ def project(tmp_path_factory):
 
 def test_a_log_may_go_on_from_a_copy_but_a_copy_alone_is_no_result(project):
     assert project.result("appended")["verdict"] == "identical"
-    assert "copied it from {from} and never wrote it" in errors(project.result("copied"))
+    for name in ("copied", "copied_by_python"):
+        assert "copied it from {from} and never wrote it" in errors(project.result(name))
     first = project.result("unwritten")["comparisons"][0]["first_failure"]
     assert (first["path"], first["message"]) == ("final", "only in the reference")
+
+
+def test_lines_that_a_restart_lost_are_not_taken_for_earlier_ones(project):
+    assert project.result("lost_lines")["verdict"] == "different"
 
 
 def test_a_replays_named_outputs_are_compared(project):

@@ -1,4 +1,4 @@
-"""What is compared, and in which order. All of these audits share one start of the workflow."""
+"""What is compared, and in which order."""
 
 import pytest
 from helpers import check_result
@@ -116,7 +116,7 @@ diffs:
 def project(tmp_path_factory):
     files = {"deck__txt": "1", "copy__txt": "1", "other__txt": "2"}
     project = Project(tmp_path_factory.mktemp("rounds"), CONFIG, {"MY_OWN": "private1"}, **files)
-    assert project.audit() == 1
+    assert project.quick_audit() == 1
     return project
 
 
@@ -301,7 +301,7 @@ def test_rounds_along_a_dimension_or_steps_and_in_pieces(tmp_path):
         rules: [{stitch: "u.{round}.{rank}"}]
     """
     project = Project(tmp_path, config, records__py=RECORDS)
-    assert project.audit() == 1
+    assert project.quick_audit() == 1
     (found,) = project.result("netcdf")["comparisons"]
     assert [(part["round"], [f["path"] for f in part["findings"]]) for part in found["rounds"]] == [
         (0, []),

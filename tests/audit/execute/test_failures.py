@@ -61,7 +61,6 @@ audits:
   linked_changed:
     command: cat fragile/a.txt; echo 1 > fragile/new
     inputs: [{path: fragile, link: true}]
-  killed_job: {command: 'echo 1; kill -9 $PPID'}
 """
 
 
@@ -73,7 +72,7 @@ def project(tmp_path_factory):
     (project / "data/link").symlink_to(project / "deck.txt")
     with (project / "huge/sparse").open("wb") as file:
         file.truncate(200 * 10**9)
-    assert project.audit() == 1  # a proven difference outranks the errors
+    assert project.quick_audit() == 1  # a proven difference outranks the errors
     assert (project / "results/report.html").exists()
     return project
 
@@ -116,7 +115,6 @@ def test_after_follows_a_crash(project):
         ("after", "`after` exited with status 1"),
         ("timeout", "stopped at its timeout of 4 s"),
         ("linked_changed", "fragile changed while it ran"),
-        ("killed_job", "killed before it could say why"),
     ],
 )
 def test_each_failure_is_an_error_that_says_why(project, name, message):
@@ -124,6 +122,14 @@ def test_each_failure_is_an_error_that_says_why(project, name, message):
     assert result["verdict"] == "error"
     assert message in errors(result)
     assert not project.passed(name)
+
+
+def test_a_job_that_is_killed_is_an_error_too(tmp_path):
+    project = Project(tmp_path, "audits: {a: {command: 'echo 1; kill -9 $PPID'}}")
+    assert project.audit() == 2
+    assert project.result("a")["verdict"] == "error"
+    assert "killed before it could say why" in errors(project.result("a"))
+    assert not project.passed("a")
 
 
 def test_the_logs_of_before_and_after_are_shown(project):
@@ -160,7 +166,7 @@ def test_only_folders_that_reprokit_made_are_deleted(tmp_path):
     project = Project(tmp_path, config)
     project.write("data/a", "1")
     project.write("results/a/notes.txt", "mine")
-    assert project.audit() == 0
+    assert project.quick_audit() == 0
     folder = project / run_of(project.result("a"))["folder"]
     shutil.rmtree(folder)
     project.write(folder / "work/thesis.tex", "mine")
@@ -171,6 +177,7 @@ def test_only_folders_that_reprokit_made_are_deleted(tmp_path):
     assert project.lines("data/a") == ["1"]
 
 
+@pytest.mark.slow
 def test_a_full_disk_in_one_run_leaves_the_other_verdicts(tmp_path):
     if subprocess.run(["sh", "-c", "unshare --mount true"], capture_output=True).returncode:
         pytest.skip("needs the right to mount a small file system")
@@ -245,6 +252,7 @@ audits:
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_after_kill_9_running_again_gives_the_right_answer(tmp_path, seed):
     """Each seed kills a little after one more of the ten products has been written."""
     chance = random.Random(seed)

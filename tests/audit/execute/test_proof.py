@@ -51,7 +51,7 @@ audits:
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("proof"), CONFIG, hello__py=HELLO, spin__py=SPIN)
-    assert project.audit() == 2
+    assert project.quick_audit() == 2
     return project
 
 
@@ -128,7 +128,7 @@ def test_another_mpis_launcher_is_caught_without_help(tmp_path):
         command: "{{launcher}} python -c 'from mpi4py import MPI'; echo 1 > dump.0.txt"
     """
     project = Project(tmp_path, config)
-    assert project.audit() == 2
+    assert project.quick_audit() == 2
     for name in ("wrong", "weak_confirm", "typed_out"):
         message = errors(project.result(name))
         assert "uses Open MPI" in message

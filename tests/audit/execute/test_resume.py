@@ -86,7 +86,7 @@ audits:
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("resume") / "my runs", CONFIG, chaos__py=CHAOS)
-    assert project.audit() == 1
+    assert project.quick_audit() == 1
     return project
 
 

@@ -27,6 +27,7 @@ audits:
 
 
 @needs("git", "cc")
+@pytest.mark.slow
 def test_git(tmp_path):
     project, repository = Project(tmp_path, FROM_GIT), Repository(tmp_path / "solver")
     repository.commit(CHANGED, "Begin", "v1.9")
@@ -71,7 +72,7 @@ def test_flags_from_an_axis_and_a_repository_by_its_url(tmp_path):
     """
     project = Project(tmp_path, config)
     Repository(tmp_path / "solver").commit(SOLVER.replace("#include <stdio.h>", HEADER), "A", "v1")
-    assert project.audit() == 1
+    assert project.quick_audit() == 1
     result = project.result("flags")
     assert verdicts(result) == {"flags=-O2": "identical", "flags=-Ddouble=float": "different"}
     assert [value["group"] for value in result["agreements"][0]["values"]] == [0, 0, 1]
@@ -91,7 +92,7 @@ def test_submodules_are_checked_out_for_the_build(tmp_path):
     repository = Repository(tmp_path / "solver")
     repository.git("-c", "protocol.file.allow=always", "submodule", "add", str(tmp_path / "part"))
     repository.commit(SOLVER, "A")
-    assert project.audit() == 0
+    assert project.quick_audit() == 0
     assert run_of(project.result("a"))["log"] == "Begin the part"
 
 
@@ -111,12 +112,13 @@ def test_a_namesake_on_the_path_is_not_taken_for_what_was_built(tmp_path):
     """
     project = Project(tmp_path, config)
     Repository(tmp_path / "solver").commit(SOLVER, "A")
-    assert project.audit() == 2
+    assert project.quick_audit() == 2
     assert 'say "{prefix}/out/uname"' in errors(project.result("a"))
     assert "no part of it was named" in "".join(project.result("unused")["warnings"])
 
 
 @needs("git")
+@pytest.mark.slow
 def test_packages_from_a_folder_or_a_branch_are_built_again_when_they_change(tmp_path):
     config = """
     audits:
@@ -134,7 +136,7 @@ def test_packages_from_a_folder_or_a_branch_are_built_again_when_they_change(tmp
     project.write("package/pyproject.toml", '[project]\nname = "answer"\nversion = "1"')
 
     def printed():
-        assert project.audit() == 0
+        assert project.quick_audit() == 0
         return [(run["log"], run["reused"]) for run in project.result("a")["runs"]]
 
     for answer in "12":
@@ -146,6 +148,7 @@ def test_packages_from_a_folder_or_a_branch_are_built_again_when_they_change(tmp
 
 
 @needs("micromamba")
+@pytest.mark.slow
 def test_conda_from_a_list_and_from_a_file(tmp_path):
     config = """
     audits:
@@ -161,7 +164,7 @@ def test_conda_from_a_list_and_from_a_file(tmp_path):
     file = "channels: [conda-forge, nodefaults]\ndependencies: [bc]"
     file += "\nvariables: {MODE: it's $fast, LEVEL: 1.10}"
     project = Project(tmp_path, config, environment__yaml=file)
-    assert project.audit() == 2
+    assert project.quick_audit() == 2
     result = project.result("a")
     assert verdicts(result) == {"given=file": "identical", "given=nowhere": "error"}
     assert "/results/.software/" in run_of(result)["log"]
@@ -171,7 +174,7 @@ def test_conda_from_a_list_and_from_a_file(tmp_path):
 
     project.edit("environment.yaml", "1.10", "2")
     project.edit("audit.yaml", 'nowhere: {software: {conda: ["bc=0.10"]}}', "")
-    assert project.audit() == 0
+    assert project.quick_audit() == 0
     assert run_of(project.result("a"), given="file")["log"].endswith("[it's $fast 2]")
     assert run_of(project.result("a"))["reused"]
 
@@ -188,6 +191,7 @@ def module_system(request, tmp_path):
     return {"MODULESHOME": "/usr/share/modules"}
 
 
+@pytest.mark.slow
 def test_modules(tmp_path, module_system):
     config = """
     audits:
@@ -211,7 +215,7 @@ def test_modules(tmp_path, module_system):
         )
     project.write("modules/gcc/11.2.0", "#%Module\nsetenv COMPILER 11")
     project.write("modules/.modulerc", "#%Module\nmodule-alias cc gcc/11.2.0")
-    assert project.audit() == 1
+    assert project.quick_audit() == 1
     result = project.result("partial")
     assert verdicts(result) == {
         "module=gcc/11": "identical",

@@ -244,9 +244,11 @@ def test_a_gpu_counts_only_where_the_program_itself_opened_it(tmp_path):
 
 @needs("ccx")
 def test_calculix_that_could_not_open_its_input_gave_no_result(tmp_path):
-    project = Project(tmp_path, "audits: {a: {command: ccx beam}}")
+    config = "audits: {a: {command: ccx beam}, b: {command: sh run.sh, inputs: run.sh}}"
+    project = Project(tmp_path, config, run__sh="ccx beam")
     assert project.quick_audit() == 2
-    assert "could not open beam.inp, and read no other input" in errors(project.result("a"))
+    for name in "ab":
+        assert "could not open beam.inp, and read no other input" in errors(project.result(name))
 
 
 @needs("icoFoam", "blockMesh", "mpiexec.openmpi")

@@ -46,7 +46,7 @@ def against_golden(project):
 
 
 def test_a_copy_is_stored_only_when_asked_and_then_judges(project):
-    assert project.audit() == 2
+    assert project.quick_audit() == 2
     assert "reprokit bless" in errors(project.result("a"))
     assert not (project / "golden").exists()
 
@@ -54,19 +54,20 @@ def test_a_copy_is_stored_only_when_asked_and_then_judges(project):
     manifest = json.loads((project / "golden/a/reprokit-golden.json").read_text())
     assert (manifest["format"], manifest["command"]) == (1, "python solver.py")
     assert "solver.py" in manifest["hashes"]
-    assert project.audit() == 0
+    assert project.quick_audit() == 0
 
     project.edit("solver.py", *FAULT)
-    assert project.audit() == 1
+    assert project.quick_audit() == 1
     assert against_golden(project)["first_failure"]["path"] == "state.2.h5/T"
     assert bless(project) == 0
     assert "state.2.h5/T" in project.last.stdout
-    assert project.audit() == 0
+    assert project.quick_audit() == 0
 
     (project / "golden/a/state.3.h5").unlink()
-    assert project.audit() == 1
+    assert project.quick_audit() == 1
 
 
+@pytest.mark.slow
 def test_nothing_is_lost_when_blessing_fails(project):
     project.write("golden/a/notes.txt", "mine")
     assert bless(project) == 2
@@ -85,19 +86,20 @@ def test_nothing_is_lost_when_blessing_fails(project):
     assert [path.name for path in (project / "golden").iterdir()] == ["a"]
 
 
+@pytest.mark.slow
 def test_a_fingerprint(project):
     assert bless(project, "--fingerprint") == 0
     stored = project / "golden/a/fingerprint.json"
     assert sum(path.stat().st_size for path in stored.parent.iterdir()) < 10_000
 
     project.edit("solver.py", "data=values", "data=values[::-1], chunks=(7,), compression='gzip'")
-    assert project.audit() == 0
+    assert project.quick_audit() == 0
     project.edit("solver.py", *FAULT)
-    assert project.audit() == 1
+    assert project.quick_audit() == 1
     assert against_golden(project)["first_failure"]["path"] == "state.2.h5/T"
 
     project.edit("audit.yaml", "key: id", "key: id, rtol: 1e-6")
-    assert project.audit() == 2
+    assert project.quick_audit() == 2
     assert "tolerance" in errors(project.result("a"))
 
     work = project / project.result("a")["runs"][0]["folder"] / "work"

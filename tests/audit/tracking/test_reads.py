@@ -24,11 +24,13 @@ PROGRAMS = {
     "listed_beside": "#!/usr/bin/env python\nimport glob, sys\n"
     "print(glob.glob(sys.path[0] + '/*.txt'))",
     "shadowed": '#!/bin/sh\nPATH="$HOME/new:$HOME/old"; tool',
+    "resolved": '#!/bin/sh\ncat "$(readlink -f "$HOME/current")/table"',
+    "replaced": "#!/bin/sh\ncd; echo 1 > draft.$$; mv draft.$$ whole; cat whole",
     "unrelated": "#!/usr/bin/env python\nimport json, steady; print(1)",
     "scratch": '#!/bin/sh\necho 1 > "$HOME/scratch"; cat "$HOME/scratch"',
     "counter": '#!/bin/sh\ncat "$HOME/count" >&2; echo x$$ > "$HOME/count"; echo 1',
 }
-STILL_HOLDING = {"unrelated", "scratch"}
+STILL_HOLDING = {"unrelated", "scratch", "replaced"}
 
 
 def reused(project):

@@ -136,6 +136,19 @@ def test_nor_after_a_mistyped_check(project, line):
     assert not list(project.folder.glob("results/check/**/junit.xml"))
 
 
+def test_nor_after_an_option_that_stands_before_the_config(project):
+    assert status_of("audit --cores 2 audit.yaml") == 2
+    assert standing(project) == []
+
+
+def test_nor_of_an_audit_that_the_config_no_longer_names(tmp_path):
+    project = Project(tmp_path, CONFIG)
+    assert project.audit() == 0
+    project.edit("audit.yaml", "{a:", "{b:")
+    assert project.audit("--no-such-option") == 2
+    assert standing(project) == []
+
+
 def test_another_configs_reports_outlast_a_refusal(passed, monkeypatch):
     monkeypatch.chdir(passed.folder)
     passed.write("other.yaml", "audits: {b: {comand: echo 1}}")

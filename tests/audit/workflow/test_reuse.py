@@ -30,8 +30,9 @@ def project(tmp_path):
 
 
 def calls(project, *options, status=0):
+    """Run the audit, and return the commands that it ran. Only options need Snakemake."""
     before = len(project.lines("calls"))
-    assert project.audit(*options) == status
+    assert (project.audit(*options) if options else project.quick_audit()) == status
     return sorted(project.lines("calls")[before:])
 
 
@@ -44,7 +45,7 @@ def test_a_new_tolerance_only_compares_again_and_no_stale_pass_survives(project)
     assert project.passed()
     assert not any(run["reused"] for run in project.result("a")["runs"])
     project.edit("audit.yaml", "0.5", "0.01")
-    assert calls(project, status=1) == []
+    assert calls(project, "all", status=1) == []
     assert not project.passed()
     assert not project.passed("a")
     run = run_of(project.result("a"))
@@ -84,7 +85,7 @@ def test_editing_after_reruns_only_it_unless_it_changed_the_runs_files(project):
 
 def test_tampered_outputs_run_again_but_lost_bookkeeping_does_not(project):
     shutil.rmtree(project / ".snakemake")
-    assert calls(project) == []
+    assert calls(project, "all") == []
     project.write(f"{run_of(project.result('a'), v=2)['folder']}/work/raw", "0")
     assert calls(project) == ["after 2", "run 2"]
 
@@ -95,7 +96,7 @@ def test_a_broken_config_revokes_the_pass_and_a_dry_run_does_not(project):
     assert "rule run:" in project.last.stdout
     assert project.passed("a")
     project.edit("audit.yaml", "atol", "atoll")
-    assert calls(project, status=2) == []
+    assert calls(project, "all", status=2) == []
     assert project.last.stderr.count("\n") == 1
     assert not project.passed()
     assert not project.passed("a")

@@ -13,6 +13,7 @@ from projects import Project, errors, run_of, verdicts
 from repositories import SOLVER, Repository
 
 pytestmark = [
+    pytest.mark.slow,
     needs("slurmctld", "slurmd", "sbatch", "munged", "ip", "git"),
     pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to start Slurm"),
 ]
