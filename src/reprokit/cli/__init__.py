@@ -1,4 +1,4 @@
-"""Arguments in, exit status out."""
+"""The command line: reads the arguments, runs a subcommand and returns its exit status."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ _EXAMPLE = "reprokit check --ranks 1,2,4 -- ./solver input.nml"
 
 
 def run() -> NoReturn:
-    """The program. A diff is often over in less time than Python's housekeeping would take."""
+    """Run the `reprokit` program, and exit with its status.
+
+    A diff skips Python's garbage collection and shutdown, which often take longer than it does.
+    """
     if sys.argv[1:2] != ["diff"]:
         sys.exit(main())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # it uses no BLAS
@@ -45,7 +48,10 @@ def run() -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit 1 means `different` and nothing else, so whatever goes wrong ends in 2."""
+    """Run a subcommand, and return its exit status.
+
+    Status 1 means `different` and nothing else, so whatever goes wrong ends in 2.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(
@@ -88,6 +94,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def subparser(name: str, example: str) -> argparse.ArgumentParser:
+    """Return a subcommand's parser, with its description and this example in its help."""
     return argparse.ArgumentParser(
         prog=f"reprokit {name}",
         description=_COMMANDS[name][0].upper() + _COMMANDS[name][1:] + ".",
@@ -98,6 +105,7 @@ def subparser(name: str, example: str) -> argparse.ArgumentParser:
 
 
 def count(text: str) -> int:
+    """Parse an argument that must be a whole number above 0."""
     if not (text.isdecimal() and int(text)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)

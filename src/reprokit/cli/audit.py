@@ -1,4 +1,4 @@
-"""`reprokit audit`"""
+"""`reprokit audit`, which runs the audits of a config through Snakemake."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         config = parser.parse_args(arguments[:1]).config
     except SystemExit as refusal:
-        if refusal.code and not workflow.only_tells(arguments):  # the config may stand later
+        if refusal.code and not workflow.only_informs(arguments):  # the config may stand later
             for word in arguments:
                 if word.endswith((".yaml", ".yml")):
                     workflow.withdraw_under(Path(word))
@@ -42,22 +42,31 @@ def main(arguments: Sequence[str]) -> int:
     return run(config, arguments[1:])
 
 
-def run(config: Path, options: Sequence[str], vet: Callable[[int], None] | None = None) -> int:
-    """Run a config's audits. `vet` gets the exit status before the verdict is shown."""
-    only_tells = workflow.only_tells(options)
+def run(
+    config: Path, options: Sequence[str], check_status: Callable[[int], None] | None = None
+) -> int:
+    """Run a config's audits, and return the exit status.
+
+    `check_status` is called with that status before the verdict is shown.
+    """
+    only_informs = workflow.only_informs(options)
     plan = None
     if not workflow.given(options, *_CHANGING_THE_CONFIG):
-        plan = workflow.load(config, withdraw=not only_tells)[1]
-    if only_tells:
+        plan = workflow.load(config, withdraw=not only_informs)[1]
+    if only_informs:
         return 2 if workflow.run(config, options) else 0
     with results_folder.in_charge(plan.results) if plan else nullcontext():
         if plan:  # now, since Snakemake may refuse an option before it reads the workflow
             targets = [Path(os.path.abspath(option)) for option in options]
-            named = [n for n in plan.names if any(_is_in(t, plan.results / n) for t in targets)]
+            named = [
+                name
+                for name in plan.names
+                if any(_is_in(target, plan.results / name) for target in targets)
+            ]
             results_folder.withdraw_at_start(plan, config, named)
         elif not workflow.given(options, "--directory", "-d") and not _moves_results(options):
             workflow.withdraw_under(config)
-        return _to_the_verdict(config, options, plan, vet)
+        return _run_to_verdict(config, options, plan, check_status)
 
 
 def _moves_results(options: Sequence[str]) -> bool:
@@ -70,9 +79,13 @@ def _is_in(target: Path, folder: Path) -> bool:
     return target.is_relative_to(os.path.abspath(folder))
 
 
-def _to_the_verdict(
-    config: Path, options: Sequence[str], plan: Plan | None, vet: Callable[[int], None] | None
+def _run_to_verdict(
+    config: Path,
+    options: Sequence[str],
+    plan: Plan | None,
+    check_status: Callable[[int], None] | None,
 ) -> int:
+    """Run Snakemake, show what each gate found, and return the status of them all."""
     outcome = own_files.draft_of(job_spec.FOLDER.absolute() / "outcome")
     outcome.parent.mkdir(parents=True, exist_ok=True)
     outcome.write_text("")
@@ -87,8 +100,8 @@ def _to_the_verdict(
     if not reached and not failed:
         raise UsageError("no gate was reached, so there is no verdict; name no target, or `passed`")
     status = gate.combined([Gate(2 if failed else 0), *(Gate(exit) for exit, _ in reached)]).exit
-    if vet:
-        vet(status)
+    if check_status:
+        check_status(status)
     for _, rows in reached:
         terminal.show(rows)
     return status

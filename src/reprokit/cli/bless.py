@@ -1,4 +1,4 @@
-"""`reprokit bless`"""
+"""`reprokit bless`, which stores an audit's results as its golden copy."""
 
 from __future__ import annotations
 
@@ -28,48 +28,58 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("name", help="an audit that has the key `golden`")
     parser.add_argument("--fingerprint", action="store_true", help="store hashes, not the files")
     parser.add_argument("--files", action="store_true", help="store files in a fingerprint's place")
-    asked, options = parser.parse_known_args(arguments)
-    plan = workflow.load(asked.config)[1]
+    parsed, options = parser.parse_known_args(arguments)
+    plan = workflow.load(parsed.config)[1]
     with results_folder.in_charge(plan.results):
-        terminal.show(_bless(workflow.audit_named(plan, asked.name), asked, options))
+        terminal.show(_bless(workflow.audit_named(plan, parsed.name), parsed, options))
     return 0
 
 
-def _bless(audit: Audit, asked: argparse.Namespace, options: Sequence[str]) -> list[terminal.Row]:
-    planned = [part for case in audit.cases for part in case.comparisons if part.golden]
+def _bless(audit: Audit, parsed: argparse.Namespace, options: Sequence[str]) -> list[terminal.Row]:
+    """Run each case's baseline and store it as the golden copy. Return the rows to print."""
+    planned = [
+        comparison for case in audit.cases for comparison in case.comparisons if comparison.golden
+    ]
     if not planned:
-        raise UsageError(f"{asked.name} has no `golden`; add that key, with a folder for the copy")
-    runs = [part.candidate.run for part in planned]
+        raise UsageError(f"{parsed.name} has no `golden`; add that key, with a folder for the copy")
+    runs = [comparison.candidate.run for comparison in planned]
     builds = [run.recipe.software.record for run in runs if run.recipe.software]
     outputs = dict.fromkeys([*builds, *(run.record for run in runs)])
-    stored = workflow.make(asked.config, list(outputs), options)
+    stored = workflow.make(parsed.config, list(outputs), options)
     records = {run.record: RunRecord.from_json(stored[run.record]) for run in runs}
     rows: list[terminal.Row] = []
     # No case's copy is replaced until all have been written and read back.
     with ExitStack() as drafts:
-        for part in planned:
-            folder, software = Path(str(part.golden)), part.candidate.run.recipe.software
+        for comparison in planned:
+            folder = Path(str(comparison.golden))
+            software = comparison.candidate.run.recipe.software
             draft = drafts.enter_context(golden.drafted(folder))
             old = golden.read_manifest(folder)
-            hashed = asked.fingerprint or bool(old and old.fingerprint and not asked.files)
+            hashed = parsed.fingerprint or bool(old and old.fingerprint and not parsed.files)
             installed = BuildRecord.from_json(stored[software.record]).installed if software else {}
-            _store(draft, part, records, installed, hashed=hashed)
+            _store(draft, comparison, records, installed, hashed=hashed)
             if old:
-                rows += _changes(part, records)
+                rows += _changes(comparison, records)
             rows.append(("blessed", f"{folder} (a fingerprint)" if hashed else str(folder)))
     return rows
 
 
 def _store(
-    draft: Path, part: Comparison, records: RunRecords, software: Mapping[str, str], *, hashed: bool
+    draft: Path,
+    comparison: Comparison,
+    records: RunRecords,
+    software: Mapping[str, str],
+    *,
+    hashed: bool,
 ) -> None:
-    run = part.candidate.run
+    """Write one run's outputs into a draft, and check that the run passes against it."""
+    run = comparison.candidate.run
     record = records[run.record]
     if record.problem or not record.depends:
         raise UsageError(
             f"nothing was blessed, since the run {run.folder} failed: {record.problem}"
         )
-    found = rounds.of_run(run, record, {}, part.checkpoints, part.outputs)
+    found = rounds.of_run(run, record, {}, comparison.checkpoints, comparison.outputs)
     if found.problems:
         raise UsageError(f"nothing was blessed: {found.problems[0]}")
     stamps = record.depends.file_stamps
@@ -82,16 +92,17 @@ def _store(
         hashes={Path(path).name: stamp.sha256 for path, stamp in stamps.items() if stamp.sha256},
         software=software,
     )
-    golden.store(draft, found, part, origin, hashed=hashed)
-    check = comparing.compare(replace(part, golden=str(draft)), records)
+    golden.store(draft, found, comparison, origin, hashed=hashed)
+    check = comparing.compare(replace(comparison, golden=str(draft)), records)
     if not check.verdict.passed:
         first = wording.failing(check.every_finding)[0]
         why = f"{first.path}: {first.message}"
         raise UsageError(f"nothing was blessed, since the copy would not pass: {why}")
 
 
-def _changes(part: Comparison, records: RunRecords) -> Iterator[terminal.Row]:
-    found = comparing.compare(part, records)
-    yield found.verdict, f"the new results against the copy in {part.golden}"
+def _changes(comparison: Comparison, records: RunRecords) -> Iterator[terminal.Row]:
+    """Yield the rows that show how the new results differ from the old golden copy."""
+    found = comparing.compare(comparison, records)
+    yield found.verdict, f"the new results against the copy in {comparison.golden}"
     changed = [f for f in found.every_finding if f.verdict is not Verdict.IGNORED]
     yield from terminal.findings(wording.worst_first(changed), terminal.FINDINGS_SHOWN, "  ")

@@ -1,4 +1,4 @@
-"""`reprokit check`"""
+"""`reprokit check`, which writes a config for one command and audits it."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ NAME = "check"
 _RESULTS = Path("results")
 _LAUNCHERS = ("mpiexec", "mpirun", "srun", "aprun", "jsrun", "ibrun")
 _MARK = "# Written anew by each `reprokit check`."
-_DECK = f"{NAME}.stdin"
-_UNVETTED = f"{NAME}.unvetted"
+_STDIN = f"{NAME}.stdin"
+_UNCHECKED = f"{NAME}.unvetted"
 """Marks runs that wrote outside their folders, or may have. Reusing them would hide that."""
 
 
@@ -57,7 +57,7 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, Sequence[str]]
 
 
 def _results_named(arguments: Sequence[str]) -> Path:
-    """Return the results of a line that is not understood otherwise."""
+    """Return the `--results` of a command line that is not understood otherwise."""
     lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     lenient.add_argument("--results", type=Path, nargs="?", default=_RESULTS, const=_RESULTS)
     results: Path = lenient.parse_known_args(arguments)[0].results
@@ -65,37 +65,44 @@ def _results_named(arguments: Sequence[str]) -> Path:
 
 
 def _withdraw(results: Path) -> None:
+    """Delete whatever says that an earlier check passed."""
     results_folder.withdraw_refused(results, {"audits": {NAME: {}}}, [results / f"{NAME}.yaml"])
 
 
 def _check(options: argparse.Namespace, words: Sequence[str]) -> int:
+    """Write the config, run its audit, and return the exit status."""
     results = options.results
     try:
         _check_own_files(results)
         command = Command(words, results)
-        deck = surroundings.standard_input()
-        path = _write(results, _audit(options, command, has_deck=bool(deck)))
-        if deck:
-            own_files.write(results / _DECK, deck)
+        stdin = surroundings.standard_input()
+        path = _write(results, _audit(options, command, has_stdin=bool(stdin)))
+        if stdin:
+            own_files.write(results / _STDIN, stdin)
     except (UsageError, OSError):
         _withdraw(results)
         raise
-    # A command can depend on much that is not tracked, and here nobody has read of that.
-    passed_on = [] if options.reuse and not (results / _UNVETTED).exists() else ["--forceall"]
-    (results / _UNVETTED).touch()
+    # Reuse is not the default here: a command can depend on much that is not tracked.
+    may_reuse = options.reuse and not (results / _UNCHECKED).exists()
+    passed_on = [] if may_reuse else ["--forceall"]
+    (results / _UNCHECKED).touch()
     for key in ("cores", "profile"):
         if value := getattr(options, key):
             passed_on += [f"--{key}", str(value)]
     watched = [".", *command.outside]
-    vet = partial(_look_outside, watched, surroundings.survey(watched, results), results)
-    return audit.run(path, passed_on, vet)
+    look_outside = partial(_look_outside, watched, surroundings.survey(watched, results), results)
+    return audit.run(path, passed_on, look_outside)
 
 
 def _look_outside(watched: list[str], before: dict[str, str], results: Path, status: int) -> None:
+    """Warn of files that changed outside the runs' folders.
+
+    If the audit passed on standard output alone, its pass is withdrawn and this raises.
+    """
     after = surroundings.survey(watched, results)
     changed = [file for file in after if after[file] != before.get(file)]
     if not changed:
-        (results / _UNVETTED).unlink(missing_ok=True)
+        (results / _UNCHECKED).unlink(missing_ok=True)
         return
     names = [os.path.relpath(path) for path in changed[:3]]
     shown = ", ".join(names if len(changed) <= 3 else [*names, "..."])
@@ -130,15 +137,17 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _counts(text: str) -> list[int]:
+    """Parse a list such as 1,2,4, without repeats."""
     return list(dict.fromkeys(count(word.strip()) for word in text.split(",")))
 
 
-def _audit(options: argparse.Namespace, command: Command, *, has_deck: bool) -> Json:
+def _audit(options: argparse.Namespace, command: Command, *, has_stdin: bool) -> Json:
+    """Return the audit that the options ask for, as a config would hold it."""
     text = _launched(command) if options.ranks else command.text
-    if has_deck:
-        text = f"exec <{shlex.quote(str(options.results.absolute() / _DECK))}; {text}"
+    if has_stdin:
+        text = f"exec <{shlex.quote(str(options.results.absolute() / _STDIN))}; {text}"
     for path in options.input:
-        command.bring(path)
+        command.add_input(path)
     inputs = [
         path if name == os.path.basename(path) else {"path": path, "as": name}
         for name, path in command.inputs.items()
@@ -149,7 +158,7 @@ def _audit(options: argparse.Namespace, command: Command, *, has_deck: bool) -> 
     audit = {
         "command": text,
         "launcher": options.launcher,
-        "env": {"PYTHONPATH": search_path} if command.imports else None,
+        "env": {"PYTHONPATH": search_path} if command.runs_module else None,
         "inputs": inputs,
         "checkpoints": options.checkpoints,
         "outputs": options.output,
@@ -160,6 +169,7 @@ def _audit(options: argparse.Namespace, command: Command, *, has_deck: bool) -> 
 
 
 def _launched(command: Command) -> str:
+    """Return the command with `{launcher}` in front, unless it places the ranks itself."""
     first = os.path.basename(command.text.strip().partition(" ")[0])
     if first.startswith(_LAUNCHERS):
         fix = "--launcher names another"
@@ -172,8 +182,9 @@ def _launched(command: Command) -> str:
 
 
 def _rules(options: argparse.Namespace) -> list[object]:
+    """Return the rules of the --rules files and of the flags, as a config would hold them."""
     given, flags = reporting.rules(options)
-    api.rules_of([], flags)
+    api.rules_of([], flags)  # refuses a bad flag before a config is written
     globs = flags.pop("ignore")
     general = {key: value for key, value in flags.items() if value is not None}
     rules: list[object] = [general, *given] if general else [*given]
@@ -183,17 +194,19 @@ def _rules(options: argparse.Namespace) -> list[object]:
 
 
 def _check_own_files(results: Path) -> None:
-    config, deck = results / f"{NAME}.yaml", results / _DECK
-    foreign = [results / _UNVETTED] if own_files.is_foreign(results / _UNVETTED) else []
+    """Refuse to write the config, or the files beside it, over a user's own."""
+    config, stdin = results / f"{NAME}.yaml", results / _STDIN
+    foreign = [results / _UNCHECKED] if own_files.is_foreign(results / _UNCHECKED) else []
     if config.exists() and not config.read_bytes().startswith(_MARK.encode()):
         foreign.append(config)
-    if deck.exists() and not config.exists():  # a deck is only ever kept beside the config
-        foreign.append(deck)
+    if stdin.exists() and not config.exists():  # we only ever keep it beside the config
+        foreign.append(stdin)
     if foreign:
         raise own_files.refusal(foreign[0], "move it away, or choose other --results")
 
 
 def _write(results: Path, audit: Json) -> Path:
+    """Write the config into the results, and return its path."""
     path = results / f"{NAME}.yaml"
     config = {"results": str(results), "audits": {NAME: audit}}
     text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1000)

@@ -46,14 +46,14 @@ def _in_this_process(options: argparse.Namespace) -> Result:
 
 def _over_mpi(options: argparse.Namespace) -> int:
     """Share the comparison among the ranks. The first reports, and all exit with its status."""
-    from reprokit.launch import team
+    from reprokit.launch import communicator
 
     try:
-        ranks = team.Ranks()
+        ranks = communicator.WorldCommunicator()
     except UsageError as error:
         reporting.write(options, Result.error("usage", str(error)).diagnosed())
         raise
-    work = partial(ranks.share, partial(_compare, options), team.gist, options.jobs)
+    work = partial(ranks.share, partial(_compare, options), communicator.in_brief, options.jobs)
     status = Verdict.ERROR.exit_status
     try:
         if ranks.rank == 0:

@@ -1,4 +1,4 @@
-"""`reprokit doctor`"""
+"""`reprokit doctor`, which says what is installed here and tries the launcher."""
 
 from __future__ import annotations
 
@@ -28,14 +28,16 @@ def main(arguments: Sequence[str]) -> int:
     launcher = fill(parser.parse_args(arguments).launcher, {"ranks": "2", "threads": "1"})
     variables = environment.for_layout(2, 1, None)
     terminal.show(_findings(launcher, variables))
-    said, problem = _try(f"{launcher} {_PYTHON} {shlex.quote(_HELLO)}", variables)
-    if not problem and said != "2;2;":
-        problem = f"got the world sizes {said!r}; use the launcher of the MPI that mpi4py loads"
+    output, problem = _try(f"{launcher} {_PYTHON} {shlex.quote(_HELLO)}", variables)
+    if not problem and output != "2;2;":
+        problem = f"got the world sizes {output!r}; use the launcher of the MPI that mpi4py loads"
     terminal.show([("hello", f"`{launcher}` {problem or 'started two ranks in one world'}")])
     return 2 if problem else 0
 
 
 def _findings(launcher: str, variables: dict[str, str]) -> Iterator[terminal.Row]:
+    """Yield a row each for the MPI, launcher, Slurm, GPUs, readers and kernel that are here."""
+
     def described(program: str) -> str:
         if not (path := shutil.which(program, path=variables["PATH"])):
             return f"no {program} on PATH"
@@ -57,9 +59,11 @@ def _findings(launcher: str, variables: dict[str, str]) -> Iterator[terminal.Row
 
 
 def _try(command: str, variables: dict[str, str]) -> tuple[str, str | None]:
-    """Its output, and what went wrong."""
+    """Run a command, and return its output and what went wrong, if anything."""
     with tempfile.TemporaryDirectory() as folder:
         logs = (Path(folder, "stdout"), Path(folder, "stderr"))
         problem = process.execute(command, Path(folder), variables, logs, timeout=60).problem
-        said, complaints = (log.read_text(errors="replace").strip() for log in logs)
-    return said, problem and f"{problem}: {' '.join(complaints.split())[-300:]}"
+        output, errors = (log.read_text(errors="replace").strip() for log in logs)
+    if problem:
+        return output, f"{problem}: {' '.join(errors.split())[-300:]}"
+    return output, None

@@ -1,4 +1,4 @@
-"""`reprokit init`"""
+"""`reprokit init`, which writes a short config to start from."""
 
 from __future__ import annotations
 
@@ -40,12 +40,6 @@ def main(arguments: Sequence[str]) -> int:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("x") as file:
         file.write(_CONFIG)
-    terminal.show(
-        [
-            (
-                "wrote",
-                f"{path}; put your command in, then run: reprokit audit {shlex.quote(str(path))}",
-            )
-        ]
-    )
+    next_step = f"put your command in, then run: reprokit audit {shlex.quote(str(path))}"
+    terminal.show([("wrote", f"{path}; {next_step}")])
     return 0

@@ -1,4 +1,4 @@
-"""What the commands that compare share: the flags for rules and reports, and the ending."""
+"""What the comparing commands share: the flags for rules and reports, and writing those."""
 
 from __future__ import annotations
 
@@ -149,8 +149,8 @@ def conclude(options: argparse.Namespace, work: Callable[[], Result]) -> int:
 
 def show(options: argparse.Namespace, rows: Iterable[terminal.Row]) -> None:
     """Print rows. If a report has standard output they go to standard error, to keep it clean."""
-    taken = 1 in map(own_files.standard_stream, _paths(options).values())
-    terminal.show(rows, sys.stderr if taken else sys.stdout)
+    is_taken = any(own_files.standard_stream(path) == 1 for path in _paths(options).values())
+    terminal.show(rows, sys.stderr if is_taken else sys.stdout)
 
 
 def write(options: argparse.Namespace, result: SavedResult) -> None:

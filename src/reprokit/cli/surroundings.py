@@ -1,4 +1,4 @@
-"""What a command typed for `reprokit check` takes from its surroundings, and leaves there."""
+"""Finds what the command of `reprokit check` takes from its surroundings, and changes there."""
 
 from __future__ import annotations
 
@@ -23,30 +23,36 @@ _MOST_WATCHED = 20_000
 
 
 class Command:
-    """With the files that it names, by the places that they get in a run's folder."""
+    """A typed command, as a line for bash, with the files that it names."""
 
     def __init__(self, words: Sequence[str], results: Path) -> None:
         self.inputs: dict[str, str] = {}
+        """The path of each file that is to be copied, by its name in a run's folder."""
         self.outside: list[str] = []
         """The paths that it names, and that every run shares."""
         self.is_line = len(words) == 1 and not os.path.exists(words[0])
+        """Whether it was given as one quoted line for bash."""
         self._results = results.resolve()
         if self.is_line:
             for position, word in enumerate(_split(words[0])):
-                self._placed(word, first=not position)
+                self._placed(word, first=position == 0)
             self.text = words[0]
         else:
-            placed = [self._placed(word, first=not i) for i, word in enumerate(words)]
+            placed = [self._placed(word, first=i == 0) for i, word in enumerate(words)]
             self.text = " ".join(x if x == "{launcher}" else shlex.quote(x) for x in placed)
-        self.imports = bool(re.search(r"python[\d.]* (-\w+ )*-m ", self.text))
+        self.runs_module = bool(re.search(r"python[\d.]* (-\w+ )*-m ", self.text))
+        """Whether it has `python -m`, which looks for the module in the working directory."""
 
-    def bring(self, path: str) -> None:
-        name = (
-            os.path.normpath(path) if _is_below(path) else os.path.basename(os.path.abspath(path))
-        )
+    def add_input(self, path: str) -> None:
+        """Add a file to the inputs: under its own path if that lies below, or else its name."""
+        if _is_below(path):
+            name = os.path.normpath(path)
+        else:
+            name = os.path.basename(os.path.abspath(path))
         self.inputs.setdefault(name, path)
 
     def _placed(self, word: str, *, first: bool) -> str:
+        """Note the file that a word names, and return the word as a run must have it."""
         key, equals, path = ("", "", word) if os.path.exists(word) else word.rpartition("=")
         if (first and "/" not in word) or self._results.is_relative_to(Path(path).resolve()):
             return word
@@ -55,12 +61,12 @@ class Command:
         if not first and _is_below(path) and not _is_program(path):
             # Many programs are given a stem, as in `ccx beam` for beam.inp.
             for sibling in sorted(filter(os.path.isfile, glob.glob(f"{glob.escape(path)}.*"))):
-                self.bring(sibling)
+                self.add_input(sibling)
         if os.path.isabs(path) or not os.path.exists(path):
             return word
         if not _is_below(path) or (_is_program(path) and not self.is_line):
             return key + equals + os.path.abspath(path)
-        self.bring(os.path.normpath(path))
+        self.add_input(os.path.normpath(path))
         return word
 
 
@@ -74,7 +80,7 @@ def _split(line: str) -> list[str]:
 
 
 def _is_program(path: str) -> bool:
-    """Those run where they are, with their libraries and modules beside them."""
+    """Say whether a file is a program, which runs where it is, beside its libraries."""
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
@@ -82,11 +88,12 @@ def _is_program(path: str) -> bool:
 
 
 def _is_below(path: str) -> bool:
+    """Say whether a path is relative, and leads below the working directory."""
     return not os.path.isabs(path) and os.path.normpath(path).split("/")[0] not in (".", "..")
 
 
 def standard_input() -> bytes:
-    """Read the deck that the shell gives reprokit in `reprokit check -- solver <deck`, if any."""
+    """Read what the shell gives reprokit in `reprokit check -- solver <input`, if anything."""
     try:
         mode = os.fstat(0).st_mode
     except OSError:
@@ -98,7 +105,10 @@ def standard_input() -> bytes:
 
 
 def survey(paths: Iterable[str], results: Path) -> dict[str, str]:
-    """The times of the files at or below these, less such as a log of this very command."""
+    """Stamp the files at or below these paths.
+
+    Files that this shell session has open are left out, such as a log of this very command.
+    """
     found: dict[str, str] = {}
     for path in map(os.path.abspath, paths):
         below = file_stamps.visible(path, [str(results)]) if os.path.isdir(path) else [path]
@@ -106,6 +116,7 @@ def survey(paths: Iterable[str], results: Path) -> dict[str, str]:
         found |= {file: file_stamps.stamp(file) for file in files}
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            for opened in process.open_files() if os.getsid(process.pid) == os.getsid(0) else ():
-                found.pop(opened.path, None)
+            if os.getsid(process.pid) == os.getsid(0):
+                for opened in process.open_files():
+                    found.pop(opened.path, None)
     return found

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from reprokit.core.errors import UsageError
-from reprokit.launch import team
+from reprokit.launch import communicator
 from reprokit.launch.watch import Seen
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ def world() -> Comm:
     if "mpi4py.MPI" not in sys.modules and (placed.rank is None or placed.size == 1):
         return Alone()
     try:
-        return team.world()
+        return communicator.world()
     except UsageError:
         if not placed.rank and placed.size is None:  # as in the script of a Slurm job
             return Alone()

@@ -37,6 +37,8 @@ _LITERAL = re.compile(r"[\w@%+=:,./-]+")
 
 @dataclass(frozen=True)
 class Pipeline:
+    """Commands that are joined by `|`, or a single one."""
+
     start: int
     end: int
     """In bytes."""
@@ -49,8 +51,8 @@ class Pipeline:
 
 
 @dataclass(frozen=True)
-class Call:
-    """A simple command."""
+class SimpleCommand:
+    """One call of a program, a builtin or a function."""
 
     words: tuple[str, ...]
     """Its name and arguments as they are written."""
@@ -84,13 +86,15 @@ class _Context:
 
 
 class Script:
+    """A parsed script, with its pipelines, simple commands, background jobs and functions."""
+
     def __init__(self, text: str) -> None:
         self.source = os.fsencode(text)
         parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
         root = parser.parse(_TIMED_COMPOUND.sub(lambda x: b" " * len(x[0]), self.source)).root_node
         self.is_understood = not root.has_error
         self.pipelines: list[Pipeline] = []
-        self.calls: list[Call] = []
+        self.calls: list[SimpleCommand] = []
         self.jobs: list[BackgroundJob] = []
         self.functions: set[str] = set()
         self._bodies: list[Node] = []
@@ -109,7 +113,7 @@ class Script:
         words = (word for call in self.calls if call.excused for word in call.words)
         return any(os.path.basename(word.strip("\"'")) == program for word in words)
 
-    def is_in_background(self, call: Call) -> bool:
+    def is_in_background(self, call: SimpleCommand) -> bool:
         return any(job.start <= call.start < job.end for job in self.jobs)
 
     def _text(self, node: Node) -> str:
@@ -121,7 +125,9 @@ class Script:
             return
         if node.type == "command" and (name := node.child_by_field_name("name")):
             words = tuple(map(self._text, [name, *node.children_by_field_name("argument")]))
-            self.calls.append(Call(words, node.start_byte, context.excused, context.untrapped))
+            self.calls.append(
+                SimpleCommand(words, node.start_byte, context.excused, context.untrapped)
+            )
         in_condition = node.type in _WITH_CONDITION
         for child in node.children:
             in_condition &= child.type not in ("then", "do_group")
@@ -159,11 +165,11 @@ class Script:
                 self._visit(part, _Context(untrapped=True) if is_strict else own)
         sign = node.next_sibling
         if sign and sign.type == "&":
-            self.jobs.append(
-                BackgroundJob(node.start_byte, end, sign.end_byte, stages[-1], excused)
-            )
+            job = BackgroundJob(node.start_byte, end, sign.end_byte, stages[-1], excused)
+            self.jobs.append(job)
 
     def _stages(self, parts: list[Node]) -> tuple[str, ...]:
+        """Return the last simple command of each stage of a pipeline."""
         stages: list[list[Node]] = [[]]
         for part in parts:
             if part.type in ("|", "|&"):

@@ -1,4 +1,4 @@
-"""The variables that a program is started with, and the few of them that are recorded."""
+"""Sets the variables that a program is started with, and picks those that are recorded."""
 
 from __future__ import annotations
 
@@ -62,7 +62,11 @@ _SECRET = re.compile(r"AUTH|CREDENTIAL|KEY|LICEN[CS]E|PASS|SECRET|TOKEN", re.IGN
 def for_layout(
     ranks: int, threads: int, device: str | None, activation: str = ""
 ) -> dict[str, str]:
-    """Snakemake's own thread counts follow `--cores`, so they are all set anew."""
+    """Return all the variables for a program with these ranks, threads and device.
+
+    `activation` is shell code that loads its software. The thread counts are all set anew, since
+    Snakemake's own follow `--cores`.
+    """
     inherited = {key: value for key, value in os.environ.items() if not _INHERITED.fullmatch(key)}
     inherited = _allocation() | inherited
     # Last, for an environment that was not activated: its mpiexec is then better than none.
@@ -74,6 +78,7 @@ def for_layout(
 
 
 def asked(ranks: int, threads: int, device: str | None) -> dict[str, str]:
+    """Return the variables that ask for these ranks, threads and device."""
     return {
         **_OPEN_MPI,
         **dict.fromkeys(_THREAD_COUNTS, str(threads)),
@@ -100,6 +105,7 @@ def _allocation() -> dict[str, str]:
 
 @cache
 def _activated(code: str, variables: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    """Return the variables as they are after this shell code has run."""
     script = f"{{\n{code}\n}} >&2\nenv -0"
     done = subprocess.run(
         ["bash", "-c", script], env=dict(variables), capture_output=True, check=False
@@ -111,18 +117,21 @@ def _activated(code: str, variables: tuple[tuple[str, str], ...]) -> dict[str, s
 
 
 def outside_mpi(variables: Mapping[str, str]) -> dict[str, str]:
-    """For a rank's child, which would otherwise try to join its parent's world."""
+    """Return the variables without a rank's own, so that a child does not join its world."""
     return {key: value for key, value in variables.items() if not _OF_A_RANK.fullmatch(key)}
 
 
 def steering() -> dict[str, str]:
-    """The inherited variables that are known to change results."""
+    """Return the inherited variables that are known to change results."""
     own = (*_THREAD_COUNTS, *_NO_GPUS, "SLURM_JOB_ID")
     return {key: value for key, value in recorded(os.environ).items() if key not in own}
 
 
 def recorded(variables: Mapping[str, str], chosen: Collection[str] = ()) -> dict[str, str]:
-    """Reports get shared, so this is a fixed list and the config's own, never everything."""
+    """Return the variables that go into a run's record, with secrets hidden.
+
+    Reports get shared, so these are a fixed list and the `chosen` ones, never everything.
+    """
     return {
         key: "(hidden)" if _SECRET.search(key) else value
         for key, value in sorted(variables.items())

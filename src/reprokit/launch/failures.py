@@ -65,6 +65,8 @@ FIX = "add `|| true` if that is meant"
 
 @dataclass(frozen=True)
 class Failure:
+    """A part of a command that failed, after which the shell went on."""
+
     message: str
     """The end of a sentence about the command."""
     is_harmless: bool
@@ -98,6 +100,7 @@ class WatchedCommand:
         self.text = self._rewritten()
 
     def failures(self, notes: Path) -> list[Failure]:
+        """Read the failures that the shell has added to this file."""
         fields = os.fsdecode(notes.read_bytes()).split("\0")
         pairs = zip(fields[::2], fields[1::2], strict=False)
         found = [self._judge(numbers, part) for numbers, part in pairs if part != _RETURN]
@@ -140,16 +143,19 @@ class WatchedCommand:
                 yield job.end, 1, b"; }"
 
     def _number(self, stages: tuple[str, ...]) -> int:
+        """Register a rewritten part, and return the number by which the shell's notes name it."""
         self._commands.append(stages)
         return len(self._commands) - 1
 
     def _needs_its_id(self, job: BackgroundJob) -> bool:
+        """Say whether the command uses a job's process id or job number."""
         following = (other.start for other in self._script.jobs if other.start >= job.after_sign)
         until_next = self._script.source[job.after_sign : min(following, default=None)]
         by_name = re.search(r"\bjobs\b|\b(kill|wait)\b[^;\n]* %", self._command)
         return bool(by_name or re.search(rb"\$\{?!", until_next))
 
     def _judge(self, numbers: str, part: str) -> Failure:
+        """Turn one of the shell's notes into a failure, harmless or not."""
         depth, status, *earlier, last = map(int, numbers.split())
         may_be_a_job = depth > 0 or part == _WAIT or part.startswith(("#", "wait"))
         stages = self._commands[int(part[1:])] if part.startswith("#") else (part,)

@@ -1,4 +1,4 @@
-"""The variables through which an audit and a `reprokit.job` meet."""
+"""The variables through which an audit and a `reprokit.job` communicate."""
 
 from dataclasses import dataclass
 

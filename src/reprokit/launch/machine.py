@@ -31,6 +31,7 @@ def is_installed(path: str) -> bool:
 
 
 def is_of_the_system(path: str) -> bool:
+    """Say whether a path lies in a folder of the operating system's."""
     return f"{path}/".startswith(_SYSTEM)
 
 
@@ -46,6 +47,7 @@ def is_launcher(program: str) -> bool:
 
 @cache
 def cpu() -> str:
+    """Return the processor's model name."""
     with suppress(OSError):
         if named := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
             return named[1]
@@ -53,15 +55,17 @@ def cpu() -> str:
 
 
 def gpu_files() -> list[str]:
+    """Return the device files of this machine's GPUs."""
     return sorted(path for pattern in _GPU_FILES for path in glob.glob(pattern))
 
 
 def missing_gpu(variables: Mapping[str, str]) -> str | None:
-    """Why a program started with these variables would find no GPU."""
-    visible = [variables.get(f"{maker}_VISIBLE_DEVICES") for maker in ("CUDA", "HIP", "ROCR")]
-    if visible[0] in ("", "-1", "NoDevFiles") and not any(visible[1:]):
-        return f"CUDA_VISIBLE_DEVICES={visible[0]!r} hides every GPU"
-    allocated = "SLURM_JOB_ID" in variables and any(visible)
+    """Say why a program started with these variables would find no GPU, or return None."""
+    cuda = variables.get("CUDA_VISIBLE_DEVICES")
+    amd = variables.get("HIP_VISIBLE_DEVICES") or variables.get("ROCR_VISIBLE_DEVICES")
+    if cuda in ("", "-1", "NoDevFiles") and not amd:
+        return f"CUDA_VISIBLE_DEVICES={cuda!r} hides every GPU"
+    allocated = "SLURM_JOB_ID" in variables and bool(cuda or amd)
     built_in = platform.system() == "Darwin" and platform.machine() == "arm64"
     if gpu_files() or allocated or built_in:
         return None

@@ -16,6 +16,8 @@ _HANDING_OFF = ("ssh", "rsh", "sbatch", "qsub", "bsub")
 
 @dataclass(frozen=True)
 class Observations:
+    """All that is known of a command's ranks and processes."""
+
     recorded: Sequence[Seen]
     """The ranks that recorded themselves."""
     watched: Sequence[Seen]
@@ -34,7 +36,10 @@ class Observations:
         launcher: str | None = None,
         ranks: int = 1,
     ) -> Observations:
-        """`launcher` is the one that the command was given, if it uses any."""
+        """Sort the traced processes into ranks, and leave the launchers out.
+
+        `launcher` is the one that the command was given, if it uses any.
+        """
         word = os.path.basename(next(iter((launcher or "").split()), ""))
         launchers = {p for p in traced if _is_launcher(p, word)}
         places = {p: Seen.placed_by(p.variables) for p in traced if p not in launchers}
@@ -64,6 +69,7 @@ class Observations:
         return [*self.recorded, *self.watched]
 
     def code(self) -> set[str]:
+        """Return the programs and libraries that were loaded."""
         return {path for one in self.all for path in one.code}
 
     def unseen(self) -> str | None:

@@ -16,14 +16,18 @@ import psutil
 
 from reprokit.launch import failures, handshake
 from reprokit.launch.failures import how_it_ended
-from reprokit.launch.watch import Seen, Watcher
+from reprokit.launch.watch import ProcessWatcher, Seen
 
 RANK_SCRIPT = "REPROKIT_RANK_SCRIPT"
+"""Names the script that goes between the launcher and each rank's program."""
 _GRACE = 5.0
+"""How many seconds a process gets to end."""
 
 
 @dataclass(frozen=True)
 class Ending:
+    """How a command ended, and what was seen of it."""
+
     problem: str | None
     """What went wrong, as the end of a sentence about the command."""
     seconds: float
@@ -39,12 +43,12 @@ def execute(
     logs: tuple[Path, Path],
     timeout: float | None,
 ) -> Ending:
-    """Run it with bash in `folder`, adding its standard output and error to the two `logs`."""
+    """Run a command with bash in `folder`, adding its standard output and error to the `logs`."""
     started = time.monotonic()
     deadline = started + (timeout or math.inf)
     notes = logs[1].absolute().with_name(f".{logs[1].name}.failures")
     notes.write_bytes(b"")
-    own = {handshake.RUN: _mark(folder), "PWD": _mark(folder), failures.NOTES: str(notes)}
+    own = {handshake.RUN: _marker(folder), "PWD": _marker(folder), failures.NOTES: str(notes)}
     watched = failures.WatchedCommand(command)
     # Through pipes: a file would be emptied by a part that writes to `> /dev/stdout`.
     log_writers = [_log_writer(log) for log in dict.fromkeys(logs)]
@@ -58,17 +62,17 @@ def execute(
             stderr=log_writers[-1].stdin,
             start_new_session=True,
         )
-    watcher = Watcher(shell.pid)
+    watcher = ProcessWatcher(shell.pid)
     try:
         while shell.returncode is None and time.monotonic() < deadline:
-            watcher.look()
+            watcher.sample()
             with suppress(subprocess.TimeoutExpired):
                 shell.wait(watcher.pause)
         seconds = time.monotonic() - started
         if shell.returncode is None:
             problem: str | None = f"was stopped at its timeout of {timeout:g} s"
         else:
-            problem = how_it_ended(shell.returncode) or _stragglers(folder, watcher.processes)
+            problem = how_it_ended(shell.returncode) or _left_running(folder, watcher.processes)
         passed_over = watched.failures(notes)  # only now that the background has ended too
         problem = problem or next((f.message for f in passed_over if not f.is_harmless), None)
     finally:
@@ -86,6 +90,7 @@ def execute(
 
 
 def _log_writer(log: Path) -> subprocess.Popen[bytes]:
+    """Start a process that adds its standard input to a log."""
     with log.open("ab") as file:
         return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file, start_new_session=True)
 
@@ -93,42 +98,49 @@ def _log_writer(log: Path) -> subprocess.Popen[bytes]:
 def stop(folder: Path, known: Collection[psutil.Process] = ()) -> None:
     """End what was started in this folder. Gently first, so that launchers end remote ranks."""
     for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
-        if not (left := _alive(folder, known)):
+        left = _alive(folder, known)
+        if not left:
             return
         for process in left:
             with suppress(psutil.Error):
                 process.send_signal(number)
-        _outlasting(left)
+        _wait_for(left)
 
 
-def _stragglers(folder: Path, known: Collection[psutil.Process]) -> str | None:
-    for process in _outlasting(_alive(folder, known)):
+def _left_running(folder: Path, known: Collection[psutil.Process]) -> str | None:
+    """Name a process that outlives the command by more than the grace period, if one does."""
+    for process in _wait_for(_alive(folder, known)):
         with suppress(psutil.Error):
             return f"left {process.name()} running, perhaps still writing; end it with `wait`"
     return None
 
 
-def _mark(folder: Path) -> str:
+def _marker(folder: Path) -> str:
+    """Return the value of `REPROKIT_RUN` by which a folder's processes are known."""
     return str(folder.resolve())
 
 
 def _alive(folder: Path, known: Collection[psutil.Process]) -> list[psutil.Process]:
-    mark, marked = _mark(folder), set(known)
+    """Return the running processes among the `known` ones and those with the folder's marker."""
+    marker, marked = _marker(folder), set(known)
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.pid != os.getpid() and process.environ().get(handshake.RUN) == mark:
+            if process.pid != os.getpid() and process.environ().get(handshake.RUN) == marker:
                 marked.add(process)
-    return list(filter(_running, marked))
+    return list(filter(_is_running, marked))
 
 
-def _running(process: psutil.Process) -> bool:
+def _is_running(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
 
 
-def _outlasting(processes: list[psutil.Process]) -> list[psutil.Process]:
+def _wait_for(processes: list[psutil.Process]) -> list[psutil.Process]:
+    """Wait for processes to end, up to the grace period. Return those that still run."""
     deadline = time.monotonic() + _GRACE
-    while (processes := list(filter(_running, processes))) and time.monotonic() < deadline:
+    while True:
+        processes = list(filter(_is_running, processes))
+        if not processes or time.monotonic() >= deadline:
+            return processes
         time.sleep(0.02)
-    return processes

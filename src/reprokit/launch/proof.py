@@ -1,4 +1,4 @@
-"""Whether a run had the ranks and the device that were asked for, judged from what was seen.
+"""Judges from what was seen whether a run had the ranks and the device that were asked for.
 
 Only what was seen confirms. What was not seen contradicts only where it would have been.
 """
@@ -26,7 +26,7 @@ _LIBRARIES = {
     _MPICH: re.compile(r"libmpi(ch|_\w+)?\.so\.12\b.*"),
     "MPI": re.compile(r"libmpi(_abi)?\.so.*"),
 }
-_DEAF = (("pmi", _OPEN_MPI), ("pmix", _MPICH))
+_INCOMPATIBLE = (("pmi", _OPEN_MPI), ("pmix", _MPICH))
 _LAUNCHERS = {
     _OPEN_MPI: "'mpiexec.openmpi -n {ranks}' or 'srun --mpi=pmix -n {ranks}'",
     _MPICH: "MPICH's own mpiexec or 'srun --mpi=pmi2 -n {ranks}' (on a Cray, --mpi=cray_shasta)",
@@ -35,6 +35,8 @@ _LAUNCHERS = {
 
 @dataclass(frozen=True)
 class Check:
+    """One thing that was asked of a run, with its status and the evidence in words."""
+
     what: str
     asked: str
     status: str
@@ -42,11 +44,12 @@ class Check:
 
 
 def overall(checks: Sequence[Check]) -> str:
+    """Return the worst status among these checks."""
     return max((check.status for check in checks), key=STATUSES.index, default=CONFIRMED)
 
 
 def library(seen: Sequence[Seen]) -> tuple[str, str] | None:
-    """The family and the path of the MPI library that was loaded."""
+    """Return the family and the path of the MPI library that was loaded."""
     for family, name in _LIBRARIES.items():
         for path in (path for one in seen for path in one.code):
             if name.fullmatch(PurePath(path).name):
@@ -55,7 +58,7 @@ def library(seen: Sequence[Seen]) -> tuple[str, str] | None:
 
 
 @dataclass(frozen=True)
-class Ranks:
+class RankQuestion:
     """The question whether a run had its ranks, with what is known besides their observations."""
 
     asked: int
@@ -89,6 +92,7 @@ class Ranks:
         return Check("ranks", str(self.asked), status, seen)
 
     def _no_launch(self, watched: Sequence[Seen]) -> tuple[str, str]:
+        """Return the status and evidence for a run in which no launcher's rank was seen."""
         if self.asked == 1:
             return CONFIRMED, "no launcher started more"
         sizes = _world_sizes(watched)
@@ -99,6 +103,7 @@ class Ranks:
         return UNCONFIRMED, "no MPI rank was seen; `confirm` can name a line of its log that tells"
 
     def _launch(self, launch: Sequence[Seen], is_recorded: bool) -> tuple[str, str]:
+        """Return the status and evidence for the ranks of one program."""
         asked, first = self.asked, launch[0]
         started = len(launch) if first.rank is None else len({one.rank for one in launch})
         miscounted = started != asked and (first.rank is not None or started < asked)
@@ -112,12 +117,14 @@ class Ranks:
         sizes = {max(_world_sizes([one]), default=0) for one in launch} - {0}
         if 1 in sizes:
             return CONTRADICTED, self._apart(launch)
-        if wrong := [n for n in sizes if n < asked or (n > asked and not self.several_programs)]:
+        wrong = [n for n in sizes if n < asked or (n > asked and not self.several_programs)]
+        if wrong:
             return CONTRADICTED, f"it was in a world of {wrong[0]}; pass the launcher {{ranks}}"
-        if self.finished and (serial := _serial_writer(launch)):
+        serial = _serial_writer(launch) if self.finished else None
+        if serial:
             return CONTRADICTED, self._never_started(serial.name, launch)
         joined = [_joined(one) for one in launch]
-        if False in joined:
+        if any(has_joined is False for has_joined in joined):
             return self._not_joined([one for one in launch if _joined(one) is False], started)
         # One rank that was told the size of its world speaks for those on other nodes too.
         if sizes or (all(joined) and started == asked):
@@ -125,6 +132,7 @@ class Ranks:
         return UNCONFIRMED, f"it could not be seen to join one world{_since_unseen(launch)}"
 
     def _not_joined(self, lone: Sequence[Seen], started: int) -> tuple[str, str]:
+        """Return the status and evidence for ranks that never met the others."""
         family, _ = library(lone) or (None, None)
         program = _name(lone[0])
         never_started = lone[0].is_traced and not any(p.worlds for p in lone[0].trace)
@@ -171,17 +179,22 @@ def _serial_writer(seen: Sequence[Seen]) -> Process | None:
         names = [PurePath(path).name for path in process.libraries.values()]
         has_mpi = any(known.fullmatch(name) for known in _LIBRARIES.values() for name in names)
         is_serial = process.ended and not (process.is_fork or process.worlds or process.ports)
-        if has_mpi and is_serial and not machine.is_launcher(process.name) and _results(process):
+        if (
+            has_mpi
+            and is_serial
+            and not machine.is_launcher(process.name)
+            and _wrote_files(process)
+        ):
             return process
     return None
 
 
 def _wrote_nothing(ranks: Sequence[Seen]) -> bool:
     is_known = bool(ranks) and all(one.is_traced for one in ranks)
-    return is_known and not any(_results(process) for one in ranks for process in one.trace)
+    return is_known and not any(_wrote_files(process) for one in ranks for process in one.trace)
 
 
-def _results(process: Process) -> bool:
+def _wrote_files(process: Process) -> bool:
     """Say whether a process wrote files, other than those that come and go with MPI."""
     writing = (use for use in process.files if use.action in ("write", "append", "update"))
     return any(not machine.is_passing(use.path) for use in writing)
@@ -229,8 +242,8 @@ def _holds_mpi(path: str) -> bool:
 
 
 def _mismatched(one: Seen, family: str) -> bool:
-    """Whether the library cannot speak to the launcher, unless through a PMI library of its own."""
-    if one.channel != "srun" and (one.channel, family) not in _DEAF:
+    """Say whether this MPI cannot speak the launcher's protocol, even through a PMI library."""
+    if one.channel != "srun" and (one.channel, family) not in _INCOMPATIBLE:
         return False
     # Open MPI always loads libpmix, which is of no use with these launchers.
     bridge = r"libpmi2?\.so.*" if family == _OPEN_MPI else r"libpmi[2x]?\.so.*"
@@ -268,4 +281,5 @@ def _opened_gpu(one: Seen) -> bool | None:
 
 
 def opened_gpu(seen: Sequence[Seen]) -> bool:
+    """Say whether any rank was seen to open a GPU."""
     return any(map(_opened_gpu, seen))

@@ -1,4 +1,4 @@
-"""Stands between the launcher and one rank, and records it: other nodes are out of sight."""
+"""Runs between the launcher and one rank's program, and records that rank on its own node."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from reprokit.launch import trace
-from reprokit.launch.watch import Seen, Watcher
+from reprokit.launch.watch import ProcessWatcher, Seen
 
 _RELAYED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @dataclass(frozen=True)
 class Instructions:
-    """What each rank's recorder is told. A launcher may not pass on the variables."""
+    """A recorder's settings. They are an argument, since a launcher may drop variables."""
 
     folder: str
-    """To which it reports."""
+    """Where it writes its record."""
     variables: dict[str, str]
     """Those that it sets again, since a launcher may have changed them."""
     trace_mpi: bool
@@ -39,8 +39,8 @@ def install(folder: Path, variables: dict[str, str], *, trace_mpi: bool) -> Path
     paths = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
     code = f"import sys; sys.path = {paths!r}; import {__name__} as rank; rank.main()"
     script = folder.absolute() / "start"
-    told = json.dumps(asdict(Instructions(str(script.parent), variables, trace_mpi)))
-    start = shlex.join([sys.executable, "-I", "-S", "-c", code, told])
+    instructions = json.dumps(asdict(Instructions(str(script.parent), variables, trace_mpi)))
+    start = shlex.join([sys.executable, "-I", "-S", "-c", code, instructions])
     script.write_bytes(os.fsencode(f'{trace.VARIABLE}= exec {start} "$@"\n'))
     return script
 
@@ -58,13 +58,14 @@ def records(folder: Path) -> list[Seen]:
 
 
 def main() -> None:
-    told, command = Instructions(**json.loads(sys.argv[1])), sys.argv[2:]
+    """Start the rank's program, keep its record up to date, and exit with its status."""
+    instructions, command = Instructions(**json.loads(sys.argv[1])), sys.argv[2:]
     seen = Seen.placed_by(os.environ)
     seen.program = command[0]
-    record = Path(told.folder, f"{seen.host}-{os.getpid()}-{time.time_ns()}.json")
+    record = Path(instructions.folder, f"{seen.host}-{os.getpid()}-{time.time_ns()}.json")
     relay = _Relay(seen) if os.environ.get("PMI_FD", "").isdecimal() else None
-    variables = {**os.environ, **told.variables}
-    variables = trace.variables(variables, record.with_suffix(".trace"), mpi=told.trace_mpi)
+    variables = {**os.environ, **instructions.variables}
+    variables = trace.variables(variables, record.with_suffix(".trace"), mpi=instructions.trace_mpi)
     try:
         child = subprocess.Popen(command, close_fds=False, env=variables)
     except OSError as error:
@@ -75,17 +76,19 @@ def main() -> None:
     if relay:
         relay.start()
     seen.pid = child.pid
-    watcher = Watcher(child.pid, seen)
+    watcher = ProcessWatcher(child.pid, seen)
     saved = None
     while True:
-        watcher.look()
+        watcher.sample()
         with suppress(subprocess.TimeoutExpired):
             child.wait(watcher.pause)
         seen.status = child.returncode
         if relay and child.returncode is not None:
             relay.join(1)
-        # Early too: when one rank fails, the launcher kills the others without warning.
-        if child.returncode is not None or saved != (saved := (seen.joined, len(seen.code))):
+        # Save early too: when one rank fails, the launcher kills the others without warning.
+        state = seen.joined, len(seen.code)
+        if child.returncode is not None or state != saved:
+            saved = state
             with suppress(OSError):
                 record.with_suffix("").write_text(json.dumps(asdict(seen)))
                 record.with_suffix("").replace(record)
@@ -94,7 +97,7 @@ def main() -> None:
 
 
 class _Relay(threading.Thread):
-    """Passes on the talk between a rank and its launcher, to learn whether there is any."""
+    """Passes on the PMI messages between a rank and its launcher, to learn if there are any."""
 
     def __init__(self, seen: Seen) -> None:
         super().__init__(daemon=True)
@@ -110,8 +113,10 @@ class _Relay(threading.Thread):
         self._far.close()
         with suppress(OSError), self._near, open(self._launcher, "wb") as launcher:
             while True:
-                (source, *_), _, _ = select.select([self._near.fileno(), self._launcher], [], [])
-                if not (message := os.read(source, 1 << 16)):
+                readable, _, _ = select.select([self._near.fileno(), self._launcher], [], [])
+                source = readable[0]
+                message = os.read(source, 1 << 16)
+                if not message:
                     return
                 if source == self._launcher:
                     self._near.sendall(message)

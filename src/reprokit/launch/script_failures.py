@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from reprokit.launch import failures, machine
-from reprokit.launch.bash_syntax import Call, Script
+from reprokit.launch.bash_syntax import Script, SimpleCommand
 from reprokit.launch.failures import Failure
 from reprokit.launch.trace import Process
 
@@ -54,6 +54,7 @@ def _has_failed(process: Process) -> bool:
 
 
 def _judge(process: Process, texts: Sequence[_Text]) -> Failure | None:
+    """Return a failed process as a failure, unless the scripts that ran it allow for that."""
     if not (texts and texts[0].is_the_users):
         return None
     name = os.path.basename(process.called)
@@ -72,7 +73,7 @@ def _judge(process: Process, texts: Sequence[_Text]) -> Failure | None:
     return Failure(message, is_harmless=True)
 
 
-def _may_be_heeded(call: Call, text: _Text, first: _Text, process: Process) -> bool:
+def _may_be_heeded(call: SimpleCommand, text: _Text, first: _Text, process: Process) -> bool:
     """Say whether a script may have allowed for a call's failure, in a way that cannot be told."""
     script = text.script
     is_killed = process.status == -signal.SIGKILL and script.is_in_background(call)
@@ -89,6 +90,7 @@ def _may_be_heeded(call: Call, text: _Text, first: _Text, process: Process) -> b
 
 
 def _is_main(shell: Process) -> bool:
+    """Say whether a shell is the one that reprokit started for the command."""
     return failures.NOTES in (shell.script or "")
 
 

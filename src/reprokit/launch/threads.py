@@ -1,4 +1,4 @@
-"""Whether a program heeded the number of threads that it was given.
+"""Judges whether a program heeded the number of threads that it was given.
 
 One run cannot tell: a program may have threads of its own for other ends, or workers that it sizes
 by the machine. Two runs that were given different numbers can.
@@ -63,7 +63,9 @@ def census(seen: Sequence[Seen]) -> Census:
 
 
 def of_one_run(asked: int, found: Census) -> Check:
-    if own := found.started - found.with_mpi:
+    """Judge a run's threads by its own census, which can confirm but never contradict."""
+    own = found.started - found.with_mpi
+    if own:
         seen = f"it started {own} of its own, with {found.at_work} at work at once"
         return Check("threads", str(asked), CONFIRMED, seen)
     if found.copies_at_work > 1:
@@ -105,6 +107,7 @@ def of_two_runs(fewer: int, low: Census, more: int, high: Census, *, bits_differ
 
 
 def _count(processes: Sequence[Process]) -> Census:
+    """Take the census of one rank."""
     threads = [thread for process in processes for thread in process.threads]
     own = [thread for thread in threads if _is_working(thread)]
     doubtful = [thread for thread in threads if _is_doubtful(thread)]
@@ -156,5 +159,6 @@ def _most_copies(processes: Iterable[Process]) -> int:
 
 
 def _most_at_once(spans: Iterable[tuple[float, float]]) -> int:
+    """Return the largest number of spans of time that overlap."""
     changes = sorted(change for start, end in spans for change in ((start, 1), (end, -1)))
     return max(itertools.accumulate(step for _, step in changes), default=0)

@@ -22,6 +22,8 @@ _ASAN_ORDER = "verify_asan_link_order=0"
 
 
 class FileUse(NamedTuple):
+    """One access of a process to a path."""
+
     time: float
     action: str
     """It was opened to `read`, to `update` (read and write), to `write` anew or to `append`. Or it
@@ -32,6 +34,8 @@ class FileUse(NamedTuple):
 
 @dataclass(frozen=True)
 class Thread:
+    """A thread that a process started."""
+
     library: str
     """The file name of the code that it ran."""
     started: float
@@ -137,6 +141,8 @@ def take(trace: Path) -> list[Process]:
 
 @dataclass(frozen=True, slots=True)
 class _Note:
+    """One entry of a trace. What its number and two strings mean depends on its kind."""
+
     kind: str
     pid: int
     time: float
@@ -146,8 +152,9 @@ class _Note:
 
 
 def _notes(path: Path) -> Iterator[_Note]:
-    fields = iter(os.fsdecode(path.read_bytes()).split("\0")[:-1])
-    for kind, pid, time, number, first, second in zip(*[fields] * _FIELDS, strict=False):
+    fields = os.fsdecode(path.read_bytes()).split("\0")[:-1]
+    for start in range(0, len(fields) - _FIELDS + 1, _FIELDS):
+        kind, pid, time, number, first, second = fields[start : start + _FIELDS]
         try:
             yield _Note(kind, int(pid), int(time) / _NANOSECONDS, int(number), first, second)
         except ValueError:  # cut short by a full disk, so the later processes are never seen to end

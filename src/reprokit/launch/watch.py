@@ -1,4 +1,4 @@
-"""What can be seen of a program from outside, by looking at its processes now and then.
+"""Observes a program from outside, by sampling its processes now and then.
 
 That finds what must be ended, and stands in for the trace of a program that leaves none.
 """
@@ -59,6 +59,7 @@ class Seen:
 
     @classmethod
     def placed_by(cls, variables: Mapping[str, str]) -> Seen:
+        """Return an empty record with the rank and world size that a launcher's variables give."""
         for rank, size in _RANK_VARIABLES:
             if variables.get(rank, "").isdecimal():
                 known = int(variables[size]) if variables.get(size, "").isdecimal() else None
@@ -67,6 +68,7 @@ class Seen:
 
 
 def _channel(variables: Mapping[str, str]) -> str | None:
+    """Return the protocol that the launcher offers a rank with these variables."""
     if "PMI_FD" in variables or "PMI_PORT" in variables:
         return "pmi"
     if pmix_ports(variables):
@@ -80,9 +82,11 @@ def pmix_ports(variables: Mapping[str, str]) -> set[str]:
     return {address.rpartition(":")[2] for address in addresses}
 
 
-class Watcher:
+class ProcessWatcher:
+    """Samples a process and those below it. Their variables tell the ranks apart."""
+
     def __init__(self, pid: int, one_rank: Seen | None = None) -> None:
-        """Watch a process and those below it. Their variables tell the ranks apart."""
+        """Start watching. With `one_rank`, all that is seen belongs to that rank."""
         self._root = psutil.Process(pid)
         self._one_rank = one_rank
         self._started = time.monotonic()
@@ -91,10 +95,11 @@ class Watcher:
 
     @property
     def pause(self) -> float:
-        """Often at first, so as not to miss a short program; seldom in a long one."""
+        """The seconds until the next sample: few at first, so as not to miss a short program."""
         return min(max((time.monotonic() - self._started) / 20, 0.02), 1.0)
 
-    def look(self) -> None:
+    def sample(self) -> None:
+        """Add each process's memory, libraries and devices to the record of its rank."""
         memories = defaultdict(list)
         for process in self._family():
             self.processes.add(process)
@@ -118,6 +123,7 @@ class Watcher:
 
 
 def _inspect(process: psutil.Process, variables: Mapping[str, str], seen: Seen) -> None:
+    """Note what a process has loaded, and whether it reached the launcher or opened a GPU."""
     if seen.channel == "pmix" and not seen.joined:
         ports = pmix_ports(variables)
         peers = (link.raddr for link in process.net_connections("tcp"))

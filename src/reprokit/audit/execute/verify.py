@@ -91,7 +91,7 @@ class Verifier:
 
     def _ranks(self, *, finished: bool, logged: bool) -> Check:
         asked = self.run.recipe.ranks
-        question = proof.Ranks(asked, finished, logged, " : " in self.run.recipe.command)
+        question = proof.RankQuestion(asked, finished, logged, " : " in self.run.recipe.command)
         seen = question.check(self.observations.recorded, self.observations.watched)
         if not self.job or seen.status == CONTRADICTED:
             return seen

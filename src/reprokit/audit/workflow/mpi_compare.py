@@ -1,4 +1,4 @@
-"""Starts the MPI ranks that share a comparison, and is what each of them runs."""
+"""Starts the MPI ranks that share a comparison, and holds what each of them runs."""
 
 from __future__ import annotations
 
@@ -42,8 +42,10 @@ def start_ranks(output: Path, asked: ComparisonResources, site_launcher: str) ->
     finally:
         own_files.discard(folder)
     if problem or not answer.exists():
-        said = tail(log)[-500:]
-        raise UsageError(f"`{launcher}` {problem or 'did not start it'}; check `comparing`: {said}")
+        last_lines = tail(log)[-500:]
+        raise UsageError(
+            f"`{launcher}` {problem or 'did not start it'}; check `comparing`: {last_lines}"
+        )
     record: Json = json.loads(answer.read_bytes())
     answer.unlink()
     return record
@@ -51,9 +53,9 @@ def start_ranks(output: Path, asked: ComparisonResources, site_launcher: str) ->
 
 def share(output: Path, asked: ComparisonResources, compare: Callable[[], Json]) -> None:
     """Do this rank's part. The first rank leaves the record for `start_ranks`."""
-    from reprokit.launch.team import Ranks
+    from reprokit.launch.communicator import WorldCommunicator
 
-    ranks = Ranks()
+    ranks = WorldCommunicator()
     if ranks.size != asked.ranks:
         raise UsageError(f"{asked.ranks} ranks were asked for, but the launcher gave {ranks.size}")
     record = ranks.share(compare, _in_brief, asked.threads)

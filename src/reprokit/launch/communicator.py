@@ -1,4 +1,4 @@
-"""The ranks of `MPI.COMM_WORLD` as a team that shares one comparison."""
+"""Shares one comparison among the ranks of `MPI.COMM_WORLD`."""
 
 from __future__ import annotations
 
@@ -18,19 +18,23 @@ T = TypeVar("T")
 _END, _FAILED = "the end", "a failure"
 
 
-class _Parted(BaseException):
-    """Raised on all ranks at once. Not an `Exception`, which a walk would catch."""
+class _RanksDiverged(BaseException):
+    """Raised on all ranks at once when one fails or they disagree.
+
+    It is not an `Exception`, which a walk would catch.
+    """
 
 
 def world() -> Any:
-    """`MPI.COMM_WORLD`, once it is known to hold all that the launcher started."""
+    """Return `MPI.COMM_WORLD`, after checking that it holds all that the launcher started."""
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise UsageError(
             f"mpi4py finds no MPI; load your cluster's, or install the extra [mpich]: {error}"
         ) from None
-    if MPI.COMM_WORLD.size < (started := Seen.placed_by(os.environ).size or 1):
+    started = Seen.placed_by(os.environ).size or 1
+    if MPI.COMM_WORLD.size < started:
         raise UsageError(
             f"the launcher started {started} ranks, but each is a world of its own; use the "
             "launcher of the MPI that mpi4py loads (see `reprokit doctor`)"
@@ -38,53 +42,61 @@ def world() -> Any:
     return MPI.COMM_WORLD
 
 
-class Ranks:
-    """All their calls to MPI are the same one, so whatever one does, none waits for ever."""
+class WorldCommunicator:
+    """The ranks that share a comparison.
+
+    Their only call to MPI is `allgather`, so whatever one of them does, none waits for ever.
+    """
 
     def __init__(self) -> None:
         self._comm = world()
         self.rank, self.size = self._comm.rank, self._comm.size
 
     def exchange(self, topic: str, part: T) -> list[T]:
+        """Return every rank's part, in order. All must have come to the same topic."""
         topics, parts = zip(*self._comm.allgather((topic, part)), strict=True)
         if _FAILED in topics:
             rank = topics.index(_FAILED)
-            raise _Parted(f"rank {rank} failed: {parts[rank]}")
+            raise _RanksDiverged(f"rank {rank} failed: {parts[rank]}")
         if odd := [rank for rank, other in enumerate(topics) if other != topics[0]]:
-            raise _Parted(
+            raise _RanksDiverged(
                 f"the ranks do not read the same: rank 0 came to {topics[0]}, and rank {odd[0]} to "
                 f"{topics[odd[0]]}. Check that the files are whole, and the same on every node"
             )
         return list(parts)
 
-    def share(self, work: Callable[[], T], gist: Callable[[T], str], threads: int | None) -> T:
-        """Run it on all. If it fails on one, or their gists differ, all raise `UsageError`."""
+    def share(self, work: Callable[[], T], describe: Callable[[T], str], threads: int | None) -> T:
+        """Run `work` on all ranks together, and return this rank's answer.
+
+        If it fails on one, or `describe` gives other words on one, all raise `UsageError`.
+        """
         try:
             try:
-                staff = Workers(threads or self._own_cores(), communicator=self)
-                with workers.using(staff):
+                pool = Workers(threads or self._own_cores(), communicator=self)
+                with workers.using(pool):
                     answer = work()
-                self.exchange(f"{_END} ({gist(answer)})", None)
-            except _Parted:
+                self.exchange(f"{_END} ({describe(answer)})", None)
+            except _RanksDiverged:
                 raise
             except BaseException as error:
                 self.exchange(_FAILED, explain(error))
-        except _Parted as parted:
-            raise UsageError(str(parted)) from None
+        except _RanksDiverged as diverged:
+            raise UsageError(str(diverged)) from None
         return answer
 
     def agree(self, status: int) -> int:
-        """The first rank's exit status."""
+        """Return the first rank's exit status, on every rank."""
         return int(self._comm.allgather(status)[0])
 
     def _own_cores(self) -> int:
-        """Ranks that may all use the same cores divide them."""
+        """Count this rank's cores. Ranks that may all use the same cores divide them."""
         allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-        seat = os.uname().nodename, sorted(allowed)
-        return max(workers.cores() // self.exchange("the start", seat).count(seat), 1)
+        placement = os.uname().nodename, sorted(allowed)
+        return max(workers.cores() // self.exchange("the start", placement).count(placement), 1)
 
 
-def gist(result: Result) -> str:
+def in_brief(result: Result) -> str:
+    """Describe a result in one line, on which all ranks must agree."""
     errors = (f.message for f in result.findings if f.verdict is Verdict.ERROR)
     counts = f"{result.verdict}, {result.values:,} values, {len(result.findings):,} findings"
     return "; ".join([counts, *islice(errors, 1)])
