@@ -1,4 +1,4 @@
-"""The fixture `golden`, and results that are spelt out when a test fails.
+"""The fixture `golden`, and results that are shown in full when a test fails.
 
 pytest loads this wherever reprokit is installed, so it imports the rest only on use.
 """

@@ -1,1 +1,1 @@
-"""Pairs made by running programs: config, plan, runs, comparisons, verdict."""
+"""Runs a program in several ways and compares the runs: config, plan, runs, verdict."""

@@ -1,4 +1,4 @@
-"""What each of the workflow's rules calls. It is not for users."""
+"""The entry point that each of the workflow's rules calls. It is not for users."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def do(spec: str, attempt: str, threads: str, site_launcher: str = "") -> int:
 
 
 def share(spec_path: str) -> int:
-    """Be one of the ranks of a comparison."""
+    """Do one rank's part of the comparison that has this spec."""
     from reprokit.audit.workflow import mpi_compare
     from reprokit.audit.workflow.comparison_jobs import ComparingJob
 
@@ -45,15 +45,15 @@ def overview(page: str, *paths: str) -> int:
 
 
 def keep_gate(passed: str, *paths: str) -> int:
-    """Make the file `passed` just if all these results passed, and tell the verdict."""
+    """Make the file `passed` exist only if all these results passed, and report the verdict."""
     found = {Path(path).parent: results.from_json(job_spec.current(Path(path))) for path in paths}
     for folder, result in found.items():
         gate.mark(folder, Gate(result.exit_status))
     whole = gate.combined(Gate(result.exit_status) for result in found.values())
     Path(passed).unlink(missing_ok=True)  # Snakemake wants it newer than the results
     gate.mark(Path(passed).parent, whole)
-    page = (next(iter(found)) if len(found) == 1 else Path(passed).parent) / "report.html"
-    rows = [*terminal.of_several(list(found.values())), ("report", str(page))]
+    shown = next(iter(found)) if len(found) == 1 else Path(passed).parent
+    rows = [*terminal.of_several(list(found.values())), ("report", str(shown / "report.html"))]
     if outcome := os.environ.get(job_spec.OUTCOME):
         with open(outcome, "a") as file:
             print(json.dumps([whole.exit, rows]), file=file)

@@ -1,4 +1,4 @@
-"""The search for the first version that differs, and the config of each of its steps."""
+"""Searches for the first version that differs, and writes the config of each step."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from reprokit.audit.config.unused_axes import BUILT_IN
@@ -27,30 +28,33 @@ class Versions:
     values: Mapping[str, Any]
     """What the config says of each, by its name."""
     audit: Json
-    """With all other axes at their baselines."""
+    """The audit as a config holds it, with all other axes at their baselines."""
     notes: Mapping[str, str]
+    """The subject of each commit, if the versions are commits."""
 
     def config(self, site: Json, name: str, versions: Sequence[str], repeats: int) -> str:
+        """Return the text of a config that audits just these versions."""
         vary = self.audit["vary"] | {self.axis: {key: self.values[key] for key in versions}}
         audit = self.audit | {"vary": vary, "repeats": repeats}
         return dump_settings(site | {"audits": {name: audit}})
 
 
 def versions_between(written: Json, planned: Audit, good: str, bad: str) -> Versions:
+    """Return the values of an axis, or else the commits, from the good one to the bad one."""
     dropped = ("combine", "compare_to", "expect", "golden", "resume")
     audit = {key: value for key, value in written.items() if key not in dropped}
     axes = {
         axis: values if isinstance(values, Mapping) else {as_text(value): value for value in values}
         for axis, values in audit.get("vary", {}).items()
     }
-    audit["vary"] = {axis: dict([next(iter(values.items()))]) for axis, values in axes.items()}
+    audit["vary"] = {axis: dict(islice(values.items(), 1)) for axis, values in axes.items()}
     software = planned.cases[0].runs[0].recipe.software
     in_ref = used(audit.get("software", {}).get("ref"), {})
     # Where the axis is the ref and nothing else, the commits between its values can be searched.
-    apart = used([{key: item for key, item in audit.items() if key != "software"}], {})
-    exact = [axis for axis in axes if audit.get("software", {}).get("ref") == f"{{{axis}}}"]
+    used_elsewhere = used([{key: item for key, item in audit.items() if key != "software"}], {})
+    ref_axes = [axis for axis in axes if audit.get("software", {}).get("ref") == f"{{{axis}}}"]
     listing = _axis_with(axes, good, bad)
-    if listing and (listing not in exact or listing in apart):
+    if listing and (listing not in ref_axes or listing in used_elsewhere):
         names = list(axes[listing])
         start, end = names.index(good), names.index(bad)
         between = names[start : end + 1] if start < end else names[end : start + 1][::-1]
@@ -64,7 +68,7 @@ def versions_between(written: Json, planned: Audit, good: str, bad: str) -> Vers
         if isinstance(value, dict):
             value.get("software", {}).pop("ref", None)
     # An axis that chose the ref now runs over the commits, so its rules' `when` still apply.
-    axis = exact[0] if exact else next((axis for axis in axes if axis in in_ref), _COMMIT)
+    axis = ref_axes[0] if ref_axes else next((axis for axis in axes if axis in in_ref), _COMMIT)
     audit["software"] = audit["software"] | {"ref": f"{{{axis}}}"}
     return Versions(axis, {commit: commit for commit in subjects}, audit, subjects)
 
@@ -83,14 +87,15 @@ def _commits(repository: str, good: str, bad: str) -> dict[str, str]:
     ends = [git.resolve(repository, ref) for ref in (good, bad)]
     with tempfile.TemporaryDirectory() as scratch:
         if not os.path.isdir(repository):
-            git.ask("clone", "--quiet", "--bare", "--", repository, scratch)
+            git.run("clone", "--quiet", "--bare", "--", repository, scratch)
         log = ["-C", repository if os.path.isdir(repository) else scratch, "log", "--format=%H %s"]
         span = ["--reverse", "..".join(ends), "--"]
-        heirs = set(git.ask(*log, "--ancestry-path", *span).splitlines())
-        later = [one for one in git.ask(*log, "--first-parent", *span).splitlines() if one in heirs]
-        if not later or git.ask(*log, "-1", "..".join(ends[::-1]), "--"):
+        descendants = set(git.run(*log, "--ancestry-path", *span).splitlines())
+        first_parents = git.run(*log, "--first-parent", *span).splitlines()
+        later = [one for one in first_parents if one in descendants]
+        if not later or git.run(*log, "-1", "..".join(ends[::-1]), "--"):
             raise UsageError(f"{good} is not an ancestor of {bad}; give the older one first")
-        lines = [git.ask(*log, "-1", ends[0], "--"), *later]
+        lines = [git.run(*log, "-1", ends[0], "--"), *later]
     return {commit: subject for commit, _, subject in (line.partition(" ") for line in lines)}
 
 

@@ -18,6 +18,8 @@ Label = str | int | float
 
 @dataclass(frozen=True)
 class Input:
+    """A file or folder that is copied or linked into a run's folder, under `name`."""
+
     path: str
     name: str
     link: bool
@@ -43,7 +45,7 @@ class Software:
 
     @property
     def built(self) -> bool:
-        """Modules alone are only loaded."""
+        """Whether anything is installed for it. Modules alone are only loaded."""
         return bool(self.git or self.conda or self.pip)
 
     @property
@@ -90,6 +92,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Resume:
+    """How a run starts from the checkpoints of another."""
+
     source: Run
     checkpoints: tuple[Checkpoint, ...]
     """The source's."""
@@ -101,6 +105,8 @@ class Resume:
 
 @dataclass(frozen=True)
 class Run:
+    """One execution of a recipe, in a folder of its own."""
+
     folder: Path
     settings: Mapping[str, Label]
     """Its axis values that are not the baseline's, and its repeat after the first."""
@@ -133,6 +139,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Side:
+    """The reference or the candidate of a comparison."""
+
     run: Run
     names: Mapping[str, str]
     """The placeholders left in the patterns, since they differ between the two sides."""
@@ -152,6 +160,8 @@ class ComparisonResources:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """Two runs, what of them is compared, and under which rules."""
+
     record: Path
     role: Role
     reference: Side
@@ -185,6 +195,8 @@ class Agreement:
 
 @dataclass(frozen=True)
 class Case:
+    """One problem of an audit, with its runs and comparisons."""
+
     name: str | None
     folder: Path
     baseline: Mapping[str, Label]
@@ -195,6 +207,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Audit:
+    """One command with all its cases."""
+
     name: str
     folder: Path
     cases: tuple[Case, ...]
@@ -203,6 +217,8 @@ class Audit:
 
 @dataclass(frozen=True)
 class Diff:
+    """A comparison of two things that exist already, or the saved result of a check."""
+
     name: str
     folder: Path
     reference: str
@@ -223,6 +239,8 @@ class Diff:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that a config asks for."""
+
     results: Path
     audits: tuple[Audit, ...]
     diffs: tuple[Diff, ...]

@@ -32,6 +32,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def as_texts(value: object) -> tuple[str, ...]:
+    """Return the entries of a key that takes one or several, as the config wrote them."""
     return tuple(map(as_text, as_list(value)))
 
 

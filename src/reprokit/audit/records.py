@@ -21,7 +21,7 @@ Survey = dict[str, tuple[int, int] | None]
 """The size and time of each file in a folder by its name, and None for each folder below."""
 
 
-class Record:
+class JobRecord:
     """A dataclass that can be stored. The standard `json` writes it, as it takes any file name."""
 
     def to_json(self) -> Json:
@@ -78,8 +78,8 @@ class DependencySnapshot:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildRecord(Record):
-    """Of software that was fetched, or fetched and built."""
+class BuildRecord(JobRecord):
+    """The record of software that was fetched, or fetched and built."""
 
     problem: str | None
     log: str | None = None
@@ -94,7 +94,9 @@ class BuildRecord(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunRecord(Record):
+class RunRecord(JobRecord):
+    """How a run went, what it depends on, and which files it left."""
+
     state: RunState
     """A crashed run's rounds are compared as far as they go."""
     problem: str | None
@@ -150,14 +152,16 @@ RunRecords = Mapping[Path, RunRecord]
 
 
 @dataclass(frozen=True, kw_only=True)
-class AgreementRecord(Record):
+class AgreementRecord(JobRecord):
+    """Which values of an axis agree with each other."""
+
     groups: list[int | None]
     """For each run, the number of the group that it agrees with; None if that cannot be told."""
     errors: int
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComparedFiles(Record):
+class ComparedFiles(JobRecord):
     """The part of any comparison's stored record that says whether it is still good."""
 
     errors: int

@@ -39,7 +39,8 @@ def _findings(launcher: str, variables: dict[str, str]) -> Iterator[terminal.Row
     """Yield a row each for the MPI, launcher, Slurm, GPUs, readers and kernel that are here."""
 
     def described(program: str) -> str:
-        if not (path := shutil.which(program, path=variables["PATH"])):
+        path = shutil.which(program, path=variables["PATH"])
+        if not path:
             return f"no {program} on PATH"
         lines = _try(f"{shlex.quote(path)} --version", variables)[0].splitlines()
         return f"{path} ({' '.join(' '.join(lines[:2]).split())})" if lines else path

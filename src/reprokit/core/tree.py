@@ -44,7 +44,7 @@ class Node:
     undecoded: str | None = None
     """Why only the stored bytes can be compared. Equal ones pass; others prove no difference."""
     skipped: str | None = None
-    """What the reader set aside on a rule's orders."""
+    """What the reader set aside because of a rule."""
     optional: bool = False
     """Set aside where the other side has no such thing, as a table's title is."""
 

@@ -123,7 +123,8 @@ class Script:
         if node.type == "function_definition":
             self._bodies.append(node)
             return
-        if node.type == "command" and (name := node.child_by_field_name("name")):
+        name = node.child_by_field_name("name") if node.type == "command" else None
+        if name:
             words = tuple(map(self._text, [name, *node.children_by_field_name("argument")]))
             self.calls.append(
                 SimpleCommand(words, node.start_byte, context.excused, context.untrapped)

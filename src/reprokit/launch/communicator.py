@@ -58,7 +58,8 @@ class WorldCommunicator:
         if _FAILED in topics:
             rank = topics.index(_FAILED)
             raise _RanksDiverged(f"rank {rank} failed: {parts[rank]}")
-        if odd := [rank for rank, other in enumerate(topics) if other != topics[0]]:
+        odd = [rank for rank, other in enumerate(topics) if other != topics[0]]
+        if odd:
             raise _RanksDiverged(
                 f"the ranks do not read the same: rank 0 came to {topics[0]}, and rank {odd[0]} to "
                 f"{topics[odd[0]]}. Check that the files are whole, and the same on every node"

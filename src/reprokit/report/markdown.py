@@ -40,7 +40,7 @@ def _audit(result: AuditResult) -> list[str]:
     findings = (finding for part in result.comparisons for finding in part.every_finding)
     errors = [finding for finding in findings if finding.verdict is Verdict.ERROR]
     if errors:
-        first = _text(wording.told(errors[0]))
+        first = _text(wording.located(errors[0]))
         lines += ["", f"{wording.counted(len(errors), 'error')}, first: {first}"]
     return lines
 

@@ -95,7 +95,7 @@ def findings(
 ) -> Iterator[Row]:
     """Yield the rows of the first `most` findings. `unlisted` counts others that are not given."""
     for number, finding in enumerate(found[:most]):
-        yield finding.verdict, indent + wording.told(finding)
+        yield finding.verdict, indent + wording.located(finding)
         if number >= in_full:
             continue
         if finding.worst:
@@ -203,7 +203,7 @@ def _comparison(comparison: ComparisonResult, number: int, shown_errors: set[str
     for error in errors:
         if error.message not in shown_errors and len(shown_errors) < _ERRORS_SHOWN:
             shown_errors.add(error.message)
-            yield "", f"    {wording.told(error)}"
+            yield "", f"    {wording.located(error)}"
 
 
 def _verdict(result: Result, when: str) -> Iterator[Row]:

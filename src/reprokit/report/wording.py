@@ -91,7 +91,7 @@ def failing(findings: Iterable[Finding]) -> list[Finding]:
     return worst_first(finding for finding in findings if finding.verdict in failed)
 
 
-def told(finding: Finding) -> str:
+def located(finding: Finding) -> str:
     """Write a finding as its place and its message."""
     return finding.message if finding.path == "." else f"{finding.path}: {finding.message}"
 
@@ -236,7 +236,7 @@ def first_fault(result: DiffResult) -> str:
     """Name the first culprit, or else the worst finding that fails. Empty if there is neither."""
     if result.of_layers and result.of_layers.culprits:
         return culprit(result.of_layers.culprits[0])
-    return next(map(told, failing(result.findings)), "")
+    return next(map(located, failing(result.findings)), "")
 
 
 def by_urgency(comparisons: Iterable[ComparisonResult]) -> list[ComparisonResult]:

@@ -1,1 +1,1 @@
-"""Compares two runs, round by round."""
+"""Compares runs, sets aside what lies before a restart, and sums up the findings."""

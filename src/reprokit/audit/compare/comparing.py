@@ -9,7 +9,7 @@ from pathlib import Path
 from reprokit.audit.compare import restarts
 from reprokit.audit.compare.summary import (
     Rounds,
-    emptiness,
+    check_not_empty,
     error_of,
     first_bit_difference,
     summarise,
@@ -75,6 +75,8 @@ def agree(agreement: Agreement, records: RunRecords) -> AgreementRecord:
 
 
 class _RunComparer:
+    """Makes one comparison, and collects the findings that belong to no round."""
+
     def __init__(self, comparison: Comparison, records: RunRecords) -> None:
         self._comparison, self._records = comparison, records
         self._planned: tuple[Side, Side] = comparison.reference, comparison.candidate
@@ -101,7 +103,7 @@ class _RunComparer:
             rounds = self._with_replays(rounds, sides)
         self._check_threads(rounds)
         if all(side.is_whole for side in sides):
-            self._overall += self._comparer.unused_rules() + emptiness(rounds)
+            self._overall += self._comparer.unused_rules() + check_not_empty(rounds)
         left_out = {name for side in sides for name in side.found.left_out()}
         for planned in self._planned:
             left_out.update(self._records[planned.run.record].stray_links)
@@ -119,6 +121,7 @@ class _RunComparer:
         self._overall += Result([Finding(".", Verdict.IGNORED, "ignored", message)], [])
 
     def _unread_streams(self, found: Collection) -> list[str]:
+        """Return the standard streams to which a run wrote, and that were not compared."""
         folders = [side.run.folder for side in self._planned]
         read = {path.name for path in found.streams.values() if FINAL in found.rounds}
         return [
@@ -131,8 +134,10 @@ class _RunComparer:
         """Refuse two runs that were given other threads and ran alike: they would always agree."""
         differ = first_bit_difference(rounds) is not None
         judged = verify.thread_axis(self._comparison, self._records, bits_differ=differ)
-        if judged and judged[1].status == proof.CONTRADICTED:
-            self._error("run_failed", f"{_who(judged[0])}: not run as asked: {judged[1].seen}")
+        if judged:
+            run, check = judged
+            if check.status == proof.CONTRADICTED:
+                self._error("run_failed", f"{_run_title(run)}: not run as asked: {check.seen}")
 
     def _side(self, which: int, outputs: Sequence[str]) -> _Outputs | None:
         run = self._planned[which].run
@@ -143,7 +148,7 @@ class _RunComparer:
     ) -> _Outputs | None:
         """Sort a run's files into rounds, and note what is wrong. None if it cannot be compared."""
         if record.problem:
-            self._error("run_failed", f"{_who(run)}: {record.problem}")
+            self._error("run_failed", f"{_run_title(run)}: {record.problem}")
         if record.state is RunState.NOT_COMPARABLE:
             return None
         names = self._planned[which].names
@@ -152,10 +157,12 @@ class _RunComparer:
             found.forgive_absent_outputs()
         if record.state is RunState.FINISHED:
             for problem in found.problems:
-                self._error("no_match", f"{_who(run)}: {problem}")
+                self._error("no_match", f"{_run_title(run)}: {problem}")
             if found.is_all_empty():
                 fix = "see its log or, if what it prints is its result, say `outputs: stdout`"
-                self._error("nothing_compared", f"{_who(run)} left all its files empty; {fix}")
+                self._error(
+                    "nothing_compared", f"{_run_title(run)} left all its files empty; {fix}"
+                )
         return _Outputs(SIDES[which], found, crashed=record.state is RunState.CRASHED)
 
     def _golden(self) -> _Outputs | None:
@@ -204,6 +211,7 @@ class _RunComparer:
         return rounds
 
     def _compare(self, sides: Sequence[_Outputs], round: Round) -> Result:
+        """Compare one round."""
         reference, candidate = (side.found.tree(round) for side in sides)
         result = self._comparer.compare(reference, candidate, pictures=self._pictures)
         if result.verdict is Verdict.DIFFERENT:
@@ -244,7 +252,8 @@ class _RunComparer:
             for place, result in replayed.items():
                 if worst([result.verdict, rounds.get(place, result).verdict]) is result.verdict:
                     rounds[place] = result
-        if unjudged := sorted(free.keys() - rounds.keys()):
+        unjudged = sorted(free.keys() - rounds.keys())
+        if unjudged:
             names = ["final" if round == FINAL else str(round.name) for round in unjudged]
             self._set_aside(f"not replayed, and so not judged: {', '.join(names)}")
         return dict(sorted(rounds.items(), key=lambda item: item[0]))
@@ -255,9 +264,11 @@ class _RunComparer:
         records = [self._records[run.record] for run in runs]
         for run, record in zip(runs, records, strict=True):
             if not record.replays:
-                self._error("run_failed", f"{_who(run)}: {record.problem}")
+                self._error("run_failed", f"{_run_title(run)}: {record.problem}")
         pairs, outputs = {}, self._comparison.outputs or ["stdout"]
-        for label in records[0].replays if records[1].replays else ():
+        if not records[_CANDIDATE].replays:
+            return {}
+        for label in records[_REFERENCE].replays:
             whole = []
             for which, (run, record) in enumerate(zip(runs, records, strict=True)):
                 side = self._collect(which, run.of_round(label), record.replays[label], outputs)
@@ -269,13 +280,15 @@ class _RunComparer:
         return pairs
 
     def _list_unwritten(self, free: _Outputs, replayed: Sequence[_Outputs]) -> None:
+        """List the final outputs that the last replay did not write as set aside."""
         written = {place for side in replayed for place in side.found.rounds.get(FINAL, ())}
-        if lacking := sorted(free.found.rounds.get(FINAL, {}).keys() - written):
+        lacking = sorted(free.found.rounds.get(FINAL, {}).keys() - written)
+        if lacking:
             names = ", ".join("/".join(place) for place in lacking)
             self._set_aside(f"not written by the last replay, and so not judged by it: {names}")
 
 
-def _who(run: Run) -> str:
+def _run_title(run: Run) -> str:
     return f"the run {wording.settings(run.settings)}"
 
 

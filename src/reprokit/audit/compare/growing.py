@@ -70,26 +70,30 @@ def sides(reference: Path, candidate: Path, cut: Cut) -> tuple[Tree, Tree]:
 
 
 def _reference(
-    reference: Path, candidate: Path, cut: Cut, rules: Settings, held: ExitStack
+    reference: Path, candidate: Path, cut: Cut, settings: Settings, resources: ExitStack
 ) -> Tree:
-    if not (texts := _as_text(reference, candidate, rules, held)):
-        return _end_of(formats.at(reference), formats.at(candidate), cut, rules, held)
-    return _without(texts[0], _earlier_lines(texts[0], texts[1], cut)[0], rules, held)
+    texts = _as_text(reference, candidate, settings, resources)
+    if not texts:
+        return _end_of(formats.at(reference), formats.at(candidate), cut, settings, resources)
+    earlier, _ = _earlier_lines(texts[0], texts[1], cut)
+    return _without(texts[0], earlier, settings, resources)
 
 
 def _candidate(
-    reference: Path, candidate: Path, cut: Cut, rules: Settings, held: ExitStack
+    reference: Path, candidate: Path, cut: Cut, settings: Settings, resources: ExitStack
 ) -> Tree:
-    if not (texts := _as_text(reference, candidate, rules, held)):
+    texts = _as_text(reference, candidate, settings, resources)
+    if not texts:
         return formats.at(candidate)
-    return _without(texts[1], _earlier_lines(texts[0], texts[1], cut)[1], rules, held)
+    _, copied = _earlier_lines(texts[0], texts[1], cut)
+    return _without(texts[1], copied, settings, resources)
 
 
-def _as_text(one: Path, other: Path, rules: Settings, held: ExitStack) -> list[Path]:
+def _as_text(one: Path, other: Path, settings: Settings, resources: ExitStack) -> list[Path]:
     """Return both files unpacked, if they are lines of text."""
-    if rules.reader not in (None, "text", "csv") or not (one.is_file() and other.is_file()):
+    if settings.reader not in (None, "text", "csv") or not (one.is_file() and other.is_file()):
         return []
-    paths = [compression.unpacked(path, held) for path in (one, other)]
+    paths = [compression.unpacked(path, resources) for path in (one, other)]
     with paths[0].open("rb") as file:
         is_text = looks_like_text(file.read(8192))
     return paths if is_text and paths[0].suffix.lower() not in _DOCUMENTS else []
@@ -127,7 +131,8 @@ def _earlier_lines(reference: Path, candidate: Path, cut: Cut) -> tuple[set[int]
         if surplus[kind]:
             surplus[kind] -= 1
             earlier.add(position)
-            steps += [number] if kind == growing else []
+            if kind == growing:
+                steps.append(number)
     # Where the lines are numbered by their rounds, that tells a lost one from an earlier one.
     rounds = [Decimal(step) for step in steps if re.fullmatch(r"[0-9]*\.?[0-9]+", step)]
     if cut.earlier[-1] in rounds and rounds[-1] in cut.later and rounds == sorted(rounds):
@@ -136,6 +141,7 @@ def _earlier_lines(reference: Path, candidate: Path, cut: Cut) -> tuple[set[int]
 
 
 def _extends(longer: Path, start: Path) -> bool:
+    """Say whether a file begins with all of another, and has more."""
     with longer.open("rb") as one, start.open("rb") as other:
         while piece := other.read(_PIECE):
             if one.read(len(piece)) != piece:
@@ -143,19 +149,24 @@ def _extends(longer: Path, start: Path) -> bool:
         return bool(one.read(1))
 
 
-def _without(path: Path, unwanted: set[int] | range, rules: Settings, held: ExitStack) -> Tree:
+def _without(
+    path: Path, unwanted: set[int] | range, settings: Settings, resources: ExitStack
+) -> Tree:
     """Blank those lines in a copy, so that the others keep their numbers."""
     if not unwanted:
         return formats.at(path)
-    copy = Path(held.enter_context(tempfile.TemporaryDirectory()), path.name)
+    copy = Path(resources.enter_context(tempfile.TemporaryDirectory()), path.name)
     with copy.open("w", encoding="utf-8") as file:
         file.writelines("\n" if position in unwanted else line for position, line in _lines(path))
-    return _noted(opened(formats.at(copy, original=path), rules, held), f"the lines {_BEFORE}")
+    blanked = opened(formats.at(copy, original=path), settings, resources)
+    return _with_skipped(blanked, f"the lines {_BEFORE}")
 
 
-def _end_of(reference: Tree, candidate: Tree, cut: Cut, rules: Settings, held: ExitStack) -> Tree:
+def _end_of(
+    reference: Tree, candidate: Tree, cut: Cut, settings: Settings, resources: ExitStack
+) -> Tree:
     """Cut the reference's arrays, lists and numbered groups down to what the candidate has."""
-    whole, part = opened(reference, rules, held), opened(candidate, rules, held)
+    whole, part = opened(reference, settings, resources), opened(candidate, settings, resources)
     if isinstance(whole, Array) and isinstance(part, Array):
         whole = _last_records(whole, part, cut)
     elif isinstance(whole, Group) and isinstance(part, Group):
@@ -170,6 +181,7 @@ def _end_of(reference: Tree, candidate: Tree, cut: Cut, rules: Settings, held: E
 
 
 def _last_records(whole: Array, part: Array, cut: Cut) -> Array:
+    """Return the reference's last records, if the restart explains why it has more."""
     lengths = list(zip(whole.shape, part.shape, strict=False))
     axes = [axis for axis, (one, other) in enumerate(lengths) if one != other]
     if len(whole.shape) != len(part.shape) or len(axes) != 1 or not cut.explains(*lengths[axes[0]]):
@@ -184,11 +196,12 @@ def _last_records(whole: Array, part: Array, cut: Cut) -> Array:
 
 
 def _last_items(whole: Group, part: Group, cut: Cut) -> Node:
+    """Return the reference's last items, if the restart explains why it has more."""
     count, kept = len(whole.children), len(part.children)
     if not cut.explains(count, kept):
         return whole
     items: dict[Name, Tree] = {str(i): whole.children[str(count - kept + i)] for i in range(kept)}
-    return _noted(replace(whole, children=items), f"the items {_BEFORE}")
+    return _with_skipped(replace(whole, children=items), f"the items {_BEFORE}")
 
 
 def _later(whole: Group, part: Group, cut: Cut) -> Node:
@@ -202,17 +215,20 @@ def _later(whole: Group, part: Group, cut: Cut) -> Node:
     if not earlier:
         return whole
     children = {name: child for name, child in whole.children.items() if name not in earlier}
-    return _noted(replace(whole, children=children), f"the members {_BEFORE}")
+    return _with_skipped(replace(whole, children=children), f"the members {_BEFORE}")
 
 
 def _family(name: Name) -> str:
+    """Return a name with `#` in place of its numbers."""
     return re.sub(r"[0-9]+", "#", str(name))
 
 
 def _round_of(name: Name) -> Decimal | None:
+    """Return the last number in a name."""
     numbers = re.findall(r"[0-9]+(?:\.[0-9]+)?", str(name))
     return Decimal(numbers[-1]) if numbers else None
 
 
-def _noted(node: Node, what: str) -> Node:
+def _with_skipped(node: Node, what: str) -> Node:
+    """Return a node that lists something more as skipped."""
     return replace(node, skipped="; ".join(filter(None, [what, node.skipped])))

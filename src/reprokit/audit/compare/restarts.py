@@ -35,6 +35,7 @@ class Written:
         return str(path.relative_to(self.run.work)) in self.record.opened
 
     def finished(self, path: Path) -> float:
+        """Return when it last wrote a file."""
         return path.stat().st_mtime_ns / _NANOSECONDS
 
 
@@ -43,7 +44,7 @@ def started_over(unbroken: Collection, restart: Collection, at: Round) -> str | 
     first = min(restart.rounds, default=FINAL)
     if first < at:
         cause = "it started over; check resume's `command`"
-    elif first == min(unbroken.rounds, default=FINAL) == at:
+    elif first == at and at == min(unbroken.rounds, default=FINAL):
         cause = "it may have started over; resume at a later round than the first"
     else:
         return None
@@ -75,24 +76,26 @@ def keep_later(unbroken: Written, restart: Written, at: Round, *, named: bool) -
 def _trim_outputs(
     unbroken: Written, restart: Written, cut: growing.Cut, next_round: list[Path]
 ) -> list[Finding]:
-    resumed, next_written = (
-        min(map(unbroken.begun, next_round)),
-        min(map(unbroken.finished, next_round)),
-    )
+    """Cut what lies before the restart out of the final outputs, and say what was dropped.
+
+    `next_round` has the unbroken run's files of the first round after the restart.
+    """
+    resumed = min(map(unbroken.begun, next_round))
+    next_written = min(map(unbroken.finished, next_round))
     # Checkpoints that `after` made tell nothing of when the command reached their round.
     is_timed = not unbroken.run.after or any(map(unbroken.was_opened, next_round))
     references, candidates = unbroken.found.rounds[FINAL], restart.found.rounds[FINAL]
     findings = []
     for place, path in unbroken.found.outputs.items():
-        name, own = "/".join(place), restart.found.outputs.get(place)
+        name, restarted = "/".join(place), restart.found.outputs.get(place)
         is_stream = path in unbroken.found.streams.values()
         was_open = is_stream or (is_timed and unbroken.begun(path) < resumed)
-        is_copy = bool(own) and name in restart.record.copied
+        is_copy = bool(restarted) and name in restart.record.copied
         if (
             was_open
             and is_timed
             and unbroken.finished(path) < next_written
-            and (is_copy or not own)
+            and (is_copy or not restarted)
         ):
             del references[place]
             candidates.pop(place, None)
@@ -102,9 +105,9 @@ def _trim_outputs(
                 "the restart copied it from {from} and never wrote it; check resume's `command`"
             )
             findings.append(Finding(name, Verdict.ERROR, "not_resumed", message))
-        elif own:
+        elif restarted:
             this_cut = growing.Cut(cut.earlier, cut.later, was_open)
-            references[place], candidates[place] = growing.sides(path, own, this_cut)
+            references[place], candidates[place] = growing.sides(path, restarted, this_cut)
     return findings
 
 

@@ -17,7 +17,7 @@ def is_empty(result: Result) -> bool:
     return not result.values and not any(finding.verdict.failed for finding in result.findings)
 
 
-def emptiness(rounds: Rounds) -> Result:
+def check_not_empty(rounds: Rounds) -> Result:
     """Return an error if no values were compared, or a warning if none were in some rounds."""
     empty = [round for round, result in rounds.items() if is_empty(result)]
     aside = any(f.verdict is Verdict.IGNORED for round in empty for f in rounds[round].findings)
@@ -80,6 +80,7 @@ def _of_round(round: Round, result: Result, label: str | None) -> RoundResult:
 
 
 def first_bit_difference(rounds: Rounds) -> FirstDifference | None:
+    """Return the first finding in which any bit differs, even within the tolerance."""
     return _first(rounds, Verdict.CLOSE, Verdict.DIFFERENT)
 
 

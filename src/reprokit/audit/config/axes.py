@@ -22,6 +22,8 @@ RESERVED = (
 
 @dataclass(frozen=True, eq=False)
 class Value:
+    """One value of an axis."""
+
     axis: str
     label: Label
     names: Mapping[str, str]
@@ -38,6 +40,7 @@ Point = tuple[Value, ...]
 
 
 def parse(written: Mapping[str, Mapping[str, object] | Sequence[object]]) -> Axes:
+    """Return the values of each axis in a config's `vary` or `cases`."""
     axes = {}
     for axis, values in written.items():
         if isinstance(values, Mapping):
@@ -72,7 +75,7 @@ def _value(axis: str, name: object, content: object) -> Value:
 
 
 def _label(name: object) -> Label:
-    """Return a number only where JSON would write it as the config did: 3.10 stays text."""
+    """Return a value's label: a number if JSON writes it as the config did, so 3.10 stays text."""
     if isinstance(name, int) and as_text(name) == repr(int(name)):
         return int(name)
     if isinstance(name, float) and as_text(name) == repr(float(name)) and math.isfinite(name):

@@ -25,7 +25,8 @@ def read(paths: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> J
     """Read config files. Later ones are laid over earlier ones, as Snakemake lays them."""
     config: Json = {}
     for path in paths:
-        if not isinstance(part := load_settings(path), dict):
+        part = load_settings(path)
+        if not isinstance(part, dict):
             raise UsageError(f"{path} must hold keys such as `audits:`")
         config = _merged(config, part)
     return _merged(config, overrides or {})
@@ -72,6 +73,7 @@ def validated(config: Mapping[str, Any]) -> Json:
 
 
 def _plain(value: Any) -> Any:
+    """Return a value as JSON would hold it, without the keys that may be left empty and are."""
     if isinstance(value, Mapping):
         given = {
             key: item for key, item in value.items() if item is not None or key not in _MAY_BE_EMPTY
@@ -90,6 +92,7 @@ def _schema() -> Json:
 
 
 def _complaint(error: jsonschema.ValidationError) -> str:
+    """Put a schema error into words that name the fix."""
     schema: Any = error.schema
     found: Any = error.instance
     if error.validator == "additionalProperties":

@@ -12,7 +12,7 @@ from reprokit.launch.environment import DEFAULT_LAUNCHER
 
 @dataclass(frozen=True, kw_only=True)
 class SoftwareConfig:
-    """Each field is None where the config does not set it."""
+    """The key `software`. Each field is None where the config does not set it."""
 
     modules: tuple[str, ...] | None = None
     conda: str | tuple[str, ...] | None = None
@@ -48,6 +48,8 @@ class SoftwareConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class Overrides:
+    """The settings of an audit that a named value of an axis may change."""
+
     env: Mapping[str, str] = field(default_factory=dict)
     resources: Mapping[str, int | str] = field(default_factory=dict)
     software: SoftwareConfig = field(default_factory=SoftwareConfig)

@@ -60,6 +60,7 @@ class AuditConfig:
     """The keys that a value of an axis may change."""
 
     def under(self, overrides: Overrides) -> AuditConfig:
+        """Return the audit with a value's overrides laid over its own settings."""
         return replace(self, setup=self.setup.under(overrides))
 
     def starting(self) -> list[object]:
@@ -90,6 +91,7 @@ class Config:
 
 
 def parse(written: Json) -> Config:
+    """Turn a config that fits the schema into records."""
     launcher = written.get("launcher")
     audits = {}
     for name, audit in (written.get("audits") or {}).items():
@@ -169,7 +171,10 @@ def _resume(written: Json) -> ResumeConfig:
 
 
 def _comparing(written: Json, site_launcher: str | None) -> ComparisonResources:
-    """An audit's own launcher is for its program's MPI, so comparisons take the site's."""
+    """Parse the key `comparing`.
+
+    Its default launcher is the site's, since an audit's own is for its program's MPI.
+    """
     return ComparisonResources(
         ranks=written.get("ranks", 1),
         threads=written.get("threads", 1),

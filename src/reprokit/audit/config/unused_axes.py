@@ -45,6 +45,7 @@ def _acts_alone(name: str, axis: Sequence[Value]) -> bool:
 
 
 def _unused(name: str, axis: str) -> str:
+    """Return the warning for a name that is never used, or raise if it must be a mistake."""
     near = get_close_matches(name, {*BUILT_IN, *overrides.KEYS} - {name}, n=1, cutoff=0.75)
     nowhere = f"{{{name}}} appears nowhere"
     if near:

@@ -89,6 +89,7 @@ def _compile(software: Software, command: str, activation: str) -> None:
 
 
 def is_up_to_date(software: Software, record: BuildRecord, excluded_paths: Sequence[str]) -> bool:
+    """Say whether a build still stands, with the same modules, sources and files."""
     if record.problem or not record.depends or (software.built and not software.prefix.is_dir()):
         return False
     origins = package_sources.states(software.folder / "pip", excluded_paths, as_installed=False)
@@ -128,10 +129,12 @@ def _first_on_path(*paths: Path) -> str:
 
 
 def _execute(software: Software, command: str, activation: str) -> None:
+    """Run a step of the build in the working directory, and raise if it fails."""
     folder = software.folder.absolute()
     script, log = f"cd {shlex.quote(os.getcwd())} || exit\n{command}", folder / "build.log"
     variables = environment.for_layout(1, 1, None, activation) | dict(software.env)
-    if failure := process.execute(script, folder, variables, (log, log), None).problem:
+    failure = process.execute(script, folder, variables, (log, log), None).problem
+    if failure:
         raise UsageError(f"it {failure}")
 
 
@@ -205,6 +208,7 @@ def _fetch_git(software: Software, repository: str, activation: str) -> str:
 
 
 def _conda(wanted: str | tuple[str, ...], prefix: Path) -> list[str]:
+    """Return the command that makes a conda environment from a file or from packages."""
     tool = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
     if not tool:
         raise UsageError("none of micromamba, mamba and conda is on PATH; install one")
@@ -215,6 +219,7 @@ def _conda(wanted: str | tuple[str, ...], prefix: Path) -> list[str]:
 
 
 def _installed(software: Software, activation: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and version of each module, package and commit."""
     if software.modules:
         loaded = environment.for_layout(1, 1, None, activation).get("LOADEDMODULES", "")
         for name, _, version in (module.partition("/") for module in loaded.split(":")):
@@ -225,7 +230,7 @@ def _installed(software: Software, activation: str) -> Iterator[tuple[str, str]]
     if software.pip:
         for package in json.loads((software.folder / "packages").read_bytes()):
             yield package["name"], package["version"]
-        said = (software.folder / "pip/pyvenv.cfg").read_text()
-        yield "python", said.partition("version_info = ")[2].split("\n")[0]
+        venv_config = (software.folder / "pip/pyvenv.cfg").read_text()
+        yield "python", venv_config.partition("version_info = ")[2].split("\n")[0]
     if software.git:
-        yield "commit", git.ask("-C", str(software.prefix), "log", "-1", "--format=%H %s")
+        yield "commit", git.run("-C", str(software.prefix), "log", "-1", "--format=%H %s")

@@ -12,7 +12,7 @@ from pathlib import Path
 from reprokit import own_files
 from reprokit.audit.execute import rerun_script, steps, work_files
 from reprokit.audit.execute.setup import Setup
-from reprokit.audit.execute.steps import Step, tail
+from reprokit.audit.execute.steps import StepOutcome, tail
 from reprokit.audit.execute.verify import Verifier
 from reprokit.audit.model import Run
 from reprokit.audit.outputs import run_folder
@@ -56,7 +56,7 @@ def make(setup: Setup, start: Start | None = None) -> RunRecord:
     if lack:
         fix = "run it where there is one, or take gpu out of `device`"
         return replace(record, problem=f"a GPU was asked for, but {lack}; {fix}")
-    done = [steps.run_aside(setup, "before", recipe.before)] if recipe.before else []
+    done = [steps.run_before_or_after(setup, "before", recipe.before)] if recipe.before else []
     if done and done[0].problem:
         return replace(record, problem=done[0].problem, log=tail(run.folder / "before.log"))
 
@@ -70,9 +70,11 @@ def make(setup: Setup, start: Start | None = None) -> RunRecord:
     if not (failure or run.confirm):
         checks += work_files.unread_input(processes)
     refuted = [check.seen for check in checks if check.status == proof.CONTRADICTED]
-    refusal = (
-        f"not run as asked: {refuted[0]}" if refuted else _changed_link(dependencies, snapshot)
-    )
+    refusal: str | None
+    if refuted:
+        refusal = f"not run as asked: {refuted[0]}"
+    else:
+        refusal = _changed_link(dependencies, snapshot)
     files = run_folder.survey(run.work)
     written, stray_links = run_folder.written(run.work, given, files)
     elsewhere = command_files.overwritten(command)
@@ -113,7 +115,7 @@ def run_after(run: Run, made: RunRecord, excluded_paths: Sequence[str]) -> RunRe
     setup = Setup.as_recorded(run, made, excluded_paths)
     dependencies = setup.dependencies_of_after()
     snapshot, started = dependencies.before(), time.time()
-    step = steps.run_aside(setup, "after", run.after)
+    step = steps.run_before_or_after(setup, "after", run.after)
     files = run_folder.survey(run.work)
     earlier = made.written + made.stray_links
     written, stray_links = run_folder.written(run.work, made.files, files, earlier)
@@ -167,7 +169,7 @@ def _with_reads(
     setup: Setup,
     dependencies: Dependencies,
     snapshot: DependencySnapshot,
-    done: Sequence[Step],
+    done: Sequence[StepOutcome],
     started: float,
 ) -> DependencySnapshot:
     """Add what the steps were seen to read to the snapshot that was taken before them."""

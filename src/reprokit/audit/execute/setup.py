@@ -15,6 +15,8 @@ from reprokit.launch import environment
 
 @dataclass(frozen=True)
 class Setup:
+    """A run with its launcher, its software and its variables."""
+
     run: Run
     launcher: str
     activation: str
@@ -26,7 +28,7 @@ class Setup:
     def at_site(
         cls, run: Run, site_launcher: str, activation: str, excluded_paths: Sequence[str]
     ) -> Setup:
-        """Take the site's launcher, unless the config names one."""
+        """Set up a run with the site's launcher, unless the config names one."""
         launcher = run.recipe.launcher
         if launcher is None:
             layout = {"ranks": str(run.recipe.ranks), "threads": str(run.recipe.threads)}
@@ -35,6 +37,7 @@ class Setup:
 
     @classmethod
     def as_recorded(cls, run: Run, record: RunRecord, excluded_paths: Sequence[str]) -> Setup:
+        """Set up a run with the launcher and software that its record names."""
         return cls(run, record.launcher, record.activation, excluded_paths)
 
     def filled(self, text: str) -> str:
@@ -48,13 +51,13 @@ class Setup:
         return base | {key: self.filled(value) for key, value in recipe.env.items()}
 
     def dependencies(self) -> Dependencies:
-        """Return those of `before` and the command."""
+        """Return the dependencies of `before` and the command."""
         recipe = self.run.recipe
         texts = [self.filled(x) for x in (recipe.before, recipe.command, *recipe.env.values()) if x]
         return Dependencies(texts, self.variables, recipe.inputs, self.excluded_paths)
 
     def dependencies_of_after(self) -> Dependencies:
-        """Return those of `after`, which has its own copy of each input that is not linked."""
+        """Return the dependencies of `after`. Of the inputs, only the linked ones count."""
         linked = [source for source in self.run.recipe.inputs if source.link]
         texts = [self.filled(self.run.after or "")]
         return Dependencies(texts, self.variables, linked, self.excluded_paths)

@@ -23,14 +23,16 @@ _FOR_EACH_RANK = re.compile(rf"\w+_VISIBLE_DEVICES|{trace.VARIABLE}")
 
 
 @dataclass(frozen=True)
-class Step:
+class StepOutcome:
+    """How `before`, the command or `after` went."""
+
     problem: str | None
     warnings: list[str]
     seconds: float
     observations: Observations
 
 
-def run_command(setup: Setup, command: str, variables: dict[str, str]) -> Step:
+def run_command(setup: Setup, command: str, variables: dict[str, str]) -> StepOutcome:
     """Run the command itself, with a recorder before the program on each rank."""
     run, recipe = setup.run, setup.run.recipe
     folder, logs = run.folder / "ranks", (run.folder / "stdout", run.folder / "stderr")
@@ -55,7 +57,7 @@ def run_command(setup: Setup, command: str, variables: dict[str, str]) -> Step:
     return _step("the command", run, setup.filled(command), ending, observations)
 
 
-def run_aside(setup: Setup, name: str, command: str) -> Step:
+def run_before_or_after(setup: Setup, name: str, command: str) -> StepOutcome:
     """Run `before` or `after`, with a log of that name."""
     run = setup.run
     log, trace_file = run.folder / f"{name}.log", run.folder / "ranks" / name
@@ -68,12 +70,14 @@ def run_aside(setup: Setup, name: str, command: str) -> Step:
 
 def _step(
     subject: str, run: Run, command: str, ending: process.Ending, observations: Observations
-) -> Step:
+) -> StepOutcome:
     nested = list(dict.fromkeys(script_failures.find(observations.processes, command)))
     failure = ending.problem or next((one.message for one in nested if not one.is_harmless), None)
     problem = run_folder.release_room(run) or (failure and f"{subject} {failure}")
     tolerated = [] if problem else ending.tolerated_failures + [one.message for one in nested]
-    return Step(problem, [f"{subject} {one}" for one in tolerated], ending.seconds, observations)
+    return StepOutcome(
+        problem, [f"{subject} {one}" for one in tolerated], ending.seconds, observations
+    )
 
 
 def _with_recorder(variables: Mapping[str, str], found: re.Match[str]) -> str:

@@ -22,6 +22,8 @@ from reprokit.report.results import SeenLayout
 
 @dataclass(frozen=True)
 class Verifier:
+    """Makes the checks of one run."""
+
     run: Run
     observations: Observations
     job: handshake.JobReport | None
@@ -29,11 +31,11 @@ class Verifier:
 
     @classmethod
     def of(cls, run: Run, observations: Observations) -> Verifier:
-        said = run.folder / "ranks" / "job"
-        lines = said.read_text().split("\n")[:-1] if said.exists() else []
-        return cls(
-            run, observations, handshake.JobReport(**json.loads(lines[-1])) if lines else None
-        )
+        """Make a run's verifier, with the last report of its `reprokit.job` if it has one."""
+        reports = run.folder / "ranks" / "job"
+        lines = reports.read_text().split("\n")[:-1] if reports.exists() else []
+        job = handshake.JobReport(**json.loads(lines[-1])) if lines else None
+        return cls(run, observations, job)
 
     def failed_rank(self) -> str | None:
         """Say how a rank failed, if one did. A launcher does not always pass that on."""
@@ -44,6 +46,7 @@ class Verifier:
         return None
 
     def checks(self, resumed_at: str | None, *, finished: bool) -> list[Check]:
+        """Check the ranks, `confirm`, the threads, the device and the restart."""
         run, recipe = self.run, self.run.recipe
         logged = bool(run.confirm) and self._log_matches()
         checks = [self._ranks(finished=finished, logged=logged)]
@@ -129,6 +132,7 @@ class Verifier:
         return False
 
     def summary(self) -> SeenLayout:
+        """Return the hosts, processes and libraries that the run was seen to have."""
         seen = self.observations.recorded or self.observations.watched or [Seen()]
         library = proof.library(seen)
         launched = max((one.size or 0) for one in seen) or None

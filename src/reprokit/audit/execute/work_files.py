@@ -1,4 +1,4 @@
-"""What a run's trace tells of the files in its own folder."""
+"""Finds in a run's trace what it did with the files in its own folder."""
 
 from __future__ import annotations
 
@@ -69,13 +69,16 @@ def unread_input(processes: Sequence[Process]) -> Iterator[Check]:
         given = {os.path.basename(word.rpartition("=")[2]) for word in process.arguments}
         written = {use.path for use in process.files if use.action in _WRITING}
         read = [use.path for use in process.files if use.action == "read"]
+        missed = [
+            (use.path, os.path.basename(use.path))
+            for use in process.files
+            if use.action == "missed"
+        ]
         lacking = [
             name
-            for use in process.files
-            for name in [os.path.basename(use.path)]
-            if use.action == "missed"
-            and not given.isdisjoint([name, os.path.splitext(name)[0]])
-            and not (use.path in written or os.path.exists(use.path))
+            for path, name in missed
+            if not given.isdisjoint([name, os.path.splitext(name)[0]])
+            and not (path in written or os.path.exists(path))
             and name not in map(os.path.basename, read)  # it went on to find it elsewhere
         ]
         if lacking and not any(_is_input(path, process) for path in set(read) - written):

@@ -41,7 +41,7 @@ class Provenance(Stored):
 
 
 @dataclass(frozen=True)
-class Manifest(Stored):
+class GoldenManifest(Stored):
     """What is read back from a golden copy's manifest, which also holds its provenance."""
 
     fingerprint: bool = False
@@ -49,8 +49,8 @@ class Manifest(Stored):
     software: Mapping[str, str] = field(default_factory=dict)
 
 
-def read_manifest(folder: Path) -> Manifest | None:
-    """Return None for a folder of outputs that reprokit did not store."""
+def read_manifest(folder: Path) -> GoldenManifest | None:
+    """Read a golden copy's manifest. Return None for a folder that reprokit did not store."""
     if not (folder / MANIFEST).exists():
         return None
     try:
@@ -59,12 +59,13 @@ def read_manifest(folder: Path) -> Manifest | None:
             raise ReadError(
                 f"{folder} has format {stored['format']}, not {FORMAT}; upgrade reprokit"
             )
-        return Manifest.from_json(stored)
+        return GoldenManifest.from_json(stored)
     except (ValueError, KeyError, TypeError):
         raise ReadError(f"{folder / MANIFEST} is damaged; restore it") from None
 
 
 def load(folder: Path, comparison: Comparison) -> Collection:
+    """Return a golden copy's files, or its fingerprint, sorted into rounds."""
     if not folder.is_dir() or not any(folder.iterdir()):
         raise ReadError(f"there is no golden copy in {folder}; store one with `reprokit bless`")
     manifest = read_manifest(folder)
@@ -126,19 +127,21 @@ def _exchange(one: Path, other: Path) -> bool:
 def store(
     draft: Path, found: Collection, comparison: Comparison, origin: Provenance, *, hashed: bool
 ) -> None:
+    """Fill a draft with a run's compared files, or their fingerprint, and a manifest."""
     if hashed:
         comparer = Comparer(comparison.rules)
-        trees = {
-            "" if round == FINAL else found.labels[round]: fingerprint.stored(
-                *comparer.fingerprint(found.tree(round))
-            )
-            for round in sorted(found.rounds)
-        }
+        trees = {}
+        for round in sorted(found.rounds):
+            label = "" if round == FINAL else found.labels[round]
+            trees[label] = fingerprint.stored(*comparer.fingerprint(found.tree(round)))
         own_files.write(draft / FINGERPRINT, fingerprint.as_text(trees, origin.to_json()))
     else:
         names = found.files_of(found.rounds) | rounds.files_of_jobs(found.files)
         for name, path in ({name: found.files[name] for name in names} | found.streams).items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (shutil.copytree if path.is_dir() else shutil.copy2)(path, draft / name)
+            if path.is_dir():
+                shutil.copytree(path, draft / name)
+            else:
+                shutil.copy2(path, draft / name)
     manifest = {"format": FORMAT, "fingerprint": hashed, **origin.to_json(), "files": _files(draft)}
     own_files.write(draft / MANIFEST, report.as_json(manifest))

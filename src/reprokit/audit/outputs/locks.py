@@ -17,7 +17,7 @@ def holding(path: Path, *, wait: bool) -> Iterator[bool]:
         yield _take(file.fileno(), wait=wait)
 
 
-def hold_for_good(path: Path) -> bool:
+def hold_until_exit(path: Path) -> bool:
     """Take the lock for as long as this process lives. False if another has it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
@@ -28,6 +28,7 @@ def hold_for_good(path: Path) -> bool:
 
 
 def is_held(path: Path) -> bool:
+    """Say whether some process holds the lock."""
     with suppress(OSError), path.open("r+b") as file:
         return not _take(file.fileno(), wait=False)
     return False

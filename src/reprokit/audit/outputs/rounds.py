@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 
 from reprokit import formats
 from reprokit.audit.model import Checkpoint, Run
-from reprokit.audit.plan.patterns import ROUND, Glob, Match
+from reprokit.audit.plan.patterns import ROUND, Glob, PatternMatch
 from reprokit.audit.records import RunRecord
 from reprokit.core.align import time_steps
 from reprokit.core.diagnosis.records import RoundName
@@ -36,13 +36,18 @@ _OF_A_JOB = re.compile(
 
 @dataclass(frozen=True, order=True)
 class Round:
-    """Numbers in order, then dates, then the final outputs. 100 and 0100 are one round."""
+    """A round, which sorts as numbers first, then dates, then the final outputs.
+
+    100 and 0100 are one round.
+    """
 
     kind: int
+    """0 for a number, 1 for a date, and 2 for the final outputs."""
     value: Decimal | str
 
     @classmethod
     def parse(cls, text: str | None) -> Round:
+        """Return the round that a file's name gives. None stands for the final outputs."""
         try:
             return FINAL if text is None else cls(0, Decimal(text))
         except InvalidOperation:
@@ -83,6 +88,7 @@ class Collection:
     _sources: dict[Round, set[Path]] = field(default_factory=lambda: defaultdict(set))
 
     def add(self, checkpoint: Checkpoint, among: Mapping[str, Path] | None = None) -> None:
+        """Add what a pattern selects to the rounds, or note the problem if it selects nothing."""
         outer, _, inner = checkpoint.pattern.partition(formats.INSIDE)
         found = list(_entries(Glob(outer, self.names), among or self.files))
         try:
@@ -97,12 +103,13 @@ class Collection:
         for match, tree, path in selected:
             data = set() if inner or checkpoint.along else indexes.all_data_files(path)
             self._brought |= data
-            self._sources[Round.parse(match.round)] |= {path, *data}
-            self.rounds[Round.parse(match.round)][tuple(match.shown.split("/"))] = tree
+            round, parts = Round.parse(match.round), tuple(match.shown.split("/"))
+            self._sources[round] |= {path, *data}
+            self.rounds[round][parts] = tree
             if match.round is not None:
-                self.labels[Round.parse(match.round)] = match.round
+                self.labels[round] = match.round
             elif not (inner or checkpoint.along):
-                self.outputs[tuple(match.shown.split("/"))] = path
+                self.outputs[parts] = path
         self.whole.update(path for _, path in found if not inner)
         if checkpoint.along and all(match.round is None for match, *_ in selected) and found:
             lack = f"has no dimension {checkpoint.along!r} and no steps"
@@ -120,13 +127,15 @@ class Collection:
         return not self.whole.isdisjoint((path, *path.parents))
 
     def tree(self, round: Round) -> Tree:
+        """Return all that belongs to a round as one tree."""
         return _nested(self.rounds.get(round, {}))
 
     def files_of(self, rounds: Iterable[Round]) -> set[str]:
+        """Return the names of the files that these rounds are read from."""
         return self._below({path for round in rounds for path in self._sources[round]})
 
     def forgive_absent_outputs(self) -> None:
-        """For a run that only makes some of the rounds, and so need not write every output."""
+        """Drop the problems about missing outputs, for a run that makes only some rounds."""
         self.problems = [problem for problem in self.problems if problem not in self.unmatched]
 
     def drop_outputs(self, names: Iterable[str]) -> None:
@@ -148,6 +157,7 @@ class Collection:
         return [f"{name} (in part)" if name in touched else name for name in names]
 
     def _below(self, paths: set[Path]) -> set[str]:
+        """Return the names of the files that are at or below these paths."""
         return {
             name for name, path in self.files.items() if not paths.isdisjoint((path, *path.parents))
         }
@@ -160,6 +170,7 @@ def of_run(
     checkpoints: Sequence[Checkpoint],
     outputs: Sequence[str],
 ) -> Collection:
+    """Sort the files that a run wrote into rounds."""
     files = {name: run.work / name for name in record.written}
     streams = {name: run.folder / name for name in STREAMS}
     return collect(files, streams, names, checkpoints, outputs)
@@ -209,14 +220,13 @@ def files_of_jobs(names: Iterable[str]) -> set[str]:
     }
 
 
-def _entries(glob: Glob, files: Mapping[str, Path]) -> Iterator[tuple[Match, Path]]:
+def _entries(glob: Glob, files: Mapping[str, Path]) -> Iterator[tuple[PatternMatch, Path]]:
     """Yield the files at or below what matches. A folder of a known format counts as one file."""
     is_one = cache(lambda path: not path.is_dir() or recognise(path) is not None)
     done = set()
     for name, path in files.items():
         parts = name.split("/")
-        prefixes = ((n, glob.match("/".join(parts[:n]) or ".")) for n in range(len(parts) + 1))
-        start, match = next(((n, m) for n, m in prefixes if m and (n or glob.top)), (0, None))
+        start, match = _shortest_match(glob, parts)
         if match is None:
             continue
         lineage = [*reversed(path.parents[: len(parts)]), path]
@@ -225,16 +235,25 @@ def _entries(glob: Glob, files: Mapping[str, Path]) -> Iterator[tuple[Match, Pat
         if lineage[end] not in done:
             done.add(lineage[end])
             shown = "/".join([match.shown, *parts[start:end]] if start else parts[:end])
-            yield Match(match.round, shown), lineage[end]
+            yield PatternMatch(match.round, shown), lineage[end]
+
+
+def _shortest_match(glob: Glob, parts: Sequence[str]) -> tuple[int, PatternMatch | None]:
+    """Return how many of a path's leading parts a pattern matches, with that match."""
+    for count in range(0 if glob.top else 1, len(parts) + 1):
+        if match := glob.match("/".join(parts[:count]) or "."):
+            return count, match
+    return 0, None
 
 
 def _pieces(
-    match: Match, path: Path, inner: str, along: str | None, collection: Collection
-) -> Iterator[tuple[Match, Tree]]:
+    match: PatternMatch, path: Path, inner: str, along: str | None, collection: Collection
+) -> Iterator[tuple[PatternMatch, Tree]]:
+    """Yield a file's trees: its steps `along` a dimension, its `inner` places, or all of it."""
     tree = formats.at(path, collection.compares)
     if along:
         for step in range(time_steps.count(tree, along)):
-            yield Match(str(step), match.shown), time_steps.at_step(tree, along, step)
+            yield PatternMatch(str(step), match.shown), time_steps.at_step(tree, along, step)
         yield match, time_steps.without_steps(tree, along)
     elif inner.strip("/"):
         glob = Glob(inner, collection.names)
@@ -242,14 +261,15 @@ def _pieces(
             places = list(_search(tree, glob, (), resources))
         for place, found in places:
             round = match.round if found.round is None else found.round
-            yield Match(round, f"{match.shown}/{found.shown}"), _at(tree, place)
+            yield PatternMatch(round, f"{match.shown}/{found.shown}"), _at(tree, place)
     else:
         yield match, tree
 
 
 def _search(
     tree: Tree, glob: Glob, place: tuple[Name, ...], resources: ExitStack
-) -> Iterator[tuple[tuple[Name, ...], Match]]:
+) -> Iterator[tuple[tuple[Name, ...], PatternMatch]]:
+    """Yield the places in a tree that a pattern matches."""
     for name, child in opened(tree, Settings(), resources).children.items():
         below = (*place, name)
         if isinstance(name, Attribute):
@@ -261,6 +281,8 @@ def _search(
 
 
 def _at(tree: Tree, place: Sequence[Name]) -> Tree:
+    """Return the part of a tree at a place, to be opened later."""
+
     def find(settings: Settings, resources: ExitStack) -> Tree:
         found = tree
         for name in place:
@@ -271,6 +293,7 @@ def _at(tree: Tree, place: Sequence[Name]) -> Tree:
 
 
 def _nested(trees: Mapping[Parts, Tree]) -> Tree:
+    """Join trees into one, with a group for each folder on their paths."""
     if () in trees:
         return trees[()]
     below: dict[str, dict[Parts, Tree]] = defaultdict(dict)

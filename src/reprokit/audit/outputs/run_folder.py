@@ -26,6 +26,7 @@ _RESERVE = "ranks/reserve"
 
 
 def claimed(run: Run) -> AbstractContextManager[None]:
+    """Be the only process at work in a run's folder."""
     return claimed_at(run.folder, run.work, _CONTENTS)
 
 
@@ -43,6 +44,7 @@ def claimed_at(folder: Path, work: Path, contents: Iterable[str]) -> Iterator[No
 
 
 def is_busy(run: Run) -> bool:
+    """Say whether another process is at work in a run's folder."""
     return locks.is_held(run.folder / _MARK)
 
 
@@ -96,6 +98,7 @@ def remove(path: Path) -> None:
 
 
 def survey(work: Path) -> Survey:
+    """Return the size and time of each file below a folder, without following links."""
     found: Survey = {}
     pending = [""] if work.is_dir() else []
     while pending:
@@ -144,7 +147,7 @@ def keep_room(run: Run) -> None:
 
 
 def release_room(run: Run) -> str | None:
-    """Give that back. If the disk was full, return what to say."""
+    """Give back what `keep_room` held. If the disk was full, return that problem."""
     usage = shutil.disk_usage(run.folder)
     (run.folder / _RESERVE).unlink(missing_ok=True)
     if usage.free >= _FULL or not usage.total:  # ramfs and some FUSE systems give no sizes

@@ -13,7 +13,7 @@ from reprokit.audit.config.settings import AuditConfig, ResumeConfig, RuleEntry
 from reprokit.audit.model import Agreement, Case, Comparison, Label, Recipe, Resume, Side, digest
 from reprokit.audit.placeholders import as_list, fill, used
 from reprokit.audit.plan import patterns
-from reprokit.audit.plan.resolving import Resolved, Site, check_distinct, locate, resolve
+from reprokit.audit.plan.resolving import ConfigSite, Resolved, check_distinct, locate, resolve
 from reprokit.core.errors import UsageError, suggest
 from reprokit.core.rules import Rule, parse_rules
 from reprokit.formats.registry import check_readers
@@ -21,14 +21,16 @@ from reprokit.report.results import Role
 
 
 def checked_rules(entries: Sequence[RuleEntry]) -> tuple[Rule, ...]:
+    """Parse rules, and check that the readers which they name exist."""
     rules = parse_rules(entries)
     check_readers(rules)
     return rules
 
 
 def plan_case(
-    name: str | None, folder: Path, audit: AuditConfig, case_point: Point, site: Site
+    name: str | None, folder: Path, audit: AuditConfig, case_point: Point, site: ConfigSite
 ) -> Case:
+    """Return the runs and comparisons of one case."""
     span = axes.product if audit.combines_all else axes.one_at_a_time
     resolved = {point: resolve(audit, case_point + point, site) for point in span(audit.vary)}
     check_distinct(resolved.values())
@@ -51,6 +53,7 @@ def plan_case(
 
 
 def _check_resume(audit: AuditConfig, resume: ResumeConfig) -> None:
+    """Refuse a `resume` that is incomplete, or can have no effect."""
     if not (resume.at or resume.replay):
         raise UsageError("resume does nothing; add `at: [ROUND]` or `replay: true`")
     if resume.command is None and audit.checkpoints:
@@ -87,10 +90,12 @@ def _check_resumed_layouts(audit: AuditConfig, resume: ResumeConfig, runs: list[
 
 @dataclass(frozen=True)
 class _Planner:
+    """Pairs up the runs of one case."""
+
     name: str | None
     folder: Path
     audit: AuditConfig
-    site: Site
+    site: ConfigSite
     resolved: dict[Point, Resolved]
 
     @property
@@ -105,17 +110,17 @@ class _Planner:
         yield from self._with_golden_copy()
 
     def agreements(self) -> Iterator[Agreement]:
-        """Yield one for each axis of versions, which can go good, bad and good again."""
+        """Yield an agreement for each axis of versions, which can go good, bad and good again."""
         built = {one.run.recipe.software for one in self.resolved.values()}
         for axis, values in self.audit.vary.items():
             if len(values) > 2 and (self.audit.compares_to_previous or len(built) > 2):
-                line = [self._at(axes.moved(self.baseline, value)) for value in values]
+                along = [self._at(axes.moved(self.baseline, value)) for value in values]
                 pairs = tuple(
-                    tuple(self._compare(Role.VARY, earlier, one) for earlier in line[:position])
-                    for position, one in enumerate(line)
+                    tuple(self._compare(Role.VARY, earlier, one) for earlier in along[:position])
+                    for position, one in enumerate(along)
                 )
                 record = self.folder / "comparisons" / f"among-{axis}.json"
-                runs = tuple(one.run for one in line)
+                runs = tuple(one.run for one in along)
                 yield Agreement(record, axis, runs, pairs, self.audit.comparing)
 
     def _along_axes(self) -> Iterator[Comparison]:
@@ -200,15 +205,14 @@ class _Planner:
         )
 
     def _compare(self, role: Role, reference: Resolved, candidate: Resolved) -> Comparison:
+        """Plan the comparison of two runs."""
         # A placeholder that differs between the two runs stays in the patterns, for each to fill.
         of_reference, of_candidate = _filled_names(reference), _filled_names(candidate)
         shared = {
             name: text for name, text in of_candidate.items() if of_reference.get(name) == text
         }
-        checkpoints, outputs = (
-            fill(self.audit.checkpoints, shared),
-            fill(self.audit.outputs, shared),
-        )
+        checkpoints = fill(self.audit.checkpoints, shared)
+        outputs = fill(self.audit.outputs, shared)
         patterns.check(checkpoints, outputs)
         left = used([outputs, [checkpoint.pattern for checkpoint in checkpoints]], {})
 

@@ -1,4 +1,4 @@
-"""The patterns of `checkpoints` and `outputs`."""
+"""Checks and matches the patterns of `checkpoints` and `outputs`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _TOKEN = re.compile(r"(\*\*/|\*+|\{[\w-]+\})")
 
 
 def check(checkpoints: Sequence[Checkpoint], outputs: Sequence[str]) -> None:
+    """Refuse patterns that misplace `{round}`, or lead out of the run's folder."""
     for checkpoint in checkpoints:
         if checkpoint.along and (ROUND in checkpoint.pattern or INSIDE in checkpoint.pattern):
             raise UsageError(f"with `along`, {checkpoint.pattern!r} must name just files")
@@ -38,14 +39,18 @@ def check(checkpoints: Sequence[Checkpoint], outputs: Sequence[str]) -> None:
 
 
 @dataclass(frozen=True)
-class Match:
+class PatternMatch:
+    """A path that a pattern matches."""
+
     round: str | None
-    """As it was spelt."""
+    """As the path writes it."""
     shown: str
     """The path, with the placeholders that differ between two runs left as they were typed."""
 
 
 class Glob:
+    """A pattern with stars, `{round}` and placeholders, of which `names` gives the values."""
+
     def __init__(self, pattern: str, names: Mapping[str, str]) -> None:
         self._tokens = _TOKEN.split(str(PurePosixPath(pattern.strip("/"))))
         self._names = {f"{{{name}}}": value for name, value in names.items()}
@@ -56,20 +61,23 @@ class Glob:
         self.depth = pattern.strip("/").count("/") + 1 if "**" not in pattern else None
         """How many names a path that matches has, if that is fixed."""
 
-    def match(self, path: str) -> Match | None:
-        if not (found := self._whole.fullmatch(path)):
+    def match(self, path: str) -> PatternMatch | None:
+        found = self._whole.fullmatch(path)
+        if not found:
             return None
         pieces = list(zip(self._tokens, found.groups(), strict=True))
-        return Match(
+        return PatternMatch(
             next((text for token, text in pieces if token == ROUND), None),
             "".join(token if token in self._names else text for token, text in pieces),
         )
 
     def _expression(self, position: int) -> str:
+        """Return the regular expression for one of the pattern's tokens."""
         token = self._tokens[position]
-        if token == ROUND and (first := self._tokens.index(ROUND)) < position:
-            return f"\\{first + 1}"
         if token == ROUND:
+            first = self._tokens.index(ROUND)
+            if first < position:
+                return f"\\{first + 1}"
             # After a star, a dash is more likely a separator than a sign.
             starred = "".join(self._tokens[:position]).endswith("*")
             return f"(?<![0-9])(?:{_DATE}|{_NUMBER})" if starred else f"{_DATE}|-?{_NUMBER}"
@@ -77,6 +85,7 @@ class Glob:
             return "(?:.*?/)?"
         if token.startswith("*"):
             return "[^/]*?"
-        if position % 2 and token not in self._names:
+        is_placeholder = position % 2 == 1  # literal text lies at the even positions
+        if is_placeholder and token not in self._names:
             return "[0-9]+"  # a piece's number, written as for `stitch`
         return re.escape(self._names.get(token, token))

@@ -13,7 +13,7 @@ from reprokit.audit.model import Audit, ComparisonResources, Diff, Plan
 from reprokit.audit.placeholders import as_text, everywhere, fill
 from reprokit.audit.plan import resources
 from reprokit.audit.plan.pairing import checked_rules, plan_case
-from reprokit.audit.plan.resolving import Site, check_distinct, locate, resolve
+from reprokit.audit.plan.resolving import ConfigSite, check_distinct, locate, resolve
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
 from reprokit.formats import split_location
@@ -34,10 +34,11 @@ def results_of(written: Json, module_prefix: str = "") -> Path:
 
 
 def make_plan(written: Json, module_prefix: str = "") -> Plan:
+    """Return the plan of a config that fits the schema."""
     results = results_of(written, module_prefix)
     if "{" in str(results) or "}" in str(results):
         raise UsageError(f"results is {results}, but Snakemake allows no braces there; rename it")
-    config, site = settings.parse(written), Site(results, module_prefix)
+    config, site = settings.parse(written), ConfigSite(results, module_prefix)
     names = [*config.audits, *config.diffs, *config.checks]
     if not names:
         raise UsageError("the config has no `audits` and no `diffs`; add one")
@@ -76,7 +77,7 @@ def _check_folder_names(names: Iterable[str], kind: str) -> None:
         taken.add(name.lower())
 
 
-def _diff(name: str, config: DiffConfig, site: Site) -> Diff:
+def _diff(name: str, config: DiffConfig, site: ConfigSite) -> Diff:
     with errors_under(f"diffs.{name}"):
         reference = locate(fill(config.reference, everywhere()), site.module_prefix)
         candidate = locate(fill(config.candidate, everywhere()), site.module_prefix)
@@ -88,20 +89,19 @@ def _diff(name: str, config: DiffConfig, site: Site) -> Diff:
     return Diff(name, folder, reference, candidate, rules, config.expect, config.comparing)
 
 
-def _saved_check(name: str, config: CheckConfig, site: Site) -> Diff:
-    path, folder = (
-        locate(fill(config.result, everywhere()), site.module_prefix),
-        site.results / name,
-    )
+def _saved_check(name: str, config: CheckConfig, site: ConfigSite) -> Diff:
+    path = locate(fill(config.result, everywhere()), site.module_prefix)
+    folder = site.results / name
     if Path(path).resolve().is_relative_to(folder.resolve()):
         raise UsageError(f"checks.{name}: its report goes to {folder}; save the result elsewhere")
     return Diff(name, folder, path, None, (), config.expect, ComparisonResources())
 
 
-def _audit(name: str, config: AuditConfig, site: Site) -> Audit:
+def _audit(name: str, config: AuditConfig, site: ConfigSite) -> Audit:
     folder = site.results / name
     with errors_under(f"audits.{name}"):
-        if shared := config.vary.keys() & config.cases.keys():
+        shared = config.vary.keys() & config.cases.keys()
+        if shared:
             raise UsageError(f"{min(shared)} is in both `vary` and `cases`; keep one")
         warnings = tuple(unused_axes.check_axes(config))
         _check_comparing(config.comparing)

@@ -22,7 +22,7 @@ _FOR_BUILDS = re.compile(r"(MPI)?(CC|CXX|FC|F77|F90)|\w*FLAGS|LDLIBS|LIBS|CMAKE_
 
 
 @dataclass(frozen=True)
-class Site:
+class ConfigSite:
     """Where a config is used."""
 
     results: Path
@@ -38,6 +38,8 @@ def locate(path: str, module_prefix: str) -> str:
 
 @dataclass(frozen=True)
 class Resolved:
+    """An audit's run at one point of its axes."""
+
     point: Point
     names: Mapping[str, str]
     """The placeholders at that point."""
@@ -47,7 +49,8 @@ class Resolved:
     """Equal for two points that would run just the same."""
 
 
-def resolve(audit: AuditConfig, point: Point, site: Site) -> Resolved:
+def resolve(audit: AuditConfig, point: Point, site: ConfigSite) -> Resolved:
+    """Return the run at a point, with the values' overrides and placeholders applied."""
     config, names = audit, everywhere() | {"ranks": "1", "threads": "1"}
     for value in point:
         names |= value.names
@@ -82,7 +85,7 @@ def resolve(audit: AuditConfig, point: Point, site: Site) -> Resolved:
         after=after,
         confirm=_checked_pattern(fill(config.confirm, names)),
         timeout=_seconds(fill(config.setup.timeout, names)),
-        resources={key: _whole(x) for key, x in fill(config.setup.resources, names).items()},
+        resources={key: _as_number(x) for key, x in fill(config.setup.resources, names).items()},
     )
     # An axis may also act through the machine that it asks for, or through `after` alone.
     hardware = [fill(value.overrides.resources, names) for value in point]
@@ -92,7 +95,8 @@ def resolve(audit: AuditConfig, point: Point, site: Site) -> Resolved:
     return Resolved(point, names, run, digest([recipe, list(filter(None, hardware)), others]))
 
 
-def _software(config: AuditConfig, names: Mapping[str, str], site: Site) -> Software | None:
+def _software(config: AuditConfig, names: Mapping[str, str], site: ConfigSite) -> Software | None:
+    """Return the software to load or build, in a folder that is named by its hash."""
     asked = fill(config.setup.software, names)
     if asked == SoftwareConfig():
         return None
@@ -122,7 +126,7 @@ def _software(config: AuditConfig, names: Mapping[str, str], site: Site) -> Soft
     return replace(software, folder=site.results / ".software" / digest(software)[:16])
 
 
-def _inputs(entries: Sequence[InputConfig], site: Site) -> tuple[Input, ...]:
+def _inputs(entries: Sequence[InputConfig], site: ConfigSite) -> tuple[Input, ...]:
     inputs: dict[str, Input] = {}
     for entry in entries:
         path = os.path.normpath(locate(entry.path, site.module_prefix))
@@ -148,7 +152,7 @@ def _checked_pattern(confirm: str | None) -> str | None:
     return confirm
 
 
-def _whole(resource: int | str) -> int | str:
+def _as_number(resource: int | str) -> int | str:
     """Return a resource as a number if it is one, as it may be once `{ranks}` is filled in."""
     return int(resource) if re.fullmatch("0|[1-9][0-9]*", as_text(resource)) else resource
 

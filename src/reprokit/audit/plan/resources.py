@@ -1,4 +1,4 @@
-"""What each job asks Snakemake for, and through it Slurm."""
+"""Works out what each job asks Snakemake for, and through it Slurm."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Demand:
 
     @property
     def cores(self) -> int:
-        """Off a cluster only these keep Snakemake from starting too much at once."""
+        """The cores in all. Off a cluster, only these keep Snakemake from starting too much."""
         return self.tasks * self.cpus_per_task
 
     def for_slurm(self) -> Resources:
@@ -49,6 +49,7 @@ class Demand:
 
 
 def of_comparison(asked: ComparisonResources) -> Demand:
+    """Return a comparison's demand."""
     return Demand(asked.ranks, asked.threads, dict(asked.resources))
 
 
@@ -61,6 +62,7 @@ def of_run(run: Run) -> Demand:
 
 
 def of_after(run: Run) -> Demand:
+    """Return the demand of a run's `after`, which gets the ranks only if it has a launcher."""
     tasks = run.recipe.ranks if "launcher" in used(run.after, {}) else 1
     return _on_its_machine(run, tasks, run.recipe.threads)
 

@@ -34,14 +34,21 @@ _SYSTEM = ("/bin/", "/etc/", "/lib/", "/lib64/", "/run/", "/sbin/", "/usr/lib", 
 
 @dataclass
 class Named:
+    """The files, programs and folders that a command names."""
+
     files: dict[str, bool] = field(default_factory=dict)
     """Each with whether it is small enough to be tracked by its content."""
     programs: list[str] = field(default_factory=list)
     too_large: list[str] = field(default_factory=list)
 
 
-def find(texts: Iterable[str | None], variables: Mapping[str, str], own: Sequence[str]) -> Named:
-    """`own` are the config and the results, which a command like `cd {root}` does not mean."""
+def find(
+    texts: Iterable[str | None], variables: Mapping[str, str], excluded_paths: Sequence[str]
+) -> Named:
+    """Return what these commands name, with the modules beside a Python script that it imports.
+
+    `excluded_paths` are the config and the results, which a command like `cd {root}` does not mean.
+    """
     # A variable that the command sets itself, as in a loop, may stand for anything.
     expanded = (
         _EXPANSION.sub(lambda m: variables.get(m[1] or m[3]) or m[2] or "*", text or "")
@@ -56,7 +63,7 @@ def find(texts: Iterable[str | None], variables: Mapping[str, str], own: Sequenc
     for path in list(files):
         files += _imported(path, files)
     for folder in folders:
-        inside = list(itertools.islice(visible(folder, own), MOST_FILES + 1))
+        inside = list(itertools.islice(visible(folder, excluded_paths), MOST_FILES + 1))
         if len(inside) > MOST_FILES:
             found.too_large.append(folder)
         else:
@@ -68,28 +75,33 @@ def find(texts: Iterable[str | None], variables: Mapping[str, str], own: Sequenc
 
 
 def overwritten(command: str) -> list[str]:
-    """The absolute paths to which a command sends its output with `>`."""
+    """Return the absolute paths to which a command sends its output with `>`."""
     paths = ("".join(groups) for groups in _OVERWRITTEN.findall(command))
     return [path for path in paths if not path.startswith(_DEVICES)]
 
 
 def libraries(programs: Iterable[str], loaded: Iterable[str], env: Mapping[str, str]) -> list[str]:
-    """Those that the programs link or were seen to load. The system's vary from node to node."""
+    """Return the libraries that the programs link or were seen to load.
+
+    The system's are left out, since they vary from node to node.
+    """
     paths = set(loaded)
-    for program in programs if shutil.which("ldd") else ():
-        if _is_the_users(program) and _start(program) == b"\x7fELF":
+    has_ldd = shutil.which("ldd") is not None
+    for program in programs:
+        if has_ldd and _is_the_users(program) and _magic_number(program) == b"\x7fELF":
             listed = subprocess.run(["ldd", program], env=env, capture_output=True, check=False)
             paths.update(re.findall(r"=> (/.*) \(0x", os.fsdecode(listed.stdout)))
     return sorted(path for path in paths if _is_the_users(path) and os.path.isfile(path))
 
 
-def _start(path: str) -> bytes:
+def _magic_number(path: str) -> bytes:
     with suppress(OSError), open(path, "rb") as file:
         return file.read(4)
     return b""
 
 
 def _is_the_users(path: str) -> bool:
+    """Say whether a path is neither the system's nor a folder that everybody shares."""
     shared = path.count("/") < 2 or path in ("/var/tmp", tempfile.gettempdir())
     system = f"{path}/".startswith((*_DEVICES, *_SYSTEM, "/usr/bin/", "/usr/sbin/"))
     return not (system or (shared and path != os.getcwd()))
@@ -97,7 +109,7 @@ def _is_the_users(path: str) -> bool:
 
 @cache
 def _words(text: str) -> tuple[str, ...]:
-    """The words of a command, and the words in those, such as a script in quotes or --in=FILE."""
+    """Return a command's words, and the words in those, as in a quoted script or --in=FILE."""
     lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
@@ -117,16 +129,19 @@ def _words(text: str) -> tuple[str, ...]:
 
 
 def _resolve(word: str, search_path: str) -> Iterator[str]:
+    """Yield the absolute paths, or the program on the search path, that a word may stand for."""
     word = os.path.expanduser(word) if "\0" not in word else ""
     if word.startswith("/") and not word.startswith("/*"):
         matches = [word] if os.path.exists(word) else sorted(glob.glob(word))[:MOST_FILES]
         yield from map(os.path.normpath, matches)
-    elif "/" not in word and (program := shutil.which(word, path=search_path)):
-        yield os.path.abspath(program)
+    elif "/" not in word:
+        program = shutil.which(word, path=search_path)
+        if program:
+            yield os.path.abspath(program)
 
 
 def _imported(script: str, known: list[str]) -> list[str]:
-    """The modules and packages beside a Python script that it imports, and that those import."""
+    """Return the modules beside a Python script that it imports, directly or not."""
     found: list[str] = []
     pending = [script] if script.endswith(".py") else []
     while pending:
@@ -140,6 +155,7 @@ def _imported(script: str, known: list[str]) -> list[str]:
 
 
 def _imports(path: str) -> Iterator[str]:
+    """Yield the top-level names that a Python file imports."""
     with suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
         for node in list(ast.walk(ast.parse(Path(path).read_bytes()))):
             if isinstance(node, ast.Import):

@@ -21,6 +21,8 @@ _CHANGED = "changed"
 
 @dataclass(frozen=True)
 class Dependencies:
+    """Takes a snapshot of what some commands depend on, and checks it later."""
+
     texts: Sequence[str | None]
     """The commands, and the values of the variables that the config sets."""
     variables: Mapping[str, str]
@@ -87,6 +89,7 @@ class Dependencies:
         )
 
     def are_unchanged(self, snapshot: DependencySnapshot) -> bool:
+        """Say whether all that the commands depend on is still as in the snapshot."""
         named, known = self._named(), {*snapshot.file_stamps, *snapshot.written}
         if named.programs != snapshot.programs or not known.issuperset(named.files):
             return False

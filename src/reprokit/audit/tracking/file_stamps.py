@@ -1,4 +1,4 @@
-"""Stamps files and folders, so that a later change to them can be told."""
+"""Stamps files and folders, so that a later change to them can be detected."""
 
 from __future__ import annotations
 
@@ -86,6 +86,7 @@ def _times(path: str) -> tuple[int, ...]:
 
 @cache
 def _content(path: str, _stamp: str) -> str:
+    """Hash a file's or folder's content. The stamp is only the key of the cache."""
     if os.path.isdir(path):
         return digest([(name, _hash(file)) for name, file in _files(path)])
     return _hash(path)

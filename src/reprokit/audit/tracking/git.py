@@ -1,4 +1,4 @@
-"""What a repository's names stand for. Nothing here writes to it."""
+"""Runs git, and resolves a repository's refs to commits. Nothing here writes to a repository."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from reprokit.core.errors import UsageError
 _LATEST = "latest:"
 
 
-def ask(*arguments: str) -> str:
+def run(*arguments: str) -> str:
+    """Run git and return its output, or raise `UsageError` with its message."""
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -28,19 +29,19 @@ def ask(*arguments: str) -> str:
 
 
 def resolve(repository: str, ref: str) -> str:
-    """The commit of a branch, a tag, a hash, or `latest:GLOB`, the highest tag that matches."""
+    """Return the commit of a branch, a tag, a hash, or `latest:GLOB` (the highest such tag)."""
     if ref.startswith(_LATEST):
         # Without the suffixes, v2.0-rc1 would rank above v2.0.
         suffixes = ("-", "a", "b", "rc", ".dev")
         order = [word for suffix in suffixes for word in ("-c", f"versionsort.suffix={suffix}")]
         pattern = f"refs/tags/{ref.removeprefix(_LATEST)}"
-        tags = ask(*order, "ls-remote", "--refs", "--sort=-v:refname", "--", repository, pattern)
+        tags = run(*order, "ls-remote", "--refs", "--sort=-v:refname", "--", repository, pattern)
         if not tags:
             raise UsageError(f"no tag of {repository} matches {ref}; check `ref`")
         ref = tags.split()[1]
     if os.path.isdir(repository):
         try:
-            return ask(
+            return run(
                 "-C", repository, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"
             )
         except UsageError as error:
@@ -49,7 +50,7 @@ def resolve(repository: str, ref: str) -> str:
             ) from None
     if re.fullmatch(r"[0-9a-f]{40,64}", ref):
         return ref
-    lines = ask("ls-remote", "--", repository, ref, f"{ref}^{{}}").splitlines()
+    lines = run("ls-remote", "--", repository, ref, f"{ref}^{{}}").splitlines()
     commits = {name: commit for commit, name in map(str.split, lines)}
     for name in (ref, f"refs/tags/{ref}", f"refs/heads/{ref}"):
         if commit := commits.get(f"{name}^{{}}") or commits.get(name):

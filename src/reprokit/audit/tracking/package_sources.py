@@ -1,4 +1,4 @@
-"""Where installed Python packages came from, if not from an index, and how those places stand."""
+"""Tracks the repositories and folders from which Python packages were installed."""
 
 from __future__ import annotations
 
@@ -12,8 +12,14 @@ from reprokit.audit.model import digest
 from reprokit.audit.tracking import file_stamps, git
 
 
-def states(environment: Path, own: Sequence[str], *, as_installed: bool) -> dict[str, str]:
-    """A commit or a hash of times for each. Installers note the places, whoever named them."""
+def states(
+    environment: Path, excluded_paths: Sequence[str], *, as_installed: bool
+) -> dict[str, str]:
+    """Return a commit, or a hash of times, for each such place in an environment.
+
+    The installers record these places, also for indirect requirements. A repository's commit is the
+    one `as_installed`, or else the one that its ref names now.
+    """
     found = {}
     for note in environment.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
         origin = json.loads(note.read_bytes())
@@ -21,14 +27,15 @@ def states(environment: Path, own: Sequence[str], *, as_installed: bool) -> dict
         if repository:
             ref = repository.get("requested_revision", "HEAD")
             state = repository["commit_id"] if as_installed else git.resolve(url, ref)
-            found[f"{url}@{ref}"] = state[: len(ref) if state.startswith(ref) else None]
+            # A ref that is a short hash may resolve to itself, or to the whole hash.
+            found[f"{url}@{ref}"] = ref if state.startswith(ref) else state
         elif url.startswith("file:"):
-            found[url] = _times(unquote(urlsplit(url).path), own)
+            found[url] = _times(unquote(urlsplit(url).path), excluded_paths)
     return found
 
 
-def _times(path: str, own: Sequence[str]) -> str:
-    """Without what building the package, or the audit, writes there."""
-    made = [*own, os.path.join(path, "build")]
+def _times(path: str, excluded_paths: Sequence[str]) -> str:
+    """Hash the stamps of a source's files, without what a build or the audit writes there."""
+    made = [*excluded_paths, os.path.join(path, "build")]
     files = sorted(file_stamps.visible(path, made)) if os.path.isdir(path) else [path]
     return digest([(file, file_stamps.stamp(file)) for file in files if ".egg-info/" not in file])

@@ -1,4 +1,4 @@
-"""What a command was seen to read outside its own folder, and whether that is still the same."""
+"""Collects what a command was seen to read outside its own folder, and stamps it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _IMPORT = "list for modules"
 
 @dataclass
 class Reads:
-    """The paths are as the command named them, so a link that is moved shows."""
+    """The paths that a command used, as it named them, so that a link that is moved shows."""
 
     files: dict[str, None] = field(default_factory=dict)
     looked_for: dict[str, bool] = field(default_factory=dict)
@@ -37,9 +37,12 @@ class Reads:
     written: dict[str, None] = field(default_factory=dict)
 
 
-def gather(processes: Sequence[Process], own: Sequence[str], env: Mapping[str, str]) -> Reads:
-    """Sort out what these processes did with paths that do not lie in the `own` folders."""
-    folders = tuple({f"{f(path)}/" for path in own for f in (os.path.abspath, os.path.realpath)})
+def gather(
+    processes: Sequence[Process], own_folders: Sequence[str], env: Mapping[str, str]
+) -> Reads:
+    """Sort out what these processes did with paths that do not lie in the run's own folders."""
+    paths = {*map(os.path.abspath, own_folders), *map(os.path.realpath, own_folders)}
+    folders = tuple(f"{path}/" for path in paths)
     outside = cache(lambda path: _outside(path, folders))
     reads, made = Reads(), set()
     uses = [use for process in processes for use in _with_imports_marked(process)]
@@ -71,14 +74,14 @@ def gather(processes: Sequence[Process], own: Sequence[str], env: Mapping[str, s
     return reads
 
 
-def _outside(path: str, own: tuple[str, ...]) -> str | None:
+def _outside(path: str, own_folders: tuple[str, ...]) -> str | None:
     """Return where a path leaves the own folders, by `..` or a link. None if it stays in them."""
     for _ in range(_MOST_LINKS):
         if "/../" in f"{path}/":
             head, _, tail = f"{path}/".rpartition("/../")
             path = os.path.join(os.path.realpath(f"{head}/.."), tail)
         path = _BYTECODE.sub(r"/\1.py", os.path.normpath(path))
-        folder = next((folder for folder in own if f"{path}/".startswith(folder)), None)
+        folder = next((folder for folder in own_folders if f"{path}/".startswith(folder)), None)
         if not folder:
             is_tracer = path in (trace.library(), trace.library("_trace_mpi"))
             return None if is_tracer or machine.is_passing(path) or path[0] != "/" else path
@@ -106,7 +109,9 @@ def _with_imports_marked(process: Process) -> list[FileUse]:
     scans = {
         use
         for use, following in itertools.pairwise(opened)
-        if use.action == following.action == "list" and _STANDARD_LIBRARY.fullmatch(following.path)
+        if use.action == "list"
+        and following.action == "list"
+        and _STANDARD_LIBRARY.fullmatch(following.path)
     }
     listings = Counter(use.path for use in opened if use.action == "list" and use not in scans)
 

@@ -21,6 +21,7 @@ def read(path: Path) -> SavedResult:
 
 
 def write_pages(folder: Path, result: SavedResult) -> None:
+    """Write a result as HTML, JUnit and Markdown."""
     for kind, name in _PAGES.items():
         own_files.write(folder / name, report.render(kind, result))
 
@@ -32,6 +33,7 @@ def write_all(folder: Path, result: SavedResult) -> None:
 
 
 def write_overview(page: Path, every: Sequence[SavedResult]) -> None:
+    """Write the page and the summary that lead to all these results."""
     from reprokit.report import html
 
     summaries = (report.render("markdown", result) for result in every)

@@ -89,6 +89,7 @@ def of_cases(name: str, cases: Sequence[AuditResult]) -> AuditResult:
 
 
 def of_diff(diff: Diff, found: DiffResult) -> DiffResult:
+    """Return the result of one of the config's `diffs` or `checks`, with its gate."""
     is_expected = diff.expect == "different"
     return replace(
         found,
@@ -209,6 +210,7 @@ def _wrote_no_file(case: Case, records: RunRecords) -> bool:
 
 
 def _first_fault(comparisons: Sequence[ComparisonResult]) -> str:
+    """Say where the most urgent comparison first failed, or else give the first error."""
     first = wording.by_urgency(comparisons)[0]
     if first.first_failure:
         return f"{wording.title(first)}, {wording.moment(first.first_failure)}"

@@ -82,6 +82,7 @@ def _unseen(record: RunRecord) -> str | None:
 
 
 def _doubts(record: RunRecord, proven: Proof, reused: bool) -> Iterator[str]:
+    """Yield warnings of what could not be confirmed or tracked."""
     for check in proven.checks:
         if check.status is ProofStatus.UNCONFIRMED and not record.problem:
             yield f"{check.what}={check.asked} is unconfirmed: {check.seen}"

@@ -37,6 +37,8 @@ class _Compared:
 
 
 class ComparingJob(Job):
+    """A job that compares, in its own threads or on MPI ranks."""
+
     @property
     @abstractmethod
     def asked(self) -> ComparisonResources:
@@ -53,7 +55,7 @@ class ComparingJob(Job):
         return resources.of_comparison(self.asked)
 
     def is_up_to_date(self, stored: Json, now: Circumstances) -> bool:
-        """Errors are tried again, since what they lacked may be there by now."""
+        """Say whether its files are unchanged, with no error: what it lacked may be there now."""
         record = ComparedFiles.from_json(stored)
         stamps = now.without_temporary(record.file_stamps, self.users_files(), self.output)
         return not record.errors and not file_stamps.changed(stamps)
@@ -78,6 +80,8 @@ class ComparingJob(Job):
 
 @dataclass(frozen=True)
 class CompareJob(ComparingJob):
+    """Compares two runs."""
+
     planned: Comparison
     rule = "compare"
 
@@ -114,6 +118,8 @@ class CompareJob(ComparingJob):
 
 @dataclass(frozen=True)
 class AgreeJob(ComparingJob):
+    """Sorts the values of an axis into groups that agree."""
+
     planned: Agreement
     rule = "agree"
 

@@ -1,4 +1,4 @@
-"""What every kind of job can say and do. There is one kind for each of the workflow's rules."""
+"""The interface of the jobs. There is one kind of job for each of the workflow's rules."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Storable(Protocol):
 
 @dataclass(frozen=True)
 class Context:
-    """What a job is told as it runs."""
+    """What a job is given as it runs."""
 
     spec: JobSpec
     threads: int
@@ -49,7 +49,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Circumstances:
-    """What a job is told as the workflow is read, to judge whether it is up to date."""
+    """What a job is given as the workflow is read, to judge whether it is up to date."""
 
     excluded_paths: tuple[str, ...]
     site_launcher: str
@@ -72,6 +72,8 @@ class Circumstances:
 
 
 class Job(ABC):
+    """One unit of work for Snakemake, which writes one record."""
+
     rule: ClassVar[str]
     is_optional: ClassVar[bool] = False
     """Whether the jobs that need it can do without its rule, which an importer may leave out."""
@@ -99,6 +101,7 @@ class Job(ABC):
         return []
 
     def demand(self) -> Demand:
+        """Return the cores and other resources that it needs."""
         return Demand()
 
     @abstractmethod

@@ -38,6 +38,8 @@ _STAMP = "order"
 
 @dataclass(frozen=True)
 class Stamp:
+    """Identifies the settings and the run of a job that made an output."""
+
     digest: str
     """A hash of the job's cache key, and of the tokens of the outputs that it builds on."""
     token: str
@@ -46,6 +48,8 @@ class Stamp:
 
 @dataclass(frozen=True)
 class JobSpec:
+    """All that a job's process needs to run it."""
+
     job: Job
     needs: Mapping[Path, str]
     """The outputs that it builds on, with their tokens."""
@@ -85,6 +89,7 @@ def place(spec: JobSpec, *, is_up_to_date: bool) -> None:
 
 
 def store(spec: JobSpec, content: Json) -> None:
+    """Write a job's output, with the stamp of its spec."""
     own_files.write(spec.job.output, report.as_json(content | {_STAMP: asdict(spec.stamp)}))
 
 

@@ -29,6 +29,8 @@ def last_jobs_of(plan: Plan) -> list[ReportJob]:
 
 @dataclass(frozen=True)
 class ReportJob(Job):
+    """Writes the result and the reports of an audit or a diff."""
+
     planned: Audit | Diff
     rule = "report"
 
@@ -58,7 +60,7 @@ class ReportJob(Job):
     def result(self, context: Context) -> SavedResult: ...
 
     def failed(self, problem: str) -> NoReturn:
-        """No report is left in which a failure could be told, so the job itself fails."""
+        """Raise, since there is no later report in which the failure could be shown."""
         raise RuntimeError(f"the report of {self.name} could not be written: {problem}")
 
 

@@ -59,16 +59,18 @@ def in_charge(results: Path) -> Iterator[None]:
 
 def lock_for_workflow(results: Path) -> bool:
     """Take the lock for Snakemake, which may outlive a command that was killed. False if taken."""
-    if not locks.hold_for_good(results / _LOCKS / "workflow"):
+    if not locks.hold_until_exit(results / _LOCKS / "workflow"):
         return False
     return _is_invited(results) or not locks.is_held(results / _LOCKS / "command")
 
 
 def _is_invited(results: Path) -> bool:
+    """Say whether the command that holds the results' lock is this process or started it."""
     return os.environ.get(IN_CHARGE) == str(results.resolve())
 
 
 def busy(results: Path) -> UsageError:
+    """Return the error for results in which another workflow is at work."""
     return UsageError(f"another workflow is at work in {results}; wait for it to end")
 
 
@@ -133,7 +135,8 @@ def withdraw(results: Path, names: Iterable[str], keep: Collection[Path] = ()) -
     paths = [results / name for name in _OVERVIEW]
     for name in names:
         cases = [path.parent for path in (results / name).glob("*/result.json")]
-        if any(map(_may_be_green, folders := [results / name, *cases])):
+        folders = [results / name, *cases]
+        if any(map(_may_have_passed, folders)):
             paths += [folder / file for folder in folders for file in _REPORTS]
     for path in paths:
         if not (_is_among(path, keep) or path.is_dir() or own_files.is_foreign(path)):
@@ -148,14 +151,14 @@ def withdraw_at_start(plan: Plan, config: Path, targets: Collection[str]) -> Non
 
 
 def withdraw_stale(plan: Plan, specs: Mapping[Path, JobSpec]) -> None:
-    """Leave no pass standing that the jobs which are about to run may overturn."""
+    """Withdraw every pass that the jobs which are about to run may overturn."""
     stale = []
     for name in plan.names:
         path = plan.results / name / "result.json"
         output = job_spec.read(path)
         if not output or output.stamp.digest != specs[path].stamp.digest:
             stale.append(name)
-        elif not _may_be_green(path.parent):
+        elif not _may_have_passed(path.parent):
             (plan.results / PASSED).unlink(missing_ok=True)
     if stale:
         withdraw(plan.results, stale)
@@ -203,7 +206,8 @@ def _claimants(folder: Path) -> set[str]:
         return set()
 
 
-def _may_be_green(folder: Path) -> bool:
+def _may_have_passed(folder: Path) -> bool:
+    """Say whether a folder's result passed, or cannot be read."""
     try:
         gate = Gate.from_json(json.loads((folder / "result.json").read_bytes())["gate"])
     except (OSError, ValueError, LookupError, TypeError):

@@ -29,7 +29,7 @@ class JobGraph:
         report_anew: bool = False,
         was_temporary: Callable[[str, Path], bool] = lambda path, output: False,
     ) -> None:
-        """A process that only runs one of the jobs need not `look_at_outputs`."""
+        """Build the graph. A process that only runs one job need not `look_at_outputs`."""
         self.specs: dict[Path, JobSpec] = {}
         """By the jobs' outputs."""
         self.up_to_date: set[Path] = set()

@@ -27,6 +27,7 @@ def last_job_of(run: Run) -> Job:
 
 
 def records_of(runs: Sequence[Run], context: Context) -> RunRecords:
+    """Return the records of these runs, which the running job must need."""
     return {run.record: RunRecord.from_json(context.output_of(last_job_of(run))) for run in runs}
 
 
@@ -147,6 +148,8 @@ class ReplayJob(RunJob):
 
 
 class AfterJob(_JobOfRun):
+    """Runs `after` on the files that the command left."""
+
     rule = "after"
 
     @property

@@ -30,7 +30,10 @@ _SIZE = re.compile(r"(mem|disk)(_mb|_mib)?")
 
 
 class Jobs:
-    """A rule knows each of its jobs by the wildcard `job`: that job's place in the results."""
+    """The jobs of a config, as the Snakefile's rules ask for them.
+
+    A rule knows each of its jobs by the wildcard `job`: that job's place in the results.
+    """
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self._workflow = snakemake_internals.Workflow(workflow)
@@ -86,6 +89,7 @@ class Jobs:
         return paths
 
     def cores(self, rule: str) -> Callable[..., int]:
+        """Return the function that gives a job's `threads`."""
         jobs = self._of(rule)
         return lambda wildcards, attempt: _demand(jobs[wildcards.job], attempt).cores
 
@@ -195,7 +199,7 @@ class Jobs:
 
 
 def _demand(job: Job, attempt: int) -> Demand:
-    """A second attempt only records that the first was lost, and needs next to nothing."""
+    """Return what a job needs. A second attempt only records that the first was lost."""
     return job.demand() if attempt == 1 else Demand()
 
 
@@ -211,7 +215,7 @@ def _resources(job: Job, attempt: int) -> dict[str, Any]:
 def _take_charge(results: Path, is_acting: bool) -> bool:
     """Lock the specs of these results and, unless it is a dry run, the results themselves."""
     os.environ[job_spec.INVOCATION] = _invocation()
-    if not locks.hold_for_good(job_spec.FOLDER / f"{digest(str(results))[:24]}.lock"):
+    if not locks.hold_until_exit(job_spec.FOLDER / f"{digest(str(results))[:24]}.lock"):
         return False
     return not is_acting or results_folder.lock_for_workflow(results)
 

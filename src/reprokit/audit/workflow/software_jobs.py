@@ -51,6 +51,8 @@ class FetchJob(_SoftwareJob):
 
 
 class BuildJob(_SoftwareJob):
+    """Builds what was fetched, and lists what is installed."""
+
     rule = "build"
 
     @property

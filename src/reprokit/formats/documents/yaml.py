@@ -66,7 +66,7 @@ def load_settings(path: Path) -> Any:
 
 
 def dump_settings(value: Any) -> str:
-    """Write settings as YAML that `load_settings` reads back equal, with numbers as spelt."""
+    """Write settings as YAML that `load_settings` reads back equal, with numbers as written."""
     return yaml.dump(value, Dumper=_SettingsDumper, sort_keys=False, allow_unicode=True)
 
 
