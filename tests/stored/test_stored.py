@@ -1,6 +1,7 @@
 """What an earlier release stored still opens, holds the same values and gets the same verdicts."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -135,6 +136,40 @@ def test_the_input_of_a_shadow_is_replayed():
     faulty = reprokit.shadow(reference, lambda x, scale: x * scale + (x == 2))
     (finding,) = faulty.replay(path).findings
     assert (finding.verdict, finding.max_abs_index) == ("different", (2,))
+
+
+def test_the_totals_of_a_shadow_are_reported_and_added_to(tmp_path):
+    def reference(x):
+        seconds = reprokit.NotReproducible(1)
+        return {"u": x, "order": x, "loss": 1.0, "name": "a", "seconds": seconds}
+
+    def candidate(x):
+        return reference(x) | {"u": x + (x == 2), "order": x[::-1], "loss": 1.0 + 2**-30}
+
+    checked = reprokit.shadow(reference, candidate, rate=1)
+    for _ in range(2):
+        checked(np.arange(8.0))
+    fresh = checked.totals()
+    stored = pickle.loads((STORED / "shadow-totals.pickle").read_bytes())
+
+    result = stored.result()
+    verdicts = {finding.path: finding.verdict for finding in result.findings}
+    assert verdicts == {
+        "u": "different",
+        "order": "different",
+        "loss": "close",
+        "seconds": "ignored",
+    }
+    assert result.to_json() == fresh.result().to_json()
+    reprokit.save(result, tmp_path / "r.json", tmp_path / "r.html")
+    assert check_result(tmp_path / "r.json")["checks"] == 2
+    assert "in 2 of 2 checks" in (tmp_path / "r.html").read_text()
+
+    pickled_again = pickle.loads(pickle.dumps(stored))
+    for total in (stored + fresh, fresh + stored, stored + pickled_again):
+        assert total.result().to_json() == (fresh + fresh).result().to_json()
+        (u,) = (finding for finding in total.result().findings if finding.path == "u")
+        assert (u.max_abs_index, u.histogram["zero"], u.histogram["bins"]) == ((2,), 28, [(0, 4)])
 
 
 def test_a_dumped_culprit_runs_and_is_replaced_by_the_next_dump(tmp_path):

@@ -20,7 +20,7 @@ _SUMMED = ("count", "differing", "mismatches")
 _LARGEST = ("max_rel", "max_ulp", "scaled", "l2", "log_energy_ratio")
 
 
-class _Place(NamedTuple):
+class PlaceTotal(NamedTuple):
     finding: Finding
     """With the figures of all checks, and the words of the first that had the worst verdict."""
     when: str
@@ -36,14 +36,14 @@ class Totals:
     failures: int = 0
     compared: int = 0
     values: int = 0
-    places: dict[str, _Place] = field(default_factory=dict)
+    places: dict[str, PlaceTotal] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, result: Result, when: str) -> Totals:
         totals = cls(0, 1, 0, result.compared, result.values)
         for finding in result.findings:
-            place = _Place(_labelled(finding, when), when, Counter([finding.verdict]))
+            place = PlaceTotal(_labelled(finding, when), when, Counter([finding.verdict]))
             totals._include(finding.path, place)
         totals.warnings = dict.fromkeys(result.warnings[:_MOST_WARNINGS])
         return totals
@@ -60,13 +60,13 @@ class Totals:
     def named(self, owner: str) -> Totals:
         """With its owner, such as a rank, in what tells where a value came from."""
         places = {
-            path: _Place(_labelled(finding, owner), f"{when} of {owner}", checks)
+            path: PlaceTotal(_labelled(finding, owner), f"{when} of {owner}", checks)
             for path, (finding, when, checks) in self.places.items()
         }
         idle = {f"{owner} has checked no call": None} if not self.checks else {}
         return replace(self, places=places, warnings=self.warnings | idle)
 
-    def _include(self, path: str, place: _Place) -> None:
+    def _include(self, path: str, place: PlaceTotal) -> None:
         if path not in self.places and len(self.places) >= MOST_PLACES:
             path = _OTHERS
         self.places[path] = _joined(self.places[path], place) if path in self.places else place
@@ -98,12 +98,12 @@ def _labelled(finding: Finding, label: str) -> Finding:
     return replace(finding, worst=samples)
 
 
-def _joined(one: _Place, other: _Place) -> _Place:
+def _joined(one: PlaceTotal, other: PlaceTotal) -> PlaceTotal:
     verdicts = one.finding.verdict, other.finding.verdict
     telling = one if verdicts[0] == verdicts[1] or worst(verdicts) is verdicts[0] else other
     measured = [x.finding for x in (one, other) if x.finding.histogram]
     figures = _figures(*measured) if len(measured) == 2 else _figures_of(measured[:1])
-    return _Place(replace(telling.finding, **figures), telling.when, one.checks + other.checks)
+    return PlaceTotal(replace(telling.finding, **figures), telling.when, one.checks + other.checks)
 
 
 def _figures_of(findings: list[Finding]) -> dict[str, Any]:
