@@ -21,7 +21,7 @@ Rules = Sequence[Mapping[str, Any]]
 
 
 class Mismatch(AssertionError):
-    """Two things differ beyond the rules, or could not be compared."""
+    """Raised when two things differ beyond the rules, or could not be compared."""
 
     def __init__(self, result: Result) -> None:
         super().__init__(result)
@@ -48,7 +48,7 @@ def diff(
     gives the verdict `error`; a rule that cannot be understood raises `UsageError`.
     `jobs` is the number of threads, by default one for each core that the process may use.
     """
-    if not (jobs is None or (type(jobs) is int and jobs > 0)):
+    if jobs is not None and (type(jobs) is not int or jobs < 1):
         raise UsageError(f"jobs is {jobs!r}, but must be a whole number above 0")
     parsed = rules_of(rules, options)
     with workers.using(workers.Workers(jobs or workers.cores())):
@@ -64,7 +64,7 @@ def rules_of(rules: Rules, options: Mapping[str, Any]) -> tuple[Rule, ...]:
 
 
 def assert_same(reference: object, candidate: object, *, rules: Rules = (), **options: Any) -> None:
-    """Like `diff`, but raise `Mismatch` unless the verdict is `identical` or `close`."""
+    """Compare as `diff` does, and raise `Mismatch` unless the two are `identical` or `close`."""
     __tracebackhide__ = True
     result = diff(reference, candidate, rules=rules, **options)
     if not result.passed:
@@ -86,6 +86,7 @@ def save(result: Result, *paths: str | os.PathLike[str]) -> None:
 
 
 def _tree(side: object) -> Tree:
+    """Return the tree of a path or of a Python value, to be read when it is compared."""
     if isinstance(side, str | os.PathLike):
         return formats.locate(os.fsdecode(side))
     return later(to_tree, side)

@@ -1,4 +1,4 @@
-"""The fixture `golden`, and results that are shown in full when a test fails.
+"""Provides the fixture `golden`, and shows reprokit's results when a test fails.
 
 pytest loads this wherever reprokit is installed, so it imports the rest only on use.
 """
@@ -44,6 +44,7 @@ class _Golden:
         self._used: set[str] = set()
 
     def __call__(self, value: object, name: str = "", **options: Any) -> None:
+        """Compare a value with its golden copy. When blessing, store it unless it agrees."""
         __tracebackhide__ = True
         if name in self._used:
             raise reprokit.UsageError("a test's golden copies need names of their own; give one")
@@ -82,6 +83,7 @@ class _Golden:
 
 
 def _store(value: object, path: Path) -> None:
+    """Write a value as an HDF5 file, or copy the file or folder that it names."""
     from reprokit.formats.own.golden_value import as_bytes
 
     if not isinstance(value, os.PathLike):
@@ -125,8 +127,9 @@ def pytest_runtest_makereport(
     outcome = yield
     if not (outcome.failed and call.excinfo and "reprokit.core.result" in sys.modules):
         return outcome
-    error, nearby = call.excinfo.value, call.excinfo.traceback[-1].locals
-    found = {id(x): x for x in nearby.values() if isinstance(x, reprokit.Result)}
+    error = call.excinfo.value
+    variables = call.excinfo.traceback[-1].locals
+    found = {id(x): x for x in variables.values() if isinstance(x, reprokit.Result)}
     results = {f"reprokit's result {i}": x for i, x in enumerate(found.values(), 1)}
     if isinstance(error, reprokit.Mismatch):
         results = {"": error.result}

@@ -1,1 +1,1 @@
-"""Pairs that are made inside a process: a shadow, derivatives, layers."""
+"""Checks that run inside a process: shadows, gradients and layers."""

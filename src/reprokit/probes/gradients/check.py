@@ -1,9 +1,10 @@
-"""`check_grads`: from what the user passes to problems, and from their trials to a result."""
+"""Provides `check_grads`: it makes problems of its arguments, and a result of their trials."""
 
 from __future__ import annotations
 
 import itertools
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +25,14 @@ from reprokit.core.rules import Settings
 from reprokit.probes.gradients import derivatives, frameworks
 from reprokit.probes.gradients.derivatives import Problem
 from reprokit.probes.gradients.differences import SAFETY, largest
-from reprokit.probes.gradients.trials import Examiner, Key, Trial, draw, overall_verdict, real
+from reprokit.probes.gradients.trials import (
+    Trial,
+    TrialKey,
+    TrialRunner,
+    draw,
+    overall_verdict,
+    real,
+)
 
 _MODES = ("fwd", "rev")
 _KEYS = {"atol", "rtol", "ignore", "only"}
@@ -38,11 +46,16 @@ _CAUSES = {
 
 @dataclass(frozen=True)
 class _Each:
+    """The values that one argument takes in turn."""
+
     values: tuple[Any, ...]
 
 
 def each(*values: Any) -> Any:
-    """As an argument of `check_grads`: every one of these, with every one of the others'."""
+    """Make `check_grads` try each of these values for an argument.
+
+    With several such arguments, every combination is checked.
+    """
     if not values:
         raise UsageError("each() has no values, so nothing would be checked; give it some")
     return _Each(values)
@@ -76,17 +89,21 @@ def check_grads(
     modes = [modes] if isinstance(modes, str) else modes
     _check_usage(bool(args), bool(claims), framework, modes, order)
     parsed = api.rules_of(rules, options)
-    if odd := {key for rule in parsed for key, _ in rule.settings} - _KEYS:
+    unknown = {key for rule in parsed for key, _ in rule.settings} - _KEYS
+    if unknown:
         raise UsageError(
-            f"{min(odd)} has no meaning for a derivative; use rtol, atol, ignore or only"
+            f"{min(unknown)} has no meaning for a derivative; use rtol, atol, ignore or only"
         )
-    checker = _Checker(Comparer(parsed), seed, optional=bool(framework) and modes is None)
+    forward_is_optional = bool(framework) and modes is None
+    checker = _Checker(Comparer(parsed), seed, forward_is_optional=forward_is_optional)
     library = frameworks.load(framework) if framework else None
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         for case, call in _cases(args, kwargs or {}, argnums):
             try:
                 if library:
-                    checker.chains(case, call.bind(f), call.x, library, modes or _MODES, order)
+                    checker.check_chains(
+                        case, call.bind(f), call.x, library, modes or _MODES, order
+                    )
                 else:
                     bound = {name: call.bind(claim) for name, claim in claims.items()}
                     checker.check(
@@ -96,23 +113,25 @@ def check_grads(
                 raise
             except Exception as error:
                 checker.tally.note(case, Verdict.ERROR, "raised", f"f raised {explain(error)}")
-    if not (result := checker.result()).passed:
+    result = checker.result()
+    if not result.passed:
         raise api.Mismatch(result)
     return result
 
 
 def _check_usage(
-    args: bool, claims: bool, framework: str | None, modes: Sequence[str] | None, order: int
+    has_args: bool, has_claims: bool, framework: str | None, modes: Sequence[str] | None, order: int
 ) -> None:
-    if not args:
+    """Raise `UsageError` if the arguments of `check_grads` do not fit together."""
+    if not has_args:
         raise UsageError("give the point to check at, as in check_grads(f, x, grad=g)")
-    if claims == bool(framework):
+    if has_claims == bool(framework):
         raise UsageError("give either `grad`, `jvp` or `vjp`, or a `framework` that makes them")
     if modes is not None and not (modes and set(modes) <= set(_MODES)):
         raise UsageError(f"modes is {modes!r}, but must hold 'fwd', 'rev' or both")
     if type(order) is not int or order < 1:
         raise UsageError(f"order is {order!r}, but must be a whole number above 0")
-    if claims and (order > 1 or modes):
+    if has_claims and (order > 1 or modes):
         raise UsageError(
             "`order` and `modes` need a framework; check a second derivative of your own as the "
             "first of the gradient: check_grads(grad, x, jvp=hessian_times_v)"
@@ -120,7 +139,9 @@ def _check_usage(
 
 
 @dataclass(frozen=True)
-class _Call:
+class _Arguments:
+    """The arguments of one case, and the positions of those that are differentiated by."""
+
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     argnums: int | Sequence[int]
@@ -133,6 +154,8 @@ class _Call:
         return tuple(self.args[i] for i in self.argnums)
 
     def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return the function as one of `x` and any vector, with the other arguments fixed."""
+
         def bound(x: Any, *vector: Any) -> Any:
             args = list(self.args)
             moved = (
@@ -149,37 +172,46 @@ class _Call:
 
 def _cases(
     args: Sequence[Any], kwargs: Mapping[str, Any], argnums: int | Sequence[int] | None
-) -> Iterator[tuple[Place, _Call]]:
+) -> Iterator[tuple[Place, _Arguments]]:
+    """Yield the place and the arguments of each combination of the values of `each`."""
     if argnums is None:
         argnums = 0 if len(args) == 1 else range(len(args))
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-    if not set(numbers) <= set(range(len(args))) or len(set(numbers)) < max(len(numbers), 1):
+    has_repeats = len(set(numbers)) < len(numbers)
+    if not numbers or has_repeats or not set(numbers) <= set(range(len(args))):
         raise UsageError(f"argnums is {argnums!r}, but must be positions from 0 to {len(args) - 1}")
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     swept = {name: value.values for name, value in given.items() if isinstance(value, _Each)}
     for choice in itertools.product(*(range(len(values)) for values in swept.values())):
         chosen = dict(zip(swept, choice, strict=True))
         values = given | {name: swept[name][i] for name, i in chosen.items()}
-        label = ", ".join(_chosen(name, i, values[name]) for name, i in chosen.items())
-        call = _Call([values[i] for i in range(len(args))], {k: values[k] for k in kwargs}, argnums)
-        yield (label,) * bool(label), call
+        label = ", ".join(_label_of_choice(name, i, values[name]) for name, i in chosen.items())
+        call = _Arguments(
+            [values[i] for i in range(len(args))], {k: values[k] for k in kwargs}, argnums
+        )
+        case = (label,) if label else ()
+        yield case, call
 
 
-def _chosen(name: int | str, position: int, value: Any) -> str:
+def _label_of_choice(name: int | str, position: int, value: Any) -> str:
     shown = value if isinstance(value, int | float | str | None) else f"#{position}"
     return f"argument {name}={shown}" if isinstance(name, int) else f"{name}={shown}"
 
 
 class _Checker:
-    def __init__(self, comparison: Comparer, seed: int, *, optional: bool) -> None:
-        """`optional`: nobody asked for the forward mode, which many functions lack."""
+    """Checks problems, and collects their findings into one result.
+
+    The forward mode is optional if the user did not ask for it, since many functions lack it.
+    """
+
+    def __init__(self, comparer: Comparer, seed: int, *, forward_is_optional: bool) -> None:
         self.tally = Tally()
-        self._comparison, self._optional = comparison, optional
+        self._comparer, self._forward_is_optional = comparer, forward_is_optional
         self._random = np.random.default_rng(seed)
         self._curves: dict[str, TaylorTest] = {}
         self._seed = seed
 
-    def chains(
+    def check_chains(
         self,
         case: Place,
         f: Callable[..., Any],
@@ -188,59 +220,78 @@ class _Checker:
         modes: Sequence[str],
         order: int,
     ) -> None:
+        """Check a framework's derivatives in every chain of modes up to `order`."""
         chains = derivatives.Chains(f, x, framework)
         if chains.narrowed:
             self.tally.warnings.append(
                 "the framework narrowed the arguments, as JAX does without x64"
             )
-        pending: list[tuple[str, ...]] = [()]
-        for chain in pending:
+        pending: deque[tuple[str, ...]] = deque([()])
+        while pending:
+            chain = pending.popleft()
             problem = chains.problem(chain, modes, partial(draw, self._random))
             tried = self.check(case, problem)
             working = [mode for mode in modes if ".".join([*chain, mode]) in tried]
-            pending += [(*chain, mode) for mode in working if len(chain) + 1 < order]
+            if len(chain) + 1 < order:
+                pending.extend((*chain, mode) for mode in working)
 
     def check(self, case: Place, problem: Problem) -> set[str]:
-        """Gives the names of the claims that could be tried."""
-        unseen = [(x, why) for x, why in problem.unseen if not self._comparison.scope(x).aside]
-        for place, trouble in unseen or [((), found) for found in [_trouble(problem)] if found]:
-            message = f"could not tell: {trouble}"
+        """Check one problem, and return the names of the claims that could be tried."""
+        if hindrance := self._hindrance(problem):
+            place, why = hindrance
+            message = f"could not tell: {why}"
             self.tally.note((*case, *place), Verdict.ERROR, "could_not_tell", message)
             return set()
 
-        def place_of(key: Key) -> Place:
-            name, input, output = key
-            several = len(problem.outputs) > 1
-            return (*case, name, *input, *[f"(output {' '.join(map(str, output))})"] * several)
+        def place_of(key: TrialKey) -> Place:
+            place = (*case, key.claim, *key.input)
+            if len(problem.outputs) > 1:
+                return (*place, f"(output {' '.join(map(str, key.output))})")
+            return place
 
         aside: dict[Place, str] = {}
 
-        def settings(key: Key) -> Settings | None:
-            scope = self._comparison.scope(place_of(key))
+        def settings(key: TrialKey) -> Settings | None:
+            scope = self._comparer.scope(place_of(key))
             if scope.aside:
                 aside[place_of(key)] = scope.aside
             return None if scope.aside else scope.settings
 
-        examiner = Examiner(problem, self._random, settings)
-        examiner.run()
-        for (name, place), flaw in examiner.flaws.items():
-            if flaw.reason == "raised" and self._optional and "fwd" in name:
+        runner = TrialRunner(problem, self._random, settings)
+        runner.run()
+        for (name, place), obstacle in runner.obstacles.items():
+            if obstacle.reason == "raised" and self._forward_is_optional and "fwd" in name:
                 self.tally.note(
-                    (*case, name), Verdict.IGNORED, "ignored", f"not asked for, and {flaw.message}"
+                    (*case, name),
+                    Verdict.IGNORED,
+                    "ignored",
+                    f"not asked for, and {obstacle.message}",
                 )
-            elif not self._comparison.scope((*case, name, *place)).aside:
-                self.tally.note((*case, name, *place), *flaw)
+            elif not self._comparer.scope((*case, name, *place)).aside:
+                self.tally.note((*case, name, *place), *obstacle)
         for place, reason in aside.items():
             self.tally.note(place, Verdict.IGNORED, "ignored", reason)
-        for key, trials in examiner.trials.items():
-            beside = (
-                t.size for k, some in examiner.trials.items() if k[::2] == key[::2] for t in some
+        for key, trials in runner.trials.items():
+            overall = max(
+                trial.size
+                for other, others in runner.trials.items()
+                if (other.claim, other.output) == (key.claim, key.output)
+                for trial in others
             )
-            self._judge(path_of(place_of(key)), trials, max(beside))
-        flawed = {name for name, _ in examiner.flaws}
-        return {*problem.forward, *problem.reverse} - flawed
+            self._judge(path_of(place_of(key)), trials, overall)
+        obstructed = {name for name, _ in runner.obstacles}
+        return {*problem.forward, *problem.reverse} - obstructed
+
+    def _hindrance(self, problem: Problem) -> tuple[Place, str] | None:
+        """Return the first place at which the problem cannot be checked, and why."""
+        unchecked = [(x, why) for x, why in problem.unchecked if not self._comparer.scope(x).aside]
+        if unchecked:
+            return unchecked[0]
+        why = _why_uncheckable(problem)
+        return ((), why) if why else None
 
     def _judge(self, path: str, trials: list[Trial], overall: float) -> None:
+        """Add the finding for all trials of one derivative."""
         verdict, trial = overall_verdict(trials, overall)
         self.tally.findings.append(_finding(path, trial, verdict))
         self.tally.compared += 1
@@ -248,10 +299,8 @@ class _Checker:
         self._curves[path] = trial.taylor
 
     def result(self) -> Result:
-        result = self.tally.result() + self._comparison.unused_rules()
-        if not result.compared and not any(
-            f.verdict in ("error", "different") for f in result.findings
-        ):
+        result = self.tally.result() + self._comparer.unused_rules()
+        if not result.compared and not any(f.verdict.failed for f in result.findings):
             result += Result.error(
                 "nothing_compared", "nothing was compared: the rules set it all aside"
             )
@@ -262,8 +311,8 @@ class _Checker:
         return replace(result, sides=("finite differences", "the derivative"), details=details)
 
 
-def _trouble(problem: Problem) -> str | None:
-    """Why no derivative can be checked here."""
+def _why_uncheckable(problem: Problem) -> str | None:
+    """Say why no derivative can be checked at this point, or return None."""
     for side, arrays in (("arguments", problem.inputs), ("result", problem.outputs)):
         if not any(values.size for values in arrays.values()):
             return f"there is no real or complex number in the {side}; integers are left alone"
@@ -279,7 +328,9 @@ def _trouble(problem: Problem) -> str | None:
 
 
 def _finding(path: str, trial: Trial, verdict: Verdict) -> Finding:
-    if not (slope := trial.slope):
+    """Describe a verdict with the figures of the trial that shows it."""
+    slope = trial.slope
+    if not slope:
         message = (
             "could not tell: the function is not smooth and finite on both sides of this point"
         )
@@ -287,9 +338,9 @@ def _finding(path: str, trial: Trial, verdict: Verdict) -> Finding:
     settings = Settings(atol=min(trial.allowed, 1e308))
     finding = judge(path, measure(slope.value, trial.claimed, settings), settings)
     scale = max(trial.size, trial.typical, largest(np.nan_to_num(trial.claimed)))
-    sight = f"{trial.allowed / scale:.1g} of its size" if scale else f"{trial.allowed:.1g}"
+    resolution = f"{trial.allowed / scale:.1g} of its size" if scale else f"{trial.allowed:.1g}"
     if verdict is Verdict.CLOSE:
-        message = f"agrees with finite differences, to {sight}"
+        message = f"agrees with finite differences, to {resolution}"
         if max(trial.size, trial.typical) <= trial.allowed:
             message = f"is zero, as finite differences are to {trial.allowed:.1g}"
     elif verdict is Verdict.DIFFERENT:
@@ -301,6 +352,6 @@ def _finding(path: str, trial: Trial, verdict: Verdict) -> Finding:
     elif slope.rough:
         message = "could not tell: the function is noisy, or varies too fast for its type's steps"
     else:
-        message = f"could not tell to better than {sight}: {_CAUSES[slope.cause]}"
+        message = f"could not tell to better than {resolution}: {_CAUSES[slope.cause]}"
     reason = "could_not_tell" if verdict is Verdict.ERROR else "derivative"
     return replace(finding, verdict=verdict, reason=reason, message=message, would_pass=None)

@@ -1,8 +1,8 @@
-"""A derivative along a line by finite differences, with an estimate of its own error.
+"""Estimates a derivative along a line by finite differences, and that estimate's error.
 
-The function is sampled on a ladder of steps, from a few units in the last place upward. The
-smallest steps show its noise. Each rung gives an extrapolated central difference, whose error is
-its distance from the next rung's, plus the noise, plus any gap between the two one-sided slopes.
+The function is sampled at a geometric series of steps, from a few units in the last place upward.
+The smallest steps show its noise. Each step gives an extrapolated central difference, whose error
+is its distance from the next step's, plus the noise, plus any gap between the two one-sided slopes.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from reprokit.core.probe_details import TaylorTest
 from reprokit.core.tree import Values
@@ -19,36 +20,43 @@ from reprokit.core.tree import Values
 SAFETY = 4
 """How many times its estimated error a difference may be off."""
 BITS = 6
-"""Of a direction's elements: so few that every step is exact."""
-_NOISY_RUNGS = 5
+"""The significant bits of a direction's elements: so few that every step is exact."""
+_NOISY_STEPS = 5
 
 
-class Ladder(NamedTuple):
-    """The steps are shares of the direction, which is about as large as the argument."""
+class StepSizes(NamedTuple):
+    """The steps for a type's `epsilon`, as shares of a direction about as large as the argument."""
 
     epsilon: float
 
     @property
     def ratio(self) -> int:
+        """The factor from one step to the next."""
         return 4 if self.epsilon < 1e-10 else 2
 
     def stages(self, size: float) -> list[list[float]]:
-        """Larger steps are taken only where the smaller leave a doubt. `size` is the argument's."""
+        """Return ever longer series of steps, for an argument of this size.
+
+        A longer series is used only where the shorter one leaves a doubt.
+        """
         first = max(self.epsilon * 2**BITS, 2.0**-44)
         tops = [min(16 * self.epsilon ** (1 / 3), 0.25), 0.25]
-        tops += [min(0.25 / size, 2.0**60)] * (size < 0.25)
+        if size < 0.25:
+            tops.append(min(0.25 / size, 2.0**60))
         counts = [int(math.log2(top / first) / math.log2(self.ratio)) + 1 for top in tops]
         return [[first * self.ratio**k for k in range(count)] for count in dict.fromkeys(counts)]
 
 
 class Slope(NamedTuple):
+    """A derivative by finite differences, and how far it can be trusted."""
+
     value: Values
     error: float
-    """The largest among its elements."""
+    """The largest estimated error among its elements."""
     cause: str
-    """Of most of that error: `noise`, `kink` or `curvature`."""
+    """The source of most of that error: `noise`, `kink` or `curvature`."""
     variation: float
-    """The change over the largest step, over that step."""
+    """The change over the largest step, divided by that step."""
     rough: bool
     """Even over the smallest steps it does not look like a line, so `value` may be any slope."""
     others: list[tuple[Values, float]]
@@ -56,29 +64,34 @@ class Slope(NamedTuple):
 
 
 def largest(values: Values) -> float:
+    """Return the largest absolute value, or 0 if there is none."""
     return float(np.abs(values).max(initial=0))
 
 
 def slope(steps: Sequence[float], ahead: Values, behind: Values, rounding: float) -> Slope | None:
-    """`ahead` and `behind` hold the function's change, in a row for each step.
+    """Estimate the derivative, or return None if too few of the steps give finite values.
 
-    `rounding` is the least noise of a value. None if it is not finite on enough of the steps.
+    `ahead` and `behind` hold the function's change, in a row for each step. `rounding` is the least
+    noise of a value.
     """
     finite = np.isfinite(ahead).all(axis=1) & np.isfinite(behind).all(axis=1)
-    count = int(np.append(finite, False).argmin())
+    count = _leading_trues(finite)
     still = ~(ahead[:count].any(axis=1) | behind[:count].any(axis=1))
-    first = int(np.append(still, False).argmin())
-    # Flat over small steps alone, it only rounds to fewer digits than its type has.
+    first = _leading_trues(still)
+    # A function that is flat over small steps alone only rounds to fewer digits than its type has.
     flat = first > 0 and steps[first - 1] >= 2.0**-12
-    first *= not flat
+    if flat:
+        first = 0
     if count - first < 4:
         return None
     h, ratio = np.array(steps[first:count]), steps[1] / steps[0]
     up, down = ahead[first:count], behind[first:count]
-    slopes = _without((up - down) / (2 * h[:, None]), ratio**2)
-    kinks = np.abs(_without(_without((up + down) / h[:, None], ratio), ratio**3)).max(axis=1)
+    slopes = _extrapolated((up - down) / (2 * h[:, None]), ratio**2)
+    kinks = np.abs(_extrapolated(_extrapolated((up + down) / h[:, None], ratio), ratio**3)).max(
+        axis=1
+    )
     gaps = np.abs(np.diff(slopes, axis=0)).max(axis=1)
-    noise = max(rounding, 0 if flat else ((gaps + kinks) * h[:-2])[:_NOISY_RUNGS].max())
+    noise = max(rounding, 0 if flat else ((gaps + kinks) * h[:-2])[:_NOISY_STEPS].max())
     errors = gaps + kinks + noise / h[:-2]
     best = 0
     others: list[tuple[Values, float]] = []
@@ -94,14 +107,19 @@ def slope(steps: Sequence[float], ahead: Values, behind: Values, rounding: float
     return Slope(slopes[best], float(errors[best]), cause, float(variation), bool(rough), others)
 
 
-def _without(rows: Values, growth: float) -> Values:
-    """Richardson's step: less the term that grows so many times from one row to the next."""
+def _leading_trues(flags: ArrayLike) -> int:
+    """Count the flags before the first that is false."""
+    return int(np.append(flags, False).argmin())
+
+
+def _extrapolated(rows: Values, growth: float) -> Values:
+    """Remove the term that grows by `growth` from row to row (Richardson extrapolation)."""
     return (growth * rows[:-1] - rows[1:]) / (growth - 1)
 
 
 def taylor(steps: Sequence[float], change: Values, claimed: Values) -> TaylorTest:
-    """|f(x + h v) - f(x)|, and what the derivative leaves of it, which should fall as h^2."""
-    left = np.abs(change - np.outer(steps, claimed)).max(axis=1)
-    kept = np.isfinite(left)
-    columns = np.array(steps), np.abs(change).max(axis=1), left
+    """Return |f(x + h v) - f(x)| and its Taylor remainder, which should fall as h^2."""
+    remainder = np.abs(change - np.outer(steps, claimed)).max(axis=1)
+    kept = np.isfinite(remainder)
+    columns = np.array(steps), np.abs(change).max(axis=1), remainder
     return TaylorTest(*(column[kept].tolist() for column in columns))

@@ -1,4 +1,4 @@
-"""Jacobian products from autograd, JAX and torch. Each is imported when it is asked for."""
+"""Makes Jacobian products with autograd, JAX or torch. Each is imported when it is asked for."""
 
 from __future__ import annotations
 
@@ -12,18 +12,22 @@ from reprokit.core.tree import Values
 Flat = Callable[[Sequence[Any]], Sequence[Any]]
 """A function from a list of the framework's arrays to another."""
 Product = Callable[[Flat, list[Any], list[Any]], Sequence[Any]]
-"""From a function, a point and a vector to the product. It can be differentiated again."""
+"""Takes a function, a point and a vector, and gives the product. It can be differentiated again."""
 
 
 class Framework(NamedTuple):
+    """What the check needs from a library for automatic differentiation."""
+
     array: Callable[[Values, Any], Any]
-    """A copy as its own, on the device of the user's array."""
+    """Copies values into an array of the framework, on the device of the user's array."""
     product: Callable[[str, tuple[str, ...]], Product]
-    """For a mode, within a chain of modes."""
+    """Gives the product of one mode, for use within a chain of modes."""
     adjoint: bool
+    """Whether its reverse mode gives the conjugate transpose, or else the plain one."""
 
 
 def load(name: str) -> Framework:
+    """Import the framework of this name, or raise `UsageError`."""
     known = {"autograd": _autograd, "jax": _jax, "torch": _torch}
     if name not in known:
         raise UsageError(f"unknown framework {name!r}; {suggest(name, known)}")
@@ -36,16 +40,16 @@ def load(name: str) -> Framework:
 def _autograd(autograd: Any) -> Framework:
     boxes = import_module("autograd.builtins")
 
-    def whole(flat: Flat, count: int) -> Callable[[Any], Any]:
+    def of_one_tuple(flat: Flat, count: int) -> Callable[[Any], Any]:
         return lambda point: boxes.tuple(flat([point[i] for i in range(count)]))
 
     def forward(flat: Flat, point: list[Any], vector: list[Any]) -> Sequence[Any]:
-        product = autograd.make_jvp(whole(flat, len(point)))(boxes.tuple(point))
+        product = autograd.make_jvp(of_one_tuple(flat, len(point)))(boxes.tuple(point))
         found = product(boxes.tuple(vector))[1]
         return [found[i] for i in range(len(found))]
 
     def reverse(flat: Flat, point: list[Any], vector: list[Any]) -> Sequence[Any]:
-        product = autograd.make_vjp(whole(flat, len(point)))(boxes.tuple(point))[0]
+        product = autograd.make_vjp(of_one_tuple(flat, len(point)))(boxes.tuple(point))[0]
         found = product(boxes.tuple(vector))
         return [found[i] for i in range(len(point))]
 
@@ -57,14 +61,16 @@ def _autograd(autograd: Any) -> Framework:
 
 
 def _jax(jax: Any) -> Framework:
-    def array(values: Values, model: Any) -> Any:
-        return jax.device_put(values.copy(), model.device if isinstance(model, jax.Array) else None)
+    def array(values: Values, original: Any) -> Any:
+        return jax.device_put(
+            values.copy(), original.device if isinstance(original, jax.Array) else None
+        )
 
     return Framework(array, lambda mode, _: _transformed(jax, mode), adjoint=False)
 
 
 def _transformed(library: Any, mode: str) -> Product:
-    """JAX's `jvp` and `vjp`, or their like in `torch.func`."""
+    """Make a product with the `jvp` or `vjp` of JAX or of `torch.func`."""
 
     def product(flat: Flat, point: list[Any], vector: list[Any]) -> Sequence[Any]:
         def listed(leaves: Sequence[Any]) -> list[Any]:
@@ -80,9 +86,9 @@ def _transformed(library: Any, mode: str) -> Product:
 def _torch(torch: Any) -> Framework:
     dual = torch.autograd.forward_ad
 
-    def array(values: Values, model: Any) -> Any:
-        on_device = isinstance(model, torch.Tensor)
-        return torch.tensor(values, device=model.device if on_device else None)
+    def array(values: Values, original: Any) -> Any:
+        on_device = isinstance(original, torch.Tensor)
+        return torch.tensor(values, device=original.device if on_device else None)
 
     def forward(flat: Flat, point: list[Any], vector: list[Any]) -> Sequence[Any]:
         with dual.dual_level():
@@ -96,7 +102,8 @@ def _torch(torch: Any) -> Framework:
         with torch.enable_grad():
             point = [x if x.requires_grad else x.clone().requires_grad_() for x in point]
             pairs = zip(flat([x.clone() for x in point]), vector, strict=True)
-            if not (live := [(y, w) for y, w in pairs if getattr(y, "requires_grad", False)]):
+            live = [(y, w) for y, w in pairs if getattr(y, "requires_grad", False)]
+            if not live:
                 return list(map(torch.zeros_like, point))
             outputs, weights = zip(*live, strict=True)
             found = torch.autograd.grad(

@@ -1,6 +1,6 @@
 """Tries the claimed derivatives of one function along random lines, one input leaf at a time.
 
-A JVP is held against the finite difference J v, and a VJP by <w, J v> = <J* w, v>.
+A JVP is compared with the finite difference J v, and a VJP by <w, J v> = <J* w, v>.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,18 +21,32 @@ from reprokit.core.rules import Settings
 from reprokit.core.tree import Values
 from reprokit.probes.gradients import differences
 from reprokit.probes.gradients.derivatives import Arrays, Claim, Problem, on_host
-from reprokit.probes.gradients.differences import BITS, SAFETY, Ladder, Slope, largest
+from reprokit.probes.gradients.differences import BITS, SAFETY, Slope, StepSizes, largest
 
-OWN, ALIKE, BAND = "own", "alike", "band"
-"""The kinds of line. Each element moves by its own size; all move alike; those of one size move."""
 _MOST_BANDS = 8
 
-Key = tuple[str, Place, Place]
-"""The name of a claim, the place of an input, and that of an output."""
+
+class Direction(Enum):
+    """How far each element of an input moves along a random line."""
+
+    RELATIVE = auto()
+    """Each moves in proportion to its own size."""
+    UNIFORM = auto()
+    """All move about as far as the largest."""
+    BAND = auto()
+    """Only those of about one size move."""
 
 
-class Flaw(NamedTuple):
-    """What keeps a claim from being tried."""
+class TrialKey(NamedTuple):
+    """Which derivative is tried: that of one claim, by one input, of one output."""
+
+    claim: str
+    input: Place
+    output: Place
+
+
+class Obstacle(NamedTuple):
+    """What keeps a claim from being tried, such as an exception or a wrong shape."""
 
     verdict: Verdict
     reason: str
@@ -40,12 +55,14 @@ class Flaw(NamedTuple):
 
 @dataclass
 class Trial:
+    """A claimed derivative along one line, beside the finite difference along it."""
+
     claimed: Values
     slope: Slope | None
     epsilon: float
     settings: Settings
     taylor: TaylorTest
-    line: str
+    line: Direction
     typical: float
     """The claim's size along most such lines: on this one its terms may happen to cancel."""
     size: float = field(init=False)
@@ -58,19 +75,20 @@ class Trial:
 
     @property
     def rtol(self) -> float:
-        """For the claim's own rounding, and the residual of a solver that made it."""
+        """The relative tolerance, for the claim's own rounding and any solver's residual."""
         given = self.settings.rtol
         return max(1e-7, 1000 * self.epsilon) if given is None else given
 
     @property
-    def sharp(self) -> bool:
-        """It agrees, and larger steps could show no more."""
+    def is_conclusive(self) -> bool:
+        """Whether the claim agrees so closely that larger steps could show no more."""
         close = self.slope is not None and SAFETY * self.slope.error < 10 * self.rtol * self.size
         return close and self.verdict(0) is Verdict.CLOSE
 
     def verdict(self, overall: float) -> Verdict:
-        """`overall` is the largest derivative of this output along any line."""
-        if not (slope := self.slope):
+        """Judge the claim. `overall` is the largest derivative of this output along any line."""
+        slope = self.slope
+        if not slope:
             return Verdict.ERROR
         if not largest(self.claimed - slope.value) <= self.allowed:
             return Verdict.ERROR if self.contradicted or slope.rough else Verdict.DIFFERENT
@@ -78,14 +96,15 @@ class Trial:
         if scale <= self.allowed:  # zero as far as can be told, and so with no scale of its own
             if not (slope.variation or self.claimed.any()):
                 return Verdict.CLOSE
-            negligible = largest(self.claimed) <= 100 * self.epsilon * overall
-            scale = max(slope.variation, overall * negligible)
+            scale = slope.variation
+            if largest(self.claimed) <= 100 * self.epsilon * overall:
+                scale = max(scale, overall)
         enough = max(self._resolution * scale, self.settings.atol or 0)
         return Verdict.CLOSE if SAFETY * slope.error <= enough else Verdict.ERROR
 
     @property
     def contradicted(self) -> bool:
-        """Larger steps clearly bear the claim out, though smaller ones do not."""
+        """Whether larger steps clearly confirm the claim, though smaller ones do not."""
         return any(
             largest(self.claimed - value) <= self._allowance(largest(value), error)
             and SAFETY * error <= 0.1 * largest(value)
@@ -94,7 +113,7 @@ class Trial:
 
     @property
     def _resolution(self) -> float:
-        """A check that could miss a larger fault than this has not told."""
+        """The largest relative fault that a check may miss and still pass."""
         return float(max(self.epsilon**0.25, self.rtol))
 
     def _allowance(self, size: float, error: float) -> float:
@@ -102,24 +121,37 @@ class Trial:
 
 
 def overall_verdict(trials: list[Trial], overall: float) -> tuple[Verdict, Trial]:
-    """With the trial that tells it. One line that disagrees is a fault.
+    """Return the verdict of all trials of one derivative, and the trial that shows it.
 
-    Small elements hardly move on lines of their own size, so a pass needs another kind of line too.
+    One line that disagrees is a fault. Small elements hardly move along a relative line, so a pass
+    needs another kind of line too.
     """
-    lines: dict[str, list[tuple[Verdict, Trial]]] = {OWN: [], ALIKE: [], BAND: []}
-    for trial in trials:
-        lines[trial.line].append((trial.verdict(overall), trial))
-    every = [*lines[OWN], *lines[BAND], *lines[ALIKE]]
-    passed = {line: [verdict is Verdict.CLOSE for verdict, _ in lines[line]] for line in lines}
-    others = passed[BAND] or [all(passed[OWN])]
-    enough = any(passed[OWN]) and (any(passed[ALIKE]) or all(others))
-    order = [Verdict.DIFFERENT, *([Verdict.CLOSE] if enough else []), Verdict.ERROR]
-    found = (pair for verdict in order for pair in every if pair[0] is verdict)
-    return next(found, (Verdict.ERROR, trials[0]))
+    relative, uniform, bands = (
+        [(trial.verdict(overall), trial) for trial in trials if trial.line is line]
+        for line in (Direction.RELATIVE, Direction.UNIFORM, Direction.BAND)
+    )
+
+    def passes(judged: list[tuple[Verdict, Trial]]) -> list[bool]:
+        return [verdict is Verdict.CLOSE for verdict, _ in judged]
+
+    # With no bands all elements are of about one size, and the relative lines move them all.
+    covers_small = any(passes(uniform)) or all(passes(bands or relative))
+    if any(passes(relative)) and covers_small:
+        precedence = [Verdict.DIFFERENT, Verdict.CLOSE, Verdict.ERROR]
+    else:
+        precedence = [Verdict.DIFFERENT, Verdict.ERROR]
+    for wanted in precedence:
+        for verdict, trial in (*relative, *bands, *uniform):
+            if verdict is wanted:
+                return verdict, trial
+    return Verdict.ERROR, trials[0]
 
 
 def draw(random: np.random.Generator, values: Values, scale: Any = 1.0) -> Values:
-    """Elements of either sign, between a half and a whole `scale`, so that each of them counts."""
+    """Draw random elements of the shape and type of `values`.
+
+    They have either sign, and lie between a half and a whole `scale`, so that each of them counts.
+    """
 
     def part() -> Any:
         sizes = random.integers(2 ** (BITS - 1), 2**BITS, values.shape, endpoint=True) / 2**BITS
@@ -129,99 +161,118 @@ def draw(random: np.random.Generator, values: Values, scale: Any = 1.0) -> Value
 
 
 def real(values: Values) -> Values:
-    """A complex array is a real one of twice the size."""
+    """Flatten to float64. A complex array becomes a real one of twice the size."""
     wide = np.ravel(values).astype(np.complex128 if values.dtype.kind == "c" else np.float64)
     return wide.view(np.float64)
 
 
-class _Claimed(NamedTuple):
+class _ClaimedSlope(NamedTuple):
+    """What a claim says that the derivative along one line is."""
+
     slope: Values
     weight: Values | None
-    """What makes the output one number, for a VJP."""
+    """For a VJP, the vector w that reduces the output to one number."""
     typical: float
 
 
-class Examiner:
+class TrialRunner:
+    """Tries every claim of a problem, and collects the `trials` and the `obstacles`.
+
+    `settings` gives a derivative's tolerances, or None if a rule sets it aside.
+    """
+
     def __init__(
         self,
         problem: Problem,
         random: np.random.Generator,
-        settings: Callable[[Key], Settings | None],
+        settings: Callable[[TrialKey], Settings | None],
     ) -> None:
-        """`settings` gives None for what a rule sets aside."""
-        self.trials: dict[Key, list[Trial]] = defaultdict(list)
-        self.flaws: dict[tuple[str, Place], Flaw] = {}
+        self.trials: dict[TrialKey, list[Trial]] = defaultdict(list)
+        self.obstacles: dict[tuple[str, Place], Obstacle] = {}
         self._problem, self._random, self._settings = problem, random, settings
         self._point = list(problem.inputs.values())
         self._outputs = {place: real(y) for place, y in problem.outputs.items() if y.size}
 
     def run(self) -> None:
+        """Try each input along two relative lines and a uniform one.
+
+        Where the uniform line does not pass, try the elements of each size apart.
+        """
         problem = self._problem
-        for line in (OWN, OWN, ALIKE):
+        for line in (Direction.RELATIVE, Direction.RELATIVE, Direction.UNIFORM):
             weights = {place: draw(self._random, y) for place, y in problem.outputs.items()}
-            pulled = {
-                (name, output): self._claimed(name, claim, _only(weights, output), problem.inputs)
+            vjps = {
+                (name, output): self._product(
+                    name, claim, _zero_except(weights, output), problem.inputs
+                )
                 for name, claim in problem.reverse.items()
                 for output in self._outputs
             }
             for place, x in problem.inputs.items():
                 names = (*problem.forward, *problem.reverse)
-                keys = [(name, place, y) for name in names for y in self._outputs]
+                keys = [TrialKey(name, place, y) for name in names for y in self._outputs]
                 if not (x.size and any(map(self._settings, keys))):
                     continue
                 sizes = _sizes(x)
-                scale = np.full(x.shape, sizes.max()) if line == ALIKE else sizes
-                if not self._along(place, line, scale, weights, pulled) and line == ALIKE:
+                scale = np.full(x.shape, sizes.max()) if line is Direction.UNIFORM else sizes
+                passed = self._try_line(place, line, scale, weights, vjps)
+                if not passed and line is Direction.UNIFORM:
                     for band in _bands(sizes, _epsilon(x)):
-                        self._along(place, BAND, band, weights, pulled)
+                        self._try_line(place, Direction.BAND, band, weights, vjps)
 
-    def _along(
+    def _try_line(
         self,
         place: Place,
-        line: str,
+        line: Direction,
         scale: Values,
         weights: Mapping[Place, Values],
-        pulled: Mapping[tuple[str, Place], Mapping[Place, Values]],
+        vjps: Mapping[tuple[str, Place], Mapping[Place, Values]],
     ) -> bool:
-        """Whether every claim was borne out."""
+        """Try all claims along one random line, and return whether they all passed."""
         problem, x = self._problem, self._problem.inputs[place]
         direction = draw(self._random, x, scale)
-        vector = _only({**problem.inputs, place: direction}, place)
-        claims: dict[Key, _Claimed] = {}
+        vector = _zero_except({**problem.inputs, place: direction}, place)
+        claims: dict[TrialKey, _ClaimedSlope] = {}
         for name, claim in problem.forward.items():
-            for output, pushed in self._claimed(name, claim, vector, problem.outputs).items():
-                claims[name, place, output] = _Claimed(real(pushed), None, 0.0)
-        for (name, output), products in pulled.items():
+            for output, jvp in self._product(name, claim, vector, problem.outputs).items():
+                claims[TrialKey(name, place, output)] = _ClaimedSlope(real(jvp), None, 0.0)
+        for (name, output), products in vjps.items():
             if place in products:
                 product, weight = products[place], weights[output]
                 if not problem.adjoint:
                     product, weight = product.conj(), weight.conj()
                 terms = real(product) * real(direction)
                 typical = _norm(terms) if np.isfinite(terms).all() else 0.0
-                claims[name, place, output] = _Claimed(
+                claims[TrialKey(name, place, output)] = _ClaimedSlope(
                     terms.sum(keepdims=True), real(weight), typical
                 )
         rows: list[list[dict[Place, Values]]] = []
-        found: dict[Key, Trial] = {}
-        for steps in Ladder(_epsilon(x)).stages(float(scale.max())):
-            rows += [[self._at(vector, h), self._at(vector, -h)] for h in steps[len(rows) :]]
-            found = dict(self._tried(line, claims, steps, rows))
-            if all(trial.sharp for trial in found.values()):
+        found: dict[TrialKey, Trial] = {}
+        for steps in StepSizes(_epsilon(x)).stages(float(scale.max())):
+            rows += [
+                [self._evaluate(vector, h), self._evaluate(vector, -h)] for h in steps[len(rows) :]
+            ]
+            found = dict(self._make_trials(line, claims, steps, rows))
+            if all(trial.is_conclusive for trial in found.values()):
                 break
         for key, trial in found.items():
             self.trials[key].append(trial)
         return all(trial.verdict(0) is Verdict.CLOSE for trial in found.values())
 
-    def _tried(
+    def _make_trials(
         self,
-        line: str,
-        claims: Mapping[Key, _Claimed],
+        line: Direction,
+        claims: Mapping[TrialKey, _ClaimedSlope],
         steps: list[float],
         rows: list[list[dict[Place, Values]]],
-    ) -> Iterator[tuple[Key, Trial]]:
+    ) -> Iterator[tuple[TrialKey, Trial]]:
+        """Yield a trial of each claim. `rows` holds the outputs at plus and minus each step."""
         for key, (claimed, weight, typical) in claims.items():
             _, place, output = key
-            if output not in self._outputs or not (settings := self._settings(key)):
+            if output not in self._outputs:
+                continue
+            settings = self._settings(key)
+            if not settings:
                 continue
             centre, epsilon = self._outputs[output], _epsilon(self._problem.outputs[output])
             ahead, behind = (
@@ -236,8 +287,8 @@ class Examiner:
             epsilon = max(epsilon, _epsilon(self._problem.inputs[place]))
             yield key, Trial(claimed, slope, epsilon, settings, taylor, line, typical)
 
-    def _at(self, vector: Arrays, step: float) -> dict[Place, Values]:
-        """NaN where the step leads out of the function's domain."""
+    def _evaluate(self, vector: Arrays, step: float) -> dict[Place, Values]:
+        """Return the outputs one step along the vector, or NaN if the function raises there."""
         moved = [
             np.asarray(x + step * v, x.dtype) if v.any() else x
             for x, v in zip(self._point, vector, strict=True)
@@ -250,30 +301,35 @@ class Examiner:
         except Exception:
             return {place: np.full_like(y, np.nan) for place, y in self._outputs.items()}
 
-    def _claimed(
-        self, name: str, claim: Claim, vector: Arrays, models: Mapping[Place, Values]
+    def _product(
+        self, name: str, claim: Claim, vector: Arrays, expected: Mapping[Place, Values]
     ) -> dict[Place, Values]:
-        """Those parts of the product that have the shape and type of their models."""
+        """Call a claim, and return the leaves that have the expected shape and type.
+
+        Every other leaf, and an exception, is noted as an obstacle.
+        """
         try:
             product = {place: on_host(leaf) for place, leaf in claim(self._point, vector).items()}
         except Exception as error:
-            self.flaws[name, ()] = Flaw(Verdict.ERROR, "raised", f"it raised {explain(error)}")
+            self.obstacles[name, ()] = Obstacle(
+                Verdict.ERROR, "raised", f"it raised {explain(error)}"
+            )
             return {}
-        for place in product.keys() | models.keys():
-            if place not in product or place not in models:
+        for place in product.keys() | expected.keys():
+            if place not in product or place not in expected:
                 side = "candidate" if place in product else "reference"
                 has = f"{'has' if place in product else 'lacks'} {path_of(place)}"
-                flaw = (
+                cause = (
                     f"only_in_{side}",
                     f"the derivative {has}; give it the structure that it is of",
                 )
-            elif product[place].shape != models[place].shape:
-                flaw = "shape", f"shape {models[place].shape} against {product[place].shape}"
-            elif product[place].dtype != models[place].dtype:
-                flaw = "dtype", f"{models[place].dtype} against {product[place].dtype}"
+            elif product[place].shape != expected[place].shape:
+                cause = "shape", f"shape {expected[place].shape} against {product[place].shape}"
+            elif product[place].dtype != expected[place].dtype:
+                cause = "dtype", f"{expected[place].dtype} against {product[place].dtype}"
             else:
                 continue
-            self.flaws[name, place] = Flaw(Verdict.DIFFERENT, *flaw)
+            self.obstacles[name, place] = Obstacle(Verdict.DIFFERENT, *cause)
             product.pop(place, None)
         return product
 
@@ -283,20 +339,21 @@ def _norm(values: Values) -> float:
 
 
 def _sizes(x: Values) -> Values:
-    """The power of two below each element; for a zero, that below the largest."""
+    """Return the power of two below each element; for a zero, that below the largest."""
     sizes = np.abs(x).astype(np.float64)
     zero = sizes < np.finfo(x.dtype).tiny / _epsilon(x) ** 2
-    return np.asarray(2 ** np.floor(np.log2(np.where(zero, largest(sizes * ~zero) or 1.0, sizes))))
+    sizes = np.where(zero, largest(sizes[~zero]) or 1.0, sizes)
+    return np.asarray(2 ** np.floor(np.log2(sizes)))
 
 
 def _bands(sizes: Values, epsilon: float) -> list[Values]:
-    """Scales that move only the elements of about one size; none if all are so."""
+    """Return scales that each move only the elements of about one size; none if all are so."""
     depths = np.log2(sizes.max() / sizes)
     numbers = depths // max(-np.log2(epsilon) / 4, (depths.max() + 1) / _MOST_BANDS)
-    return [sizes * (numbers == n) for n in np.unique(numbers)] if numbers.any() else []
+    return [np.where(numbers == n, sizes, 0.0) for n in np.unique(numbers)] if numbers.any() else []
 
 
-def _only(arrays: Mapping[Place, Values], kept: Place) -> list[Values]:
+def _zero_except(arrays: Mapping[Place, Values], kept: Place) -> list[Values]:
     return [x if place == kept else np.zeros_like(x) for place, x in arrays.items()]
 
 

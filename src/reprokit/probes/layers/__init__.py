@@ -1,1 +1,1 @@
-"""Finds the layers in which two backends of a network part."""
+"""Finds the layers in which two backends of a network differ."""

@@ -1,4 +1,4 @@
-"""An ONNX model as a graph of steps, any part of which is a model again."""
+"""Presents an ONNX model as a graph of steps, and makes a model of any part of it."""
 
 from __future__ import annotations
 
@@ -11,17 +11,19 @@ import onnx
 from onnx import helper, numpy_helper
 
 from reprokit.core.errors import UsageError, explain, suggest
-from reprokit.probes.layers.graphs import Backend, Named, Step
+from reprokit.probes.layers.graphs import Backend, NamedValues, Step
 
-Runner = Callable[[Any, Named], Sequence[Any] | Named]
-"""From a `ModelProto` and its inputs to its outputs, in their order or by their names."""
+Runner = Callable[[Any, NamedValues], Sequence[Any] | NamedValues]
+"""Runs a `ModelProto` on its inputs, and gives its outputs in their order or by their names."""
 
 _OPEN_LENGTH = 4
+"""The length of a random input along an axis whose length the model leaves open."""
 
 
-class Model:
+class OnnxModel:
+    """The steps and outputs of a model, which is given as a path or a `ModelProto`."""
+
     def __init__(self, source: Any) -> None:
-        """From a path, or a `ModelProto`."""
         try:
             self._model = source if isinstance(source, onnx.ModelProto) else onnx.load(source)
         except Exception as error:
@@ -35,11 +37,9 @@ class Model:
         self._constants: set[str] = set()
         names: set[str] = set()
         for number, node in enumerate(graph.node):
-            name = (
-                node.name
-                if node.name and node.name not in names
-                else f"{node.name or node.op_type}_{number}"
-            )
+            name = node.name
+            if not name or name in names:
+                name = f"{node.name or node.op_type}_{number}"
             names.add(name)
             inputs = tuple(
                 x for x in _read_by(node) if x not in self._weights and x not in self._sparse
@@ -53,18 +53,22 @@ class Model:
         self.steps = list(self._nodes)
         self.outputs = [x for x in self.outputs if x not in self._weights]
 
-    def checked(self, inputs: Named) -> Named:
-        needed = [name for name in self._declared if name not in self._weights]
-        for name in inputs.keys() - needed:
+    def checked(self, inputs: NamedValues) -> NamedValues:
+        """Return the inputs, or raise `UsageError` if their names are not the model's."""
+        needed = self._input_names()
+        unknown = [name for name in inputs if name not in needed]
+        if unknown:
+            name = unknown[0]
             raise UsageError(f"the model has no input {name!r}; {suggest(name, needed)}")
-        for name in set(needed) - inputs.keys():
-            raise UsageError(f"the model's input {name!r} is not among the inputs; add it")
+        missing = [name for name in needed if name not in inputs]
+        if missing:
+            raise UsageError(f"the model's input {missing[0]!r} is not among the inputs; add it")
         return inputs
 
-    def random_inputs(self) -> Named:
-        """Normal floats, and integers that are 0 or 1."""
+    def random_inputs(self) -> NamedValues:
+        """Draw inputs: normally distributed floats, and integers that are 0 or 1."""
         random, inputs = np.random.default_rng(0), {}
-        for name in (name for name in self._declared if name not in self._weights):
+        for name in self._input_names():
             tensor = self._declared[name].type.tensor_type
             if not tensor.HasField("shape") or tensor.elem_type == onnx.TensorProto.STRING:
                 raise UsageError(
@@ -81,33 +85,45 @@ class Model:
         return inputs
 
     def backend(self, runner: Runner) -> Backend:
-        def run(steps: Sequence[Step], given: Named, wanted: Sequence[str]) -> Named:
-            model = self._part(steps, given, dict.fromkeys(wanted))
+        """Turn a runner of whole models into a backend that runs any of this model's steps."""
+
+        def run(steps: Sequence[Step], given: NamedValues, wanted: Sequence[str]) -> NamedValues:
+            model = self._submodel(steps, given, dict.fromkeys(wanted))
             feeds = {x.name: given[x.name] for x in model.graph.input if x.name in given}
             found = runner(model, feeds)
             return found if isinstance(found, Mapping) else dict(zip(wanted, found, strict=True))
 
         return run
 
-    def export(self, steps: Sequence[Step], given: Named, outputs: Named, folder: Path) -> Named:
-        onnx.save(self._part(steps, given, outputs), folder / "model.onnx")
-        return self._fed(given)
+    def export(
+        self, steps: Sequence[Step], given: NamedValues, outputs: NamedValues, folder: Path
+    ) -> NamedValues:
+        """Write the steps into the folder as `model.onnx`, and return the inputs that it takes."""
+        onnx.save(self._submodel(steps, given, outputs), folder / "model.onnx")
+        return self._feeds(given)
 
-    def _fed(self, given: Named) -> Named:
-        """What a part takes as inputs. Constants stay constants, or they could not be fused."""
+    def _input_names(self) -> list[str]:
+        """Name the declared inputs that are no weights, and so have to be given."""
+        return [name for name in self._declared if name not in self._weights]
+
+    def _feeds(self, given: NamedValues) -> NamedValues:
+        """Return the values that a submodel takes as inputs.
+
+        Constants stay constants, or they could not be fused.
+        """
         return {
             k: x
             for k, x in given.items()
             if k not in self._constants or not isinstance(x, np.ndarray)
         }
 
-    def _part(self, steps: Sequence[Step], given: Named, wanted: Named) -> Any:
-        """`wanted` has an example of each output, or None."""
+    def _submodel(self, steps: Sequence[Step], given: NamedValues, wanted: NamedValues) -> Any:
+        """Build a model of these steps. `wanted` has an example of each output, or None."""
         source, model = self._model, onnx.ModelProto()
         model.ir_version = max(source.ir_version, 4)  # before that, weights had to be inputs too
         model.opset_import.extend(source.opset_import)
         model.functions.extend(source.functions)
-        graph, nodes, fed = model.graph, [self._nodes[step] for step in steps], self._fed(given)
+        graph, nodes, fed = model.graph, [self._nodes[step] for step in steps], self._feeds(given)
         graph.name = source.graph.name or "part"
         graph.node.extend(nodes)
         read = dict.fromkeys(name for node in nodes for name in _read_by(node))
@@ -116,18 +132,20 @@ class Model:
             numpy_helper.from_array(given[x], x) for x in given if x not in fed
         )
         graph.sparse_initializer.extend(self._sparse[name] for name in read if name in self._sparse)
-        graph.input.extend(self._declared.get(name) or _typed(name, x) for name, x in fed.items())
-        if (
-            source.ir_version >= 4
-        ):  # a weight that is an input too can be replaced, so is not folded
+        graph.input.extend(
+            self._declared.get(name) or _value_info(name, x) for name, x in fed.items()
+        )
+        # A weight that is an input too can be replaced, so a runtime does not fold it.
+        if source.ir_version >= 4:
             graph.input.extend(
                 self._declared[x] for x in read if x in self._declared and x in self._weights
             )
-        graph.output.extend(_typed(name, example) for name, example in wanted.items())
+        graph.output.extend(_value_info(name, example) for name, example in wanted.items())
         return model
 
 
-def _typed(name: str, example: Any) -> Any:
+def _value_info(name: str, example: Any) -> Any:
+    """Declare a value, with the type and shape of an example if there is one."""
     if isinstance(example, list) and example:
         kind = helper.np_dtype_to_tensor_dtype(example[0].dtype)
         return helper.make_tensor_sequence_value_info(name, kind, None)
@@ -138,10 +156,11 @@ def _typed(name: str, example: Any) -> Any:
 
 
 def _read_by(node: Any) -> Iterator[str]:
-    """Also what the branches of an `If` or the body of a `Loop` take from outside."""
+    """Yield the names that a node reads, with those that its `If` or `Loop` bodies capture."""
     yield from filter(None, node.input)
     for attribute in node.attribute:
-        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+        subgraphs = [attribute.g] if attribute.HasField("g") else attribute.graphs
+        for graph in subgraphs:
             own = {x.name for x in (*graph.input, *graph.initializer)}
             own.update(name for inner in graph.node for name in inner.output)
             used = [name for inner in graph.node for name in _read_by(inner)]

@@ -1,4 +1,4 @@
-"""The backends that `reprokit layers` knows by name."""
+"""Provides the ONNX backends that `reprokit layers` knows by name."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from reprokit.core.errors import ReadError, UsageError, explain, suggest
-from reprokit.probes.layers.graphs import Named
+from reprokit.probes.layers.graphs import NamedValues
 from reprokit.probes.layers.onnx_models import Runner
 
 _CPU = "CPUExecutionProvider"
@@ -23,12 +23,13 @@ _KNOWN = (
 )
 
 
-def named(name: str, warnings: list[str]) -> Runner:
+def load(name: str, warnings: list[str]) -> Runner:
+    """Return the runner of this name. It appends what it has to warn of to `warnings`."""
     head, *options = name.split(":")
     if name == "onnx":
         return _evaluate
     if head == "onnxruntime":
-        return _Runtime(options, warnings)
+        return _OnnxRuntime(options, warnings)
     if not options:
         raise UsageError(f"unknown backend {name!r}; use {_KNOWN}")
     path, _, function = name.rpartition(":")
@@ -43,7 +44,8 @@ def named(name: str, warnings: list[str]) -> Runner:
     return runner
 
 
-def _evaluate(model: Any, inputs: Named) -> Sequence[Any]:
+def _evaluate(model: Any, inputs: NamedValues) -> Sequence[Any]:
+    """Run a model with onnx's reference evaluator."""
     from onnx.reference import ReferenceEvaluator
 
     with np.errstate(all="ignore"):
@@ -51,7 +53,9 @@ def _evaluate(model: Any, inputs: Named) -> Sequence[Any]:
     return [np.asarray(x) if isinstance(x, np.generic) else x for x in found]
 
 
-class _Runtime:
+class _OnnxRuntime:
+    """Runs models with onnxruntime. The first run is profiled, to see that the provider is used."""
+
     def __init__(self, options: Sequence[str], warnings: list[str]) -> None:
         try:
             import onnxruntime
@@ -70,29 +74,32 @@ class _Runtime:
             fix = suggest(asked[-1], [*offered, "unoptimized"])
             raise UsageError(f"this onnxruntime has no provider {':'.join(asked)!r}; {fix}")
         self._provider = offered[asked[0]] if asked else _CPU
-        self._unproven = self._provider != _CPU
+        self._provider_is_unchecked = self._provider != _CPU
 
-    def __call__(self, model: Any, inputs: Named) -> Sequence[Any]:
+    def __call__(self, model: Any, inputs: NamedValues) -> Sequence[Any]:
         options = self._library.SessionOptions()
         options.log_severity_level = 4  # what matters is raised
         if not self._optimised:
             options.graph_optimization_level = self._library.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if not self._unproven:
+        if not self._provider_is_unchecked:
             return self._run(model, inputs, options)[0]
         with tempfile.TemporaryDirectory() as folder:
             options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
             found, session = self._run(model, inputs, options)
-            self._prove(json.loads(Path(session.end_profiling()).read_bytes()))
+            self._check_provider(json.loads(Path(session.end_profiling()).read_bytes()))
         return found
 
-    def _run(self, model: Any, inputs: Named, options: Any) -> tuple[Sequence[Any], Any]:
+    def _run(self, model: Any, inputs: NamedValues, options: Any) -> tuple[Sequence[Any], Any]:
         session = self._library.InferenceSession(
             model.SerializeToString(), options, [self._provider], enable_fallback=False
         )
         return session.run(None, dict(inputs)), session
 
-    def _prove(self, events: list[Any]) -> None:
-        """onnxruntime quietly gives the CPU whatever a provider does not take."""
+    def _check_provider(self, events: list[Any]) -> None:
+        """Raise if the profile shows no node on the provider, and warn if some ran on the CPU.
+
+        onnxruntime quietly gives the CPU whatever a provider does not take.
+        """
         ran = Counter(filter(None, (event.get("args", {}).get("provider") for event in events)))
         if not ran[self._provider]:
             raise ReadError(f"{self._provider} took no node, so all ran on the CPU")
@@ -100,4 +107,4 @@ class _Runtime:
             self._warnings.append(
                 f"{ran[_CPU]} of {ran.total()} nodes ran on the CPU, not on {self._provider}"
             )
-        self._unproven = False
+        self._provider_is_unchecked = False

@@ -21,7 +21,7 @@ from reprokit.core.compare.comparer import PICTURES, Comparer
 from reprokit.core.errors import UsageError, explain, suggest
 from reprokit.core.objects import to_tree
 from reprokit.core.place import Item
-from reprokit.core.result import Finding, Result, Verdict
+from reprokit.core.result import Result, Verdict
 from reprokit.core.rules import TOLERANCES, parse_rule
 from reprokit.core.tree import Group, later
 from reprokit.probes import copies
@@ -30,7 +30,7 @@ from reprokit.probes.shadow.totals import Totals
 from reprokit.report import terminal, wording
 
 FORMAT = 1
-"""Of a saved failure."""
+"""The version of the file in which a failing input is saved."""
 DEFAULTS = {"rtol": 1e-4, "atol": 1e-5}
 
 _log = logging.getLogger("reprokit")
@@ -50,7 +50,7 @@ def shadow(
     rules: api.Rules = (),
     **options: Any,
 ) -> Shadow:
-    """The candidate, checked against the reference on a share `rate` of its calls.
+    """Wrap the candidate, so that a share `rate` of its calls is checked against the reference.
 
     `project(output, *args, **kwargs)` gives what is compared. One `seed` samples the same calls on
     every rank. `save` names a file for the first failing input. `options` and `rules` are those of
@@ -64,19 +64,19 @@ def shadow(
         raise UsageError(f"show is {show!r}; {suggest(show, terminal.OF_A_CHECK)}")
     if on_failure not in ("log", "raise") and not callable(on_failure):
         raise UsageError(f"on_failure is {on_failure!r}, but must be 'log', 'raise' or a function")
-    own = api.rules_of(rules, options)
+    user_rules = api.rules_of(rules, options)
     # A default must not be a floor below a tolerance that the user gave.
     cleared = [
         replace(rule, settings=tuple(dict.fromkeys(DEFAULTS).items()))
-        for rule in own
+        for rule in user_rules
         if TOLERANCES & dict(rule.settings).keys()
     ]
-    comparison = Comparer((_EVERY_LEAF, parse_rule(DEFAULTS), *cleared, *own))
-    return Shadow(reference, candidate, rate, project, seed, show, on_failure, save, comparison)
+    comparer = Comparer((_EVERY_LEAF, parse_rule(DEFAULTS), *cleared, *user_rules))
+    return Shadow(reference, candidate, rate, project, seed, show, on_failure, save, comparer)
 
 
 class Shadow:
-    """What `shadow` gives. Calling it calls the candidate."""
+    """A callable that runs the candidate, and checks a sample of its calls. `shadow` makes one."""
 
     def __init__(
         self,
@@ -88,18 +88,18 @@ class Shadow:
         show: str | None,
         on_failure: str | Callable[[Result], object],
         save: str | os.PathLike[str] | None,
-        comparison: Comparer,
+        comparer: Comparer,
     ) -> None:
         self._reference, self._candidate, self._project = reference, candidate, project
         self._rate, self._draw = rate, random.Random(None if seed is None else int(seed)).random
         self._show, self._on_failure, self._save = show, on_failure, save
-        self._comparison, self._lock = comparison, threading.Lock()
+        self._comparer, self._lock = comparer, threading.Lock()
         self._calls, self._totals = 0, Totals()
         self._failure: Call | None = None
         self._written: list[Item] = []
         """The arguments to which the reference has been seen to write."""
         self._names = _name(reference), _name(candidate)
-        limits = ", ".join(f"{key} {x:g}" for key, x in comparison.scope().settings.allowed.items())
+        limits = ", ".join(f"{key} {x:g}" for key, x in comparer.scope().settings.allowed.items())
         start = (
             f"{_name(candidate)} is checked against {_name(reference)} on {rate:.3g} of its calls, "
             f"with {limits or 'no tolerance'}"
@@ -109,7 +109,8 @@ class Shadow:
             terminal.show([("shadow", f"{start}; showing the {show}")], sys.stderr)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not (number := self.due()):
+        number = self.due()
+        if not number:
             return self._candidate(*args, **kwargs)
         shared: list[Any] = []
         given = copied((args, kwargs), shared)
@@ -117,24 +118,28 @@ class Shadow:
             answer = self._candidate(*args, **kwargs)
         except Exception as error:
             crash = Result.error("raised", f"the candidate raised {explain(error)}")
-            self._note(crash, given, number)
+            self._add_check(crash, given, number)
             raise
-        kept, problem = copied(answer), "a {} among the arguments cannot be copied"
-        if spent := [part for part in shared if isinstance(part, GeneratorType)]:
-            result = Result.error("raised", f"{problem.format(_name(type(spent[0])))}; pass a list")
+        kept = copied(answer)
+        generators = [part for part in shared if isinstance(part, GeneratorType)]
+        if generators:
+            result = Result.error("raised", f"{_not_copied(generators[0])}; pass a list")
         else:
-            notes = [
-                f"{problem.format(_name(type(x)))}, so both sides get that one" for x in shared
-            ]
-            result = self._check(given, (args, kwargs), kept) + Result([], notes)
-        self._note(result, given, number)
-        return kept if copies.differ(kept, answer) else answer  # the reference wrote over it
+            warnings = [f"{_not_copied(part)}, so both sides get that one" for part in shared]
+            result = self._check(given, (args, kwargs), kept) + Result([], warnings)
+        self._add_check(result, given, number)
+        # The reference may have written over the answer, as when both sides use one buffer.
+        return kept if copies.differ(kept, answer) else answer
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """Bind to an instance, so that a shadow can stand for a method."""
         return self if instance is None else MethodType(self, instance)
 
     def due(self) -> int:
-        """Count a call. Its number if it is sampled, or else 0. `record` takes its outputs."""
+        """Count a call, and return its number if it is sampled, or else 0.
+
+        Pass the outputs of a sampled call to `record`.
+        """
         with self._lock:
             self._calls += 1
             return self._calls if self._draw() < self._rate else 0
@@ -142,18 +147,21 @@ class Shadow:
     def record(self, expected: Any, answer: Any, /, *args: Any, **kwargs: Any) -> None:
         """Add a check of two outputs that were made elsewhere, as by backends that take batches."""
         given = copied((args, kwargs))
-        self._note(self._compare(expected, answer, given), given, self._calls)
+        self._add_check(self._compare(expected, answer, given), given, self._calls)
 
     def totals(self) -> Totals:
-        """So far. They can be pickled and added up, and have a `result()`."""
+        """Return the totals so far. They can be pickled and added up, and have a `result()`."""
         with self._lock:
             totals = replace(self._totals, calls=self._calls)
         if totals.checks:
-            totals += replace(Totals.of(self._comparison.unused_rules(), "all"), checks=0)
+            totals += replace(Totals.of(self._comparer.unused_rules(), "all"), checks=0)
         return totals
 
     def result(self, comm: Any = None) -> Result:
-        """Of all checks so far. With an MPI communicator, of all its ranks, which must all ask."""
+        """Return the result of all checks so far.
+
+        With an MPI communicator it is that of all its ranks, which must all call this.
+        """
         if comm is None:
             return self.totals().result(self._names, self._rate)
         parts = [part.named(f"rank {i}") for i, part in enumerate(comm.allgather(self.totals()))]
@@ -161,21 +169,18 @@ class Shadow:
 
     def replay(self, path: str | os.PathLike[str] | None = None) -> Result:
         """Check the first failing input again, or the one in a pickle that `save` wrote."""
-        if path is None and self._failure is None:
+        given = self._failure if path is None else _load_input(path)
+        if given is None:
             raise UsageError("no check has failed; name a file that `save` wrote")
-        saved = {"format": FORMAT, "call": self._failure}
-        if (
-            path is not None
-            and (saved := pickle.loads(Path(path).read_bytes()))["format"] != FORMAT
-        ):
-            raise UsageError(f"{path} has format {saved['format']}, not {FORMAT}; upgrade reprokit")
-        given: Any = saved["call"]
         args, kwargs = copied(given)
         result = self._check(given, (args, kwargs), copied(self._candidate(*args, **kwargs)))
         return _without_identical(result)
 
     def _check(self, given: Call, left: Call, answer: Any) -> Result:
-        """`left` are the arguments as the candidate left them."""
+        """Run the reference on the `given` arguments, and compare its output and its arguments.
+
+        `left` are the arguments as the candidate left them.
+        """
         args, kwargs = copied(given)
         try:
             expected = self._reference(*args, **kwargs)
@@ -185,42 +190,48 @@ class Shadow:
         if self._project or expected is not None or answer is not None:
             result = self._compare(expected, answer, given)
         # A candidate that returns its answer may use up an argument. Any other writing counts.
-        self._written = names = copies.written(given, (args, kwargs), self._written)
+        names = copies.changed_arguments(given, (args, kwargs), self._written)
+        self._written = names
         if copies.is_status(expected):
-            names = copies.written(given, left, names)
-        sides = [copies.by_name(side) for side in ((args, kwargs), left)]
-        r, c = (Group(children={x: later(to_tree, side[x]) for x in names}) for side in sides)
-        return result + self._comparison.compare(r, c)
-
-    def _compare(self, expected: Any, answer: Any, given: Call) -> Result:
-        sides = [expected, answer]
-        for i, side in enumerate(sides if self._project else ()):
-            args, kwargs = copied(given)
-            try:
-                sides[i] = self._project(side, *args, **kwargs)  # type: ignore[misc]
-            except Exception as error:
-                return Result.error("raised", f"the projection raised {explain(error)}")
-            if sides[i] is None:
-                return Result.error("raised", "the projection gave None; return what to compare")
-        return self._comparison.compare(
-            later(to_tree, sides[0]),
-            later(to_tree, sides[1]),
-            pictures=PICTURES * (self._failure is None),
+            names = copies.changed_arguments(given, left, names)
+        return result + self._comparer.compare(
+            _arguments_tree((args, kwargs), names), _arguments_tree(left, names)
         )
 
-    def _note(self, result: Result, given: Call, number: int) -> None:
+    def _compare(self, expected: Any, answer: Any, given: Call) -> Result:
+        """Compare the two outputs, or their projections if there is a `project`."""
+        sides = [expected, answer]
+        if self._project:
+            for i, side in enumerate(sides):
+                args, kwargs = copied(given)
+                try:
+                    sides[i] = self._project(side, *args, **kwargs)
+                except Exception as error:
+                    return Result.error("raised", f"the projection raised {explain(error)}")
+                if sides[i] is None:
+                    message = "the projection gave None; return what to compare"
+                    return Result.error("raised", message)
+        return self._comparer.compare(
+            later(to_tree, sides[0]),
+            later(to_tree, sides[1]),
+            pictures=PICTURES if self._failure is None else 0,
+        )
+
+    def _add_check(self, result: Result, given: Call, number: int) -> None:
+        """Add a check to the totals, show it, and act on it if it failed."""
         when = f"call {number}"
-        failed = any(f.verdict in (Verdict.DIFFERENT, Verdict.ERROR) for f in result.findings)
+        failed = any(finding.verdict.failed for finding in result.findings)
         part = replace(Totals.of(result, when), failures=int(failed))
         with self._lock:
             self._totals += part
             failures = self._totals.failures
-            if first := failed and self._failure is None:
+            is_first = failed and self._failure is None
+            if is_first:
                 self._failure = given
         if self._show:
             terminal.show(terminal.OF_A_CHECK[self._show](result, when), sys.stderr)
-        if first and self._save:
-            self._write(given)
+        if is_first and self._save:
+            self._save_input(given)
         if not failed:
             return
         result = _without_identical(result)
@@ -228,16 +239,16 @@ class Shadow:
             self._on_failure(result)
         elif self._on_failure == "raise" and result.verdict is Verdict.DIFFERENT:
             raise api.Mismatch(result)
-        elif failures <= 8 or failures.bit_count() == 1:  # ever more seldom
+        elif failures <= 8 or failures.bit_count() == 1:  # then only at each power of two
             name = wording.visible(self._names[1])
             _log.warning("%s, %s, failure %d:\n%s", name, when, failures, api.Mismatch(result))
 
-    def _write(self, given: Call) -> None:
+    def _save_input(self, given: Call) -> None:
+        """Pickle the failing arguments into the file `save`, or warn that this failed."""
         from reprokit.launch.watch import Seen
 
-        path = os.fspath(self._save or "").replace(
-            "{rank}", str(Seen.placed_by(os.environ).rank or 0)
-        )
+        rank = Seen.placed_by(os.environ).rank or 0
+        path = os.fspath(self._save or "").replace("{rank}", str(rank))
         try:
             own_files.check_replaceable(Path(path))
             own_files.write(Path(path), pickle.dumps({"format": FORMAT, "call": given}))
@@ -248,12 +259,28 @@ class Shadow:
                 self._totals += Totals(warnings={problem: None})
 
 
+def _load_input(path: str | os.PathLike[str]) -> Call:
+    """Read the arguments that `save` pickled."""
+    saved = pickle.loads(Path(path).read_bytes())
+    if saved["format"] != FORMAT:
+        raise UsageError(f"{path} has format {saved['format']}, not {FORMAT}; upgrade reprokit")
+    call: Call = saved["call"]
+    return call
+
+
+def _arguments_tree(call: Call, names: list[Item]) -> Group:
+    arguments = copies.named_arguments(call)
+    return Group(children={name: later(to_tree, arguments[name]) for name in names})
+
+
 def _name(backend: object) -> str:
     return str(getattr(backend, "__qualname__", type(backend).__qualname__))
 
 
-def _without_identical(result: Result) -> Result:
-    def counts(finding: Finding) -> bool:
-        return finding.verdict is not Verdict.IDENTICAL
+def _not_copied(part: object) -> str:
+    return f"a {_name(type(part))} among the arguments cannot be copied"
 
-    return replace(result, findings=list(filter(counts, result.findings)))
+
+def _without_identical(result: Result) -> Result:
+    findings = [finding for finding in result.findings if finding.verdict is not Verdict.IDENTICAL]
+    return replace(result, findings=findings)

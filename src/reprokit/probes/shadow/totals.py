@@ -1,4 +1,4 @@
-"""The findings of many checks as one for each place, in bounded memory."""
+"""Adds up the findings of many checks into one for each place, in bounded memory."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from reprokit.core.finding import Histogram
+from reprokit.core.finding import Histogram, Tolerances
 from reprokit.core.numerics.deviation import WORST_KEPT, Sample
 from reprokit.core.probe_details import ShadowDetails
 from reprokit.core.result import Finding, Result, Verdict, worst
 
 MOST_PLACES = 1000
-"""Further ones are added up as one."""
+"""How many places are kept apart. Further ones are added up as one."""
 _OTHERS = "(other places)"
 _MOST_WARNINGS = 50
 _SUMMED = ("count", "differing", "mismatches")
@@ -21,15 +21,18 @@ _LARGEST = ("max_rel", "max_ulp", "scaled", "l2", "log_energy_ratio")
 
 
 class PlaceTotal(NamedTuple):
+    """What all checks found at one place."""
+
     finding: Finding
-    """With the figures of all checks, and the words of the first that had the worst verdict."""
+    """It has the figures of all checks, and the message of the first with the worst verdict."""
     when: str
+    """The call in which that check was made."""
     checks: Counter[Verdict]
 
 
 @dataclass
 class Totals:
-    """`+` joins those of several processes."""
+    """The sum of a shadow's checks. It can be pickled, and `+` joins those of several processes."""
 
     calls: int = 0
     checks: int = 0
@@ -41,7 +44,8 @@ class Totals:
 
     @classmethod
     def of(cls, result: Result, when: str) -> Totals:
-        totals = cls(0, 1, 0, result.compared, result.values)
+        """Return the totals of one check, which was made in the call `when`."""
+        totals = cls(checks=1, compared=result.compared, values=result.values)
         for finding in result.findings:
             place = PlaceTotal(_labelled(finding, when), when, Counter([finding.verdict]))
             totals._include(finding.path, place)
@@ -49,16 +53,21 @@ class Totals:
         return totals
 
     def __add__(self, other: Totals) -> Totals:
-        counts = ("calls", "checks", "failures", "compared", "values")
-        total = Totals(*(getattr(self, name) + getattr(other, name) for name in counts))
-        total.places = dict(self.places)
+        total = Totals(
+            calls=self.calls + other.calls,
+            checks=self.checks + other.checks,
+            failures=self.failures + other.failures,
+            compared=self.compared + other.compared,
+            values=self.values + other.values,
+            places=dict(self.places),
+        )
         for path, place in other.places.items():
             total._include(path, place)
-        total.warnings = dict.fromkeys([*(self.warnings | other.warnings)][:_MOST_WARNINGS])
+        total.warnings = dict.fromkeys(list(self.warnings | other.warnings)[:_MOST_WARNINGS])
         return total
 
     def named(self, owner: str) -> Totals:
-        """With its owner, such as a rank, in what tells where a value came from."""
+        """Return the totals with their owner, such as a rank, added to where each value is from."""
         places = {
             path: PlaceTotal(_labelled(finding, owner), f"{when} of {owner}", checks)
             for path, (finding, when, checks) in self.places.items()
@@ -72,6 +81,7 @@ class Totals:
         self.places[path] = _joined(self.places[path], place) if path in self.places else place
 
     def result(self, sides: tuple[str, str] | None = None, rate: float | None = None) -> Result:
+        """Return one finding for each place that was not identical in every check."""
         findings = []
         for path, (finding, when, checks) in self.places.items():
             share = f"in {checks[finding.verdict]:,} of {self.checks:,} checks, first in {when}"
@@ -94,48 +104,65 @@ class Totals:
 
 
 def _labelled(finding: Finding, label: str) -> Finding:
-    samples = finding.worst and tuple(sample.moved(sample.index, label) for sample in finding.worst)
+    """Return the finding with a label added to each of its worst elements."""
+    samples = finding.worst
+    if samples:
+        samples = tuple(sample.moved(sample.index, label) for sample in samples)
     return replace(finding, worst=samples)
 
 
 def _joined(one: PlaceTotal, other: PlaceTotal) -> PlaceTotal:
     verdicts = one.finding.verdict, other.finding.verdict
-    telling = one if verdicts[0] == verdicts[1] or worst(verdicts) is verdicts[0] else other
+    worse = one if verdicts[0] == verdicts[1] or worst(verdicts) is verdicts[0] else other
     measured = [x.finding for x in (one, other) if x.finding.histogram]
-    figures = _figures(*measured) if len(measured) == 2 else _figures_of(measured[:1])
-    return PlaceTotal(replace(telling.finding, **figures), telling.when, one.checks + other.checks)
+    figures = _joined_figures(*measured) if len(measured) == 2 else _own_figures(measured)
+    return PlaceTotal(replace(worse.finding, **figures), worse.when, one.checks + other.checks)
 
 
-def _figures_of(findings: list[Finding]) -> dict[str, Any]:
+def _own_figures(findings: list[Finding]) -> dict[str, Any]:
+    """Return the figures of the only finding that has any, by their fields' names."""
     names = (*_SUMMED, *_LARGEST, "max_abs", "max_abs_index", "rms", "histogram", "worst")
     return {name: getattr(finding, name) for finding in findings for name in names}
 
 
-def _figures(one: Finding, other: Finding) -> dict[str, Any]:
-    """Norms are the largest of any check, since each check was judged by its own."""
+def _joined_figures(one: Finding, other: Finding) -> dict[str, Any]:
+    """Return the figures of two findings together, by their fields' names.
+
+    A norm is the largest of any check, since each check was judged by its own.
+    """
 
     def both(name: str) -> list[Any]:
         return [x for x in (getattr(one, name), getattr(other, name)) if x is not None]
 
     figures = {name: sum(both(name)) for name in _SUMMED}
     figures |= {name: max(both(name), key=abs, default=None) for name in _LARGEST}
-    peak, (first, second) = max(one, other, key=lambda f: f.max_abs or 0), both("histogram")
-    shares = (math.sqrt(count / (figures["count"] or 1)) for count in both("count"))
-    limits = both("would_pass")
-    shared = [name for name in limits[0] if name in limits[-1]] + ["integers"]
+    peak = max(one, other, key=lambda f: f.max_abs or 0)
+    shares = [math.sqrt(count / (figures["count"] or 1)) for count in both("count")]
+    weighted = [rms * share for rms, share in zip(both("rms"), shares, strict=True)]
     return figures | {
         "max_abs": peak.max_abs,
         "max_abs_index": peak.max_abs_index,
-        "rms": math.hypot(*(rms and rms * x for rms, x in zip(both("rms"), shares, strict=True))),
+        "rms": math.hypot(*weighted),
         "worst": tuple(sorted(sum(both("worst"), ()), key=Sample.rank)[:WORST_KEPT]),
-        "would_pass": {
-            name: max(x[name] for x in limits if name in x)
-            for name in shared
-            if all(limits) and any(name in x for x in limits)
-        },
-        "histogram": Histogram(
-            zero=first.zero + second.zero,
-            bins=sorted((Counter(dict(first.bins)) + Counter(dict(second.bins))).items()),
-            infinite=first.infinite + second.infinite,
-        ),
+        "would_pass": _joined_limits(both("would_pass")),
+        "histogram": _joined_histograms(*both("histogram")),
     }
+
+
+def _joined_limits(limits: list[Tolerances]) -> Tolerances:
+    """Return the smallest value of each tolerance with which all checks would pass."""
+    if not all(limits):
+        return {}
+    names = [name for name in limits[0] if name in limits[-1]]
+    if any("integers" in x for x in limits):
+        names.append("integers")
+    return {name: max(x[name] for x in limits if name in x) for name in names}
+
+
+def _joined_histograms(one: Histogram, other: Histogram) -> Histogram:
+    bins = Counter(dict(one.bins)) + Counter(dict(other.bins))
+    return Histogram(
+        zero=one.zero + other.zero,
+        bins=sorted(bins.items()),
+        infinite=one.infinite + other.infinite,
+    )

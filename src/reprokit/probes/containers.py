@@ -1,4 +1,7 @@
-"""Containers taken apart and put together again, for making arguments. Comparing has its trees."""
+"""Takes nested containers apart and rebuilds them, to make a function's arguments.
+
+Values that are to be compared become trees instead, in `core.objects`.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,10 @@ from reprokit.core.place import Place
 
 
 def mapped(change: Callable[[Place, Any], Any], value: Any, place: Place = ()) -> Any:
-    """The same dicts, lists, tuples, dataclasses and JAX trees around changed leaves."""
+    """Rebuild nested containers with `change(place, leaf)` in place of each leaf.
+
+    The containers are dicts, lists, tuples, namespaces, dataclasses and JAX's pytrees.
+    """
 
     def inner(name: object, item: Any) -> Any:
         return mapped(change, item, (*place, str(name)))
@@ -34,18 +40,21 @@ def mapped(change: Callable[[Place, Any], Any], value: Any, place: Place = ()) -
         for name in (field.name for field in dataclasses.fields(value)):
             object.__setattr__(rebuilt, name, inner(name, getattr(value, name)))
         return rebuilt
-    if (trees := sys.modules.get("jax.tree_util")) and value is not None:
-        items, form = trees.tree_flatten(value, is_leaf=lambda item: item is not value)
-        if not trees.treedef_is_leaf(form):
-            return form.unflatten([inner(i, item) for i, item in enumerate(items)])
+    trees = sys.modules.get("jax.tree_util")
+    if trees and value is not None:
+        items, structure = trees.tree_flatten(value, is_leaf=lambda item: item is not value)
+        if not trees.treedef_is_leaf(structure):
+            return structure.unflatten([inner(i, item) for i, item in enumerate(items)])
     return change(place, value)
 
 
 def leaves(value: Any) -> dict[Place, Any]:
+    """Return the leaves of nested containers by their places."""
     found: dict[Place, Any] = {}
     mapped(found.setdefault, value)
     return found
 
 
 def replaced(value: Any, new: Mapping[Place, Any]) -> Any:
+    """Rebuild nested containers with new leaves at some places."""
     return mapped(new.get, value)

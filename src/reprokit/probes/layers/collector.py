@@ -1,0 +1,220 @@
+"""Collects what is found about each layer of any kind of model, and makes the result."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reprokit import own_files
+from reprokit.core.compare.comparer import PICTURES, Comparer
+from reprokit.core.compare.tally import Tally
+from reprokit.core.errors import UsageError, explain
+from reprokit.core.objects import to_tree
+from reprokit.core.place import Name
+from reprokit.core.probe_details import Culprit, LayerResult, LayersDetails, LayerStatus
+from reprokit.core.result import Finding, Result, Verdict
+from reprokit.core.rules import Rule
+from reprokit.core.tree import Group, Tree, later
+
+FORMAT = 1
+"""The version of a dumped culprit's folder."""
+MANIFEST = "reprokit-culprit.json"
+
+_STATUS_WORDS = {
+    LayerStatus.CULPRIT: "at fault",
+    LayerStatus.INHERITS: "with an inherited error",
+    LayerStatus.CLEAN: "clean",
+    LayerStatus.NOT_COMPARED: "not compared",
+}
+_DUMPED_FILES = re.compile(
+    rf"{MANIFEST}|model\.onnx|modules\.pt|(inputs|reference|candidate)\.(npz|pkl|pt)|\..*\.draft"
+)
+
+
+class Layers(Result):
+    """The result of `compare_layers`."""
+
+    @property
+    def culprits(self) -> list[str]:
+        """The names of the layers at fault, in the order in which they run."""
+        assert isinstance(self.details, LayersDetails)
+        return [name for culprit in self.details.culprits for name in culprit.nodes]
+
+
+@dataclass
+class Layer:
+    """What has been found about one layer so far."""
+
+    name: str
+    op: str
+    in_network: Result | None = None
+    """How its outputs compare in the whole network."""
+    isolated: Result | None = None
+    """How they compare when it runs on the reference's inputs."""
+    blamed: bool = False
+
+    @property
+    def status(self) -> LayerStatus:
+        if self.blamed:
+            return LayerStatus.CULPRIT
+        if self.in_network is None or not self.in_network.compared or self.in_network.errors:
+            return LayerStatus.NOT_COMPARED
+        return LayerStatus.INHERITS if differs(self.in_network) else LayerStatus.CLEAN
+
+
+def differs(result: Result) -> bool:
+    return result.verdict is Verdict.DIFFERENT
+
+
+def largest_error(result: Result | None) -> float | None:
+    """Return the largest `scaled` error, or None if nothing was compared."""
+    if result is None or not result.compared:
+        return None
+    judged = (f for f in result.findings if f.verdict is not Verdict.IGNORED)
+    return max((float("inf") if f.scaled is None else f.scaled for f in judged), default=0.0)
+
+
+class _Blamed(NamedTuple):
+    """A culprit with its layers, and the comparison that shows its fault."""
+
+    layers: list[Layer]
+    culprit: Culprit
+    evidence: Result
+
+
+@dataclass
+class Collector:
+    """Holds the layers and the culprits that a search finds, and dumps the culprits."""
+
+    rules: tuple[Rule, ...]
+    dump: Path | None
+    layers: list[Layer] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    """What belongs to no layer, such as the final outputs."""
+    capture_changes_outputs: bool = False
+    """Whether the final outputs change when the layers' outputs are captured."""
+
+    def __post_init__(self) -> None:
+        self.comparer = Comparer(self.rules)
+        self._culprits: list[_Blamed] = []
+        if self.dump:
+            _remove_earlier_culprits(self.dump)
+
+    def compare(
+        self, reference: Mapping[Any, Any], candidate: Mapping[Any, Any], *, pictures: int = 0
+    ) -> Result:
+        """Compare two sets of named values. Only the first few culprits get pictures."""
+
+        def tree(values: Mapping[Any, Any]) -> Tree:
+            children: dict[Name, Tree] = {name: later(to_tree, x) for name, x in values.items()}
+            return Group(children=children)
+
+        if len(self._culprits) >= PICTURES:
+            pictures = 0
+        return self.comparer.compare(tree(reference), tree(candidate), pictures=pictures)
+
+    def note_error(self, who: str, error: BaseException, place: str = "") -> None:
+        """Record that a side raised an exception."""
+        message = f"the {who} raised {explain(error)}"[:1000]
+        self.tally.note((place,) if place else (), Verdict.ERROR, "raised", message)
+
+    def blame(
+        self, layers: Sequence[Layer], message: str, evidence: Result, save: Callable[[Path], None]
+    ) -> None:
+        """Record these layers as one culprit, and dump it if that was asked for.
+
+        `save` writes what is needed to run them again into a folder.
+        """
+        entry = Culprit(
+            [x.name for x in layers], [x.op for x in layers], message, largest_error(evidence)
+        )
+        for layer in layers:
+            layer.blamed = True
+        if self.dump:
+            slug = re.sub(r"[^\w.-]+", "_", layers[-1].name).strip("_.")[-80:] or "model"
+            folder = self.dump / f"{len(self._culprits) + 1}-{slug}"
+            if folder.exists():
+                raise UsageError(f"{folder} is not a culprit that reprokit dumped; move it away")
+            manifest = json.dumps({"format": FORMAT, **entry.to_json()}, indent=1)
+            own_files.write(folder / MANIFEST, manifest)
+            try:
+                save(folder)
+                entry = replace(entry, dump=str(folder))
+            except Exception as error:
+                self.tally.warnings.append(f"{folder} could not be written: {explain(error)}")
+        self._culprits.append(_Blamed(list(layers), entry, evidence))
+
+    def result(self, sides: tuple[str, str], strategy: str) -> Layers:
+        """Return the culprits' findings, then the final outputs', then the other layers'."""
+        total, order = Tally(), {id(layer): i for i, layer in enumerate(self.layers)}
+        self._culprits.sort(key=lambda blamed: order[id(blamed.layers[-1])])
+        for blamed in self._culprits:
+            total.findings += _prefixed("on the reference's inputs, ", blamed.evidence)
+        total.add(self.tally)
+        known = {(finding.path, finding.verdict) for finding in total.findings}
+        for layer in self.layers:
+            if layer.in_network is None:
+                continue
+            findings = layer.in_network.findings
+            if layer.status is LayerStatus.INHERITS:
+                findings = _prefixed("inherited: ", layer.in_network)
+            fresh = [f for f in findings if (f.path, f.verdict) not in known]
+            total.add(replace(layer.in_network, findings=fresh))
+        total.add(self.comparer.unused_rules())
+        if not total.compared and not total.result().errors:
+            total.note((), Verdict.ERROR, "nothing_compared", "nothing was compared")
+        details = LayersDetails(
+            strategy=strategy,
+            summary=self._summary(total.result()),
+            culprits=[blamed.culprit for blamed in self._culprits],
+            layers=[
+                LayerResult(
+                    x.name, x.op, x.status, largest_error(x.in_network), largest_error(x.isolated)
+                )
+                for x in self.layers
+            ],
+        )
+        warnings = list(dict.fromkeys(total.warnings))
+        return Layers(
+            total.findings, warnings, total.compared, total.values, sides=sides, details=details
+        )
+
+    def _summary(self, total: Result) -> str:
+        """Count the layers of each status in words, and say why if none is blamed."""
+        counts = Counter(layer.status for layer in self.layers)
+        parts = [f"{counts[key]:,} {word}" for key, word in _STATUS_WORDS.items() if counts[key]]
+        text = f"Layers: {', '.join(parts)}." if parts else "No layer was compared."
+        if self._culprits and not any(self.comparer.scope().settings.allowed):
+            return f"{text} With no tolerance, each rounding error is a fault; try scaled 1e-4."
+        if self._culprits or total.errors or not differs(total):
+            return text
+        if self.capture_changes_outputs or not counts[LayerStatus.INHERITS]:
+            return f"{text} The fault comes and goes, so no layer is named; is a side random?"
+        first = next(layer for layer in self.layers if layer.status is LayerStatus.INHERITS)
+        return (
+            f"{text} No single culprit: each layer passes alone, but their errors add up. "
+            f"The drift passes the tolerance at {first.name or 'the end'}."
+        )
+
+
+def _remove_earlier_culprits(dump: Path) -> None:
+    """Delete the culprits that an earlier run dumped, which could be taken for this run's."""
+    for manifest in dump.glob(f"*/{MANIFEST}"):
+        added = [p for p in manifest.parent.iterdir() if not _DUMPED_FILES.fullmatch(p.name)]
+        if added:
+            raise UsageError(f"{min(added)} is no part of a dumped culprit; move it away")
+        shutil.rmtree(manifest.parent)
+
+
+def _prefixed(prefix: str, result: Result) -> list[Finding]:
+    """Return the findings, with the prefix before the message of each that is different."""
+    return [
+        replace(f, message=prefix + f.message) if f.verdict is Verdict.DIFFERENT else f
+        for f in result.findings
+    ]
