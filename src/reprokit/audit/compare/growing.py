@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -124,20 +124,23 @@ def _earlier_lines(reference: Path, candidate: Path, cut: Cut) -> tuple[set[int]
     growing = next(iter(fitting + kinds), None)
     if growing is None or not cut.explains(whole[growing], part[growing]):
         return set(), range(0)
-    earlier, steps = set(), []
+    earlier, numbers = set(), defaultdict(list)
     for position, kind, number in _kinds(reference):
         if kind == growing and not surplus[kind]:
             break
         if surplus[kind]:
             surplus[kind] -= 1
             earlier.add(position)
-            if kind == growing:
-                steps.append(number)
-    # Where the lines are numbered by their rounds, that tells a lost one from an earlier one.
-    rounds = [Decimal(step) for step in steps if re.fullmatch(r"[0-9]*\.?[0-9]+", step)]
-    if cut.earlier[-1] in rounds and rounds[-1] in cut.later and rounds == sorted(rounds):
+            numbers[kind].append(number)
+    if any(_count_past(cut, of_a_kind) for of_a_kind in numbers.values()):
         return set(), range(0)
     return earlier, range(copied)
+
+
+def _count_past(cut: Cut, numbers: Sequence[str]) -> bool:
+    """Say whether these lines' numbers are rounds that go on past the restart, which lost some."""
+    rounds = [Decimal(number) for number in numbers if re.fullmatch(r"[0-9]*\.?[0-9]+", number)]
+    return cut.earlier[-1] in rounds and rounds[-1] in cut.later and rounds == sorted(rounds)
 
 
 def _extends(longer: Path, start: Path) -> bool:
