@@ -1,4 +1,7 @@
-"""The entry point that each of the workflow's rules calls. It is not for users."""
+"""The entry point that each of the workflow's rules calls. It is not for users.
+
+Each job is a new process, so each verb imports only what it needs.
+"""
 
 from __future__ import annotations
 
@@ -11,16 +14,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from reprokit.audit.verdict import gate, reports
+from reprokit.audit.verdict import gate
 from reprokit.audit.workflow import job_spec
-from reprokit.audit.workflow.job import Context, carry_out
 from reprokit.core.diff_result import Gate
 from reprokit.core.errors import UsageError
-from reprokit.report import results, terminal
+from reprokit.report import results
 
 
 def do(spec: str, attempt: str, threads: str, site_launcher: str = "") -> int:
     """Run the job that has this spec."""
+    from reprokit.audit.workflow.job import Context, carry_out
+
     carry_out(Context(job_spec.load(Path(spec)), int(threads), site_launcher), int(attempt))
     return 0
 
@@ -29,6 +33,7 @@ def share(spec_path: str) -> int:
     """Do one rank's part of the comparison that has this spec."""
     from reprokit.audit.workflow import mpi_compare
     from reprokit.audit.workflow.comparison_jobs import ComparingJob
+    from reprokit.audit.workflow.job import Context
 
     spec = job_spec.load(Path(spec_path))
     job = spec.job
@@ -40,12 +45,16 @@ def share(spec_path: str) -> int:
 
 def overview(page: str, *paths: str) -> int:
     """Write the page that leads to these results."""
+    from reprokit.audit.verdict import reports
+
     reports.write_overview(Path(page), [reports.read(Path(path)) for path in paths])
     return 0
 
 
 def keep_gate(passed: str, *paths: str) -> int:
     """Make the file `passed` exist only if all these results passed, and report the verdict."""
+    from reprokit.report import terminal
+
     found = {Path(path).parent: results.from_json(job_spec.current(Path(path))) for path in paths}
     for folder, result in found.items():
         gate.mark(folder, Gate(result.exit_status))

@@ -57,7 +57,7 @@ use rule * from ours
 def test_what_a_workflow_tells_of_itself(tmp_path):
     project = Project(tmp_path, "a: 1", Snakefile=SNAKEFILE, module__smk=MODULE)
     assert project.run("snakemake", "-c1", "kept") == 0, BROKEN
-    options = "-n --forceall --configfile audit.yaml --config b=2 --default-resources"
+    options = "-n --forceall --configfile audit.yaml --config size=2 --default-resources"
     resources = "launcher='srun -n {ranks}'", "seats=threads * 2"
     assert project.run("snakemake", "-c1", "sub/asked", *options.split(), *resources) == 0, BROKEN
     assert json.loads((project / "facts.json").read_text()) == {
@@ -66,8 +66,8 @@ def test_what_a_workflow_tells_of_itself(tmp_path):
         "dry": True,
         "prefix": "sub/",
         "results": "out",
-        "config": [["audit.yaml"], {"b": 2}],
-        "launcher": "srun -n {ranks}",
+        "config": [["audit.yaml"], {"size": 2}],
+        "launcher": "'srun -n {ranks}'",
         "defaults": [False, 6],
         "forced": True,
         "rules": [True, False],
