@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -219,9 +220,9 @@ class Job:
         path = os.environ.get(handshake.REPORT)
         if self.rank == 0 and path:
             threaded = self._threaded or bool(self._unit_counts)
-            facts = {"size": self.size, "threads": self.threads, "threaded": threaded}
+            report = handshake.JobReport(self.size, self.threads, threaded, resumed)
             with open(path, "a") as file:
-                print(json.dumps(facts | {"resumed": resumed}), file=file)
+                print(json.dumps(asdict(report)), file=file)
 
 
 def _default_threads() -> int:
