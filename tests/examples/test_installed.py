@@ -66,9 +66,13 @@ def test_the_extension_is_built_only_where_it_can_be(tmp_path, compiler):
     assert not project.run("uv", "build", "--quiet", "--python", sys.executable)
     (wheel,) = project.folder.glob("dist/*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "unpacked")
-    code = "from reprokit import job, core; print(core.native.enabled, job.sum([1e16, 1, -1e16]))"
+    code = (
+        "from reprokit import job; from reprokit.core.numerics import extension; "
+        "from reprokit.launch import trace; "
+        "print(extension.enabled, bool(trace.library()), job.sum([1e16, 1, -1e16]))"
+    )
     said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "unpacked")
-    assert said.decode().split() == [str(compiler == "cc"), "1.0"]
+    assert said.decode().split() == [str(compiler == "cc"), str(compiler == "cc"), "1.0"]
 
 
 def test_the_slurm_profile_ships_too(home):

@@ -54,6 +54,7 @@ def cpu() -> str:
     return platform.machine()
 
 
+@cache
 def gpu_files() -> list[str]:
     """Return the device files of this machine's GPUs."""
     return sorted(path for pattern in _GPU_FILES for path in glob.glob(pattern))

@@ -8,6 +8,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -100,6 +101,7 @@ class Process:
         return self.starting_mpi[0] <= time <= self.starting_mpi[1]
 
 
+@cache
 def library(name: str = "_trace") -> str | None:
     """Return the path of a library to preload, or None if it was not built."""
     found = find_spec(f"{__package__}.{name}")
