@@ -59,6 +59,7 @@ def test_check_brings_the_files_along_and_ends_with_the_answer(tmp_path):
     assert (project / "r.html").read_text() == project.page("check")
 
 
+@pytest.mark.slow
 def test_check_runs_anew_with_its_standard_input_and_shows_the_line_that_differs(tmp_path):
     project = Project(tmp_path, deck="yes\n", helper="echo steady")
     project.write("my run.sh", f'read word; test "$word" = yes && . {tmp_path}/helper')
@@ -69,6 +70,7 @@ def test_check_runs_anew_with_its_standard_input_and_shows_the_line_that_differs
     assert re.search(r'nondeterministic: .* in "made at \d+"', project.last.stdout)
 
 
+@pytest.mark.slow
 def test_check_does_not_pass_a_program_whose_files_land_elsewhere(tmp_path):
     project = Project(tmp_path, run__sh='#!/bin/sh\ncd "$(dirname "$0")"; date +%N >out; echo done')
     for options in ("--cores 2", "--cores 2 --reuse"):
@@ -81,6 +83,7 @@ def test_check_does_not_pass_a_program_whose_files_land_elsewhere(tmp_path):
         assert "out changed outside" in (project / "results" / name).read_text()
 
 
+@pytest.mark.slow
 def test_an_interrupted_check_leaves_no_runs_to_reuse_unvetted(tmp_path):
     project = Project(tmp_path, run__sh='#!/bin/sh\ncd "$(dirname "$0")"; date +%N >out; echo done')
     words = ["check", "--cores", "2", "--reuse", "--", "./run.sh"]

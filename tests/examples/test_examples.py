@@ -15,6 +15,7 @@ def project(tmp_path):
     return Project(tmp_path).link("examples", "config")
 
 
+@pytest.mark.slow
 def test_the_demo_finds_its_planted_fault_at_the_seam(project):
     assert project.audit(config="config/config.yaml") == 0
     assert project.last.stdout.splitlines()[-1].split() == ["report", "results/report.html"]
@@ -78,6 +79,7 @@ def test_on_a_real_gpu(project):
     assert run_of(result, backend="opencl")["proof"]["status"] == "confirmed"
 
 
+@pytest.mark.slow
 def test_checks_inside_a_process_are_shown_and_gated_beside_an_audit(tmp_path):
     pytest.importorskip("torch")
     project = Project(shutil.copytree(ROOT / "examples/network", tmp_path / "network"))

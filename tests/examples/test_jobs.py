@@ -55,6 +55,7 @@ audits:
 
 
 @pytest.mark.parametrize(("name", "restart"), [("heat", 2), ("tempering", 3)])
+@pytest.mark.slow
 def test_the_same_bits_on_any_layout_and_across_a_restart(tmp_path, name, restart):
     project = Project(tmp_path).link("examples")
     assert project.audit(config=f"examples/{name}/audit.yaml") == 0

@@ -107,6 +107,7 @@ def test_cpu_hides_the_gpus_and_gpu_never_falls_back(project):
 
 
 @needs("lmp", "mpiexec.openmpi")
+@pytest.mark.slow
 def test_another_mpis_launcher_is_caught_without_help(tmp_path):
     config = f"""
     audits:

@@ -16,6 +16,7 @@ def pipeline(tmp_path):
     return Project(shutil.copytree(ROOT / "examples/pipeline", tmp_path / "p", ignore=ignore))
 
 
+@pytest.mark.slow
 def test_the_example_imports_twice_and_keeps_its_default_target(pipeline):
     assert pipeline.run("snakemake", "--dry-run") == 0
     assert "solver_run" in pipeline.last.stdout
@@ -100,6 +101,7 @@ use rule * from audits as audit_*
 """
 
 
+@pytest.mark.slow
 def test_temporary_files_are_made_again_only_when_they_would_change(tmp_path):
     project = Project(tmp_path, Snakefile=TEMPORARY, seed="1\n")
 
@@ -140,6 +142,7 @@ def test_a_side_that_no_rule_makes_any_more_leaves_no_pass(tmp_path):
 
 
 @needs("git")
+@pytest.mark.slow
 def test_an_importer_need_not_name_the_rule_that_fetches(tmp_path):
     snakefile = """
     import reprokit
@@ -161,6 +164,7 @@ def test_an_importer_need_not_name_the_rule_that_fetches(tmp_path):
     assert project.lines("builds") == ["built", "built"]
 
 
+@pytest.mark.slow
 def test_braces_and_spaces_in_the_names_of_folders_and_files(tmp_path):
     config = """
     results: "{root}/out"
@@ -178,6 +182,7 @@ def test_braces_and_spaces_in_the_names_of_folders_and_files(tmp_path):
     assert project.result("d", "out")["verdict"] == "different"
 
 
+@pytest.mark.slow
 def test_a_working_directory_whose_name_looks_like_placeholders(tmp_path):
     project = Project(tmp_path / "run{ranks} {root}{launcher}", solver='#!/bin/sh\necho "$0"')
     assert project.run("reprokit", "check", "--", "./solver") == 0
@@ -189,6 +194,7 @@ def test_a_working_directory_whose_name_looks_like_placeholders(tmp_path):
     assert run_of(project.result("a"))["log"] == str(project / "solver")
 
 
+@pytest.mark.slow
 def test_in_a_clone_a_configfile_replaces_the_demos(tmp_path):
     project = Project(clone(tmp_path / "clone"), "audits: {a: {command: echo $RANDOM$RANDOM}}")
     assert project.run("snakemake", "--cores", "2", "--configfile", "audit.yaml") == 1

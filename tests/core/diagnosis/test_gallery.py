@@ -190,6 +190,7 @@ def melt(folder, ranks, *options):
         ("-var until 100", {}, "reordered", 0),
     ],
 )
+@pytest.mark.slow
 def test_lammps(tmp_path, options, rules, kind, step):
     sides = (melt(tmp_path / str(ranks), ranks, *options.split()) for ranks in (1, 2))
     found = explain(compared(*sides, {"ranks": 2}, {}, **rules), 2, []).to_json()

@@ -230,6 +230,7 @@ def test_the_fusion_of_pad_and_maxpool_in_onnxruntime_1_31(tmp_path):
         assert (culprit["nodes"], culprit["ops"]) == (["pad", "pool"], ["Pad", "MaxPool"])
 
 
+@pytest.mark.slow
 def test_a_real_transformer_is_clean(tmp_path):
     from huggingface_hub import hf_hub_download
 
