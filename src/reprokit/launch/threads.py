@@ -65,7 +65,7 @@ def census(seen: Sequence[Seen]) -> Census:
 def of_one_run(asked: int, found: Census) -> Check:
     """Judge a run's threads by its own census, which can confirm but never contradict."""
     own = found.started - found.with_mpi
-    if own:
+    if own and found.at_work > 1:
         seen = f"it started {own} of its own, with {found.at_work} at work at once"
         return Check("threads", str(asked), CONFIRMED, seen)
     if found.copies_at_work > 1:

@@ -162,6 +162,9 @@ audits:
   pinned: {<<: *sound, command: "{root}/openmp", env: {OMP_NUM_THREADS: 2}}
   idle_blas: {<<: *sound, command: "python -c 'import numpy; print(1)'"}
   static: {<<: *sound, command: "{root}/static {threads}"}
+  idle_alone:
+    command: python -c 'import threading; threading.Thread().start(); print(sum(range(10**7)))'
+    vary: {threads: [2]}
   no_axis: {command: "{root}/pool 4"}
 """
 
@@ -192,7 +195,7 @@ def test_threads_that_ignore_it_are_an_error(threads, name):
     assert {run["proof"]["status"] for run in asked} == {"contradicted"}
 
 
-@pytest.mark.parametrize("name", ["idle_blas", "fixed_with_blas", "static"])
+@pytest.mark.parametrize("name", ["idle_blas", "idle_alone", "fixed_with_blas", "static"])
 def test_an_idle_pool_or_a_static_program_confirms_nothing(threads, name):
     assert check_of(threads.result(name), "threads", threads=2)["status"] != "confirmed"
 
