@@ -13,8 +13,8 @@ rule fetch:
         jobs.path("{job}/fetch.job.log"),
     wildcard_constraints:
         job=jobs.among("fetch"),
-    localrule: True
     retries: 1
+    localrule: True
     resources:
         **jobs.resources("fetch"),
     params:
