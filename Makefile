@@ -20,7 +20,7 @@ test-lowest: .venv/demo
 	    --requirements pyproject.toml --extra all
 	.venv/bin/uv pip install --quiet --python .venv/lowest hypothesis pytest
 	CI= PYTHONPATH=$(CURDIR)/src .venv/lowest/bin/python -m pytest -q tests/core tests/formats \
-	    tests/probes/layers/test_graphs.py -k "not real_transformer and not fusion_of_pad"
+	    tests/probes/layers/test_graphs.py
 
 lint: .venv/lint
 	.venv/bin/ruff check .

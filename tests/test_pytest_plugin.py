@@ -1,6 +1,7 @@
 """The pytest plugin, in a pytest of its own."""
 
 import h5py
+import pytest
 from helpers import check_result
 from projects import Project
 
@@ -25,6 +26,7 @@ TESTS = """
 """
 
 
+@pytest.mark.slow
 def test_golden_copies_change_only_by_the_flag(tmp_path):
     project = Project(tmp_path, test_it__py=TESTS)
 

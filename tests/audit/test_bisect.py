@@ -73,6 +73,7 @@ def test_what_lies_between_when_the_good_end_was_merged(tmp_path, axes, ref, end
     assert (line.axis, [line.notes.get(value, value) for value in line.values]) == ("r", expected)
 
 
+@pytest.mark.slow
 def test_it_searches_the_values_of_an_axis(tmp_path):
     project = Project(tmp_path, AXES)
     assert bisect(project, "listed", "2.10", "1.9") == 0

@@ -25,6 +25,7 @@ SOLVER = """
 PHYSICS = "step = lambda start, round, ranks: [start, start + (round == 2 and ranks > 1)]"
 
 
+@pytest.mark.slow
 def test_check_brings_the_files_along_and_ends_with_the_answer(tmp_path):
     project = Project(tmp_path / "my work", solver__py=SOLVER, physics__py=PHYSICS, hidden="1")
     project.write("decks/a b.nml", "2")
@@ -83,7 +84,6 @@ def test_check_does_not_pass_a_program_whose_files_land_elsewhere(tmp_path):
         assert "out changed outside" in (project / "results" / name).read_text()
 
 
-@pytest.mark.slow
 def test_an_interrupted_check_leaves_no_runs_to_reuse_unvetted(tmp_path):
     project = Project(tmp_path, run__sh='#!/bin/sh\ncd "$(dirname "$0")"; date +%N >out; echo done')
     words = ["check", "--cores", "2", "--reuse", "--", "./run.sh"]

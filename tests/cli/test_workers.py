@@ -72,6 +72,7 @@ def outcome(project, *command):
     return (status, project.last.stdout, (project / "r.json").read_text()), reads
 
 
+@pytest.mark.slow
 def test_the_result_has_the_same_bits_for_any_workers(project):
     serial, (total,) = outcome(project, *DIFF, "--jobs", "1")
     result = check_result(project / "r.json")

@@ -225,6 +225,7 @@ def test_ctrl_c_leaves_no_rank_running(tmp_path, whole_group):
     assert not project.passed()
 
 
+@pytest.mark.slow
 def test_a_second_workflow_is_refused_and_orphans_are_ended(tmp_path):
     project = Project(tmp_path, SLEEPER)
     audit = project.start()

@@ -195,9 +195,13 @@ def test_threads_that_ignore_it_are_an_error(threads, name):
     assert {run["proof"]["status"] for run in asked} == {"contradicted"}
 
 
-@pytest.mark.parametrize("name", ["idle_blas", "idle_alone", "fixed_with_blas", "static"])
+@pytest.mark.parametrize("name", ["idle_blas", "fixed_with_blas", "static"])
 def test_an_idle_pool_or_a_static_program_confirms_nothing(threads, name):
     assert check_of(threads.result(name), "threads", threads=2)["status"] != "confirmed"
+
+
+def test_nor_does_an_idle_thread_in_a_run_with_no_partner(threads):
+    assert check_of(threads.result("idle_alone"), "threads")["status"] == "unconfirmed"
 
 
 def test_without_the_axis_a_programs_threads_are_its_own_affair(threads):

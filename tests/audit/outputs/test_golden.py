@@ -112,6 +112,7 @@ def test_a_fingerprint(project):
     assert stored.exists(), "it stays a fingerprint"
 
 
+@pytest.mark.slow
 def test_an_index_is_stored_and_compared_with_the_files_that_it_names(tmp_path):
     config = """
     audits:

@@ -47,6 +47,7 @@ def test_a_failing_gate_stops_the_importer_but_a_report_can_be_had(pipeline):
     assert not pipeline.passed("totals/direction")
 
 
+@pytest.mark.slow
 def test_prefix_and_pathvars_move_the_results_and_the_config_is_left_alone(tmp_path):
     snakefile = """
     import copy, reprokit
@@ -133,6 +134,7 @@ def test_temporary_files_are_made_again_only_when_they_would_change(tmp_path):
     assert not project.passed("d")
 
 
+@pytest.mark.slow
 def test_a_side_that_no_rule_makes_any_more_leaves_no_pass(tmp_path):
     project = Project(tmp_path, Snakefile=TEMPORARY, seed="1\n")
     assert project.run("snakemake", "--cores", "2", "results/d/passed") == 0

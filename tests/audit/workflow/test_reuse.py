@@ -83,6 +83,7 @@ def test_editing_after_reruns_only_it_unless_it_changed_the_runs_files(project):
     assert calls(project) == BOTH
 
 
+@pytest.mark.slow
 def test_tampered_outputs_run_again_but_lost_bookkeeping_does_not(project):
     shutil.rmtree(project / ".snakemake")
     assert calls(project, "all") == []
@@ -90,6 +91,7 @@ def test_tampered_outputs_run_again_but_lost_bookkeeping_does_not(project):
     assert calls(project) == ["after 2", "run 2"]
 
 
+@pytest.mark.slow
 def test_a_broken_config_revokes_the_pass_and_a_dry_run_does_not(project):
     project.edit("deck", "7", "8")
     assert calls(project, "--dry-run") == []
@@ -102,6 +104,7 @@ def test_a_broken_config_revokes_the_pass_and_a_dry_run_does_not(project):
     assert not project.passed("a")
 
 
+@pytest.mark.slow
 def test_touching_does_not_make_a_stale_result_pass(project):
     project.edit("audit.yaml", "0.5", "0.01")
     assert project.audit("--touch") == 2

@@ -81,6 +81,7 @@ ODD_LINES = [
     fault=st.integers(0, 699),
     jobs=st.sampled_from([1, 3]),
 )
+@pytest.mark.slow
 def test_a_file_gives_the_same_result_either_way(
     tmp_path_factory, suffix_and_gap, ending, head, layout, odd, fault, jobs
 ):

@@ -268,6 +268,7 @@ def test_a_fault_of_a_twentieth_percent_is_found_at_its_order(framework):
 
 
 @pytest.mark.parametrize("framework", SINES)
+@pytest.mark.slow
 def test_nested_and_complex_arguments_in_every_mix_of_modes(framework):
     library = SINES[framework](1, 1)[1]
 

@@ -196,6 +196,7 @@ def test_a_mistyped_line_leaves_no_earlier_pass_and_replaces_no_model(tmp_path):
     assert (tmp_path / "m.onnx").read_bytes() == saved
 
 
+@pytest.mark.slow
 def test_the_fusion_of_pad_and_maxpool_in_onnxruntime_1_31(tmp_path):
     pads = numpy_helper.from_array(np.array([0, 0, 1, 1, 0, 0, 1, 1]))
     nodes, last = [], "x"
