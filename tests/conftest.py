@@ -35,8 +35,8 @@ def pytest_runtest_setup(item):
 
 def pytest_terminal_summary(terminalreporter, config):
     if path := config.getoption("--list-skipped"):
-        skipped = {report.nodeid for report in terminalreporter.stats.get("skipped", [])}
-        path.write_text("".join(f"{test}\n" for test in sorted(skipped)))
+        skipped = (report.nodeid for report in terminalreporter.stats.get("skipped", []))
+        path.write_text("".join(f"{test}\n" for test in dict.fromkeys(skipped)))
 
 
 def pytest_collection_modifyitems(items):
