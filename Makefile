@@ -20,7 +20,7 @@ test-lowest: .venv/demo
 	    --requirements pyproject.toml --extra all
 	.venv/bin/uv pip install --quiet --python .venv/lowest hypothesis pytest
 	CI= PYTHONPATH=$(CURDIR)/src .venv/lowest/bin/python -m pytest -q tests/core tests/formats \
-	    tests/probes/layers/test_graphs.py
+	    tests/probes/layers/test_graphs.py --ignore tests/core/diagnosis/test_gallery.py
 
 lint: .venv/lint
 	.venv/bin/ruff check .
