@@ -79,11 +79,10 @@ class ComparingJob(Job):
 
 
 @dataclass(frozen=True)
-class CompareJob(ComparingJob):
-    """Compares two runs."""
+class _RunsJob(ComparingJob):
+    """A job that compares runs of an audit."""
 
-    planned: Comparison
-    rule = "compare"
+    planned: Comparison | Agreement
 
     @property
     def output(self) -> Path:
@@ -99,6 +98,14 @@ class CompareJob(ComparingJob):
 
     def needs(self) -> Sequence[Job]:
         return [last_job_of(run) for run in self.planned.runs]
+
+
+@dataclass(frozen=True)
+class CompareJob(_RunsJob):
+    """Compares two runs."""
+
+    planned: Comparison
+    rule = "compare"
 
     def files_to_stamp(self) -> Sequence[str]:
         return [self.planned.golden] if self.planned.golden else []
@@ -117,26 +124,11 @@ class CompareJob(ComparingJob):
 
 
 @dataclass(frozen=True)
-class AgreeJob(ComparingJob):
+class AgreeJob(_RunsJob):
     """Sorts the values of an axis into groups that agree."""
 
     planned: Agreement
     rule = "agree"
-
-    @property
-    def output(self) -> Path:
-        return self.planned.record
-
-    @property
-    def place(self) -> Path:
-        return self.output.with_suffix("")
-
-    @property
-    def asked(self) -> ComparisonResources:
-        return self.planned.resources
-
-    def needs(self) -> Sequence[Job]:
-        return [last_job_of(run) for run in self.planned.runs]
 
     def cache_key(self, now: Circumstances) -> object:
         return [CompareJob(pairs[0]).cache_key(now) for pairs in self.planned.pairs[1:]]
