@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any
@@ -13,8 +14,11 @@ import numpy as np
 
 from reprokit.core.errors import UsageError, suggest
 
-_LIMITS = ("atol", "rtol", "ulp", "scaled", "l2", "log_energy_ratio")
+_LIMITS = ("atol", "rtol", "ulp", "scaled", "noise", "l2", "log_energy_ratio")
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
+
+NOISE_FACTOR = 10.0
+"""What `noise: true` stands for."""
 
 
 def _parse_limit(value: object) -> float:
@@ -43,6 +47,15 @@ def _parse_bool(value: object) -> bool:
     if str(value).lower() not in _YES + _NO:
         raise UsageError("true or false")
     return str(value).lower() in _YES
+
+
+def _parse_noise(value: object) -> float | None:
+    if str(value).lower() in _YES + _NO:
+        return NOISE_FACTOR if _parse_bool(value) else None
+    with suppress(UsageError):
+        if factor := _parse_limit(value):
+            return factor
+    raise UsageError("true, false or a factor above 0, such as 20")
 
 
 def _parse_text(value: object) -> str:
@@ -139,6 +152,9 @@ class Settings:
     ulp: int | None = _key(None, _parse_count, "... or if at most ULP representable values apart")
     scaled: float | None = _key(
         None, _parse_limit, "... or if |c-r| <= SCALED * its array's largest |r|"
+    )
+    noise: float | None = _key(
+        None, _parse_noise, "... or if within NOISE times what the controls show; true is 10"
     )
     l2: float | None = _key(None, _parse_limit, "an array must have norm(c-r) <= L2 * norm(r)")
     log_energy_ratio: float | None = _key(

@@ -194,6 +194,8 @@ def _is_stricter(key: str, value: Any, before: Settings) -> bool:
         if value is None:
             return after.judges_elements
         return not before.judges_elements or value <= (old or 0)
+    if key == "noise":
+        return value is None or value <= (old or 0)
     if key in ("l2", "log_energy_ratio"):
         if value is None:
             return old is None
