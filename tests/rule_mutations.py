@@ -19,6 +19,7 @@ LEAVES = {
     "particles": ("x", "time"),
 }
 ROWS = 6
+WAITS = ("0.5s", "1m 2.3s", "no time")
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,10 @@ class File:
             rows = zip(*leaves.values(), strict=True)
             path.write_text("".join(",".join(map(str, row)) + "\n" for row in [leaves, *rows]))
         elif self.output.kind == "log":
-            lines = (f"took {random.random()} s\nenergy is {x}\n" for x in leaves[""])
+            lines = (
+                f"took {random.random()} s\nenergy is {x} after {random.choice(WAITS)}\n"
+                for x in leaves[""]
+            )
             path.write_text("".join(lines))
         else:
             np.save(path, leaves[""])
@@ -214,7 +218,7 @@ def _alignment(output, name, plan, hashed):
     if output.kind == "vectors" and not hashed:
         yield {"match": name, "sign_axis": 0}
     if output.kind == "log":
-        yield {"match": name, "ignore_lines": "^took"}
+        yield {"match": name, "ignore_lines": "^took", "ignore_text": "after (.*)"}
 
 
 def break_one(files, plan, random):

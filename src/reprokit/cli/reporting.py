@@ -24,6 +24,7 @@ _REPEATABLE = {
     "ignore": "GLOB",
     "only": "GLOB",
     "ignore_lines": "REGEX",
+    "ignore_text": "REGEX",
     "key": "NAME",
     "stitch": "PATTERN",
 }

@@ -170,6 +170,9 @@ class Settings:
     ignore_lines: tuple[str, ...] = _key(
         (), _parse_regexes, "set aside lines of text that match this regular expression"
     )
+    ignore_text: tuple[str, ...] = _key(
+        (), _parse_regexes, "set aside what this regular expression captures, but not its line"
+    )
     key: tuple[str, ...] = _key((), _parse_texts, "match rows on this column, whatever their order")
     stitch: tuple[Stitch, ...] = _key((), _parse_stitches, "join pieces such as 'u.{rank}.npy'")
     sign_axis: int | None = _key(

@@ -45,6 +45,7 @@ def check_listing(result, plan, in_pieces):
             notes = " ".join(finding.message for finding in listed if finding.path == place)
             assert ("halo" in notes) == bool(wanted and output.halo and output.path in in_pieces)
             assert ("ignore_lines" in notes) == (wanted and output.kind == "log")
+            assert ("ignore_text" in notes) == (wanted and output.kind == "log")
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import NamedTuple
@@ -34,8 +34,12 @@ class Gapped(Array):
     gaps: tuple[Gap, ...]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class JsonLines(Lines):
     """Lines of JSON. Their strings must match as they are written, also the numbers in them."""
+
+    masked: Callable[[str], str]
+    """Returns a line without what `ignore_text` sets aside."""
 
 
 class CStrings(Array):
@@ -75,7 +79,8 @@ def _with_strings(node: Node) -> Node:
 
     def read() -> Iterator[Line]:
         for line in node.read():
-            yield line._replace(words=(*line.words, "".join(_JSON_STRING.findall(line.text))))
+            text = node.masked(line.text) if isinstance(node, JsonLines) else line.text
+            yield line._replace(words=(*line.words, "".join(_JSON_STRING.findall(text))))
 
     return replace(node, read=read)
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import numpy as np
 
+from reprokit.core.blocks import whole
 from reprokit.core.errors import ReadError
 from reprokit.core.objects import by_name, to_tree, uniform
 from reprokit.core.place import Name
-from reprokit.core.tree import LIST, NUMBER, Array, Group, Tree, later
+from reprokit.core.rules import Settings
+from reprokit.core.tree import LIST, NUMBER, TEXT, Array, Deferred, Group, Tree, constant, later
 from reprokit.formats.text import numerals
+from reprokit.formats.text.ignored_text import IgnoredText
 
 DEEPEST = 200
 TOO_DEEP = f"it is nested more than {DEEPEST} levels deep; `reader: text` compares it as text"
@@ -46,11 +50,30 @@ def from_document(value: object, depth: int = 0) -> Tree:
             return Group(children=by_name((key, below(item)) for key, item in value.items()))
         case list():
             if array := uniform(value, loose=True):
-                return array
+                return strings(array) if array.type == TEXT else array
             children = {str(i): below(item) for i, item in enumerate(value)}
             return Group(LIST, children=children)
         case Tagged():
             return Group(value.tag, children={"value": below(value.value)})
         case int() | float() | Decimal() if not isinstance(value, bool):
             return Array((), NUMBER, lambda _: np.asarray(value))
+        case str():
+            return strings(constant(TEXT, value))
     return to_tree(value)
+
+
+def strings(array: Array) -> Tree:
+    """Return an array of strings, less what `ignore_text` captures in them."""
+
+    def without_ignored(settings: Settings, resources: ExitStack) -> Tree:
+        if not settings.ignore_text:
+            return array
+        ignored = IgnoredText(settings.ignore_text)
+        values = array.flat(whole(array.shape)).copy()
+        texts = np.ma.getdata(values)
+        texts[:] = [ignored.in_string(text) if text else text for text in texts.tolist()]
+        return replace(
+            array, read=lambda block: values[block.start : block.stop], skipped=ignored.note
+        )
+
+    return Deferred(without_ignored)

@@ -31,7 +31,7 @@ _HINT = re.compile(r'"?sep=([^\w\s"]|\t)"?[,;\s]*', re.IGNORECASE)
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return the table as a group of columns, with any title and notes beside them."""
-    wanted = WantedLines(path, settings.ignore_lines)
+    wanted = WantedLines(path, settings.ignore_lines, settings.ignore_text)
     lines = iter(wanted)
     sample = _sample(lines)
     hint = _HINT.fullmatch(sample[0][1]) if sample else None

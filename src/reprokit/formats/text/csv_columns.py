@@ -16,11 +16,12 @@ from reprokit.core.errors import ReadError
 from reprokit.core.tree import Array
 from reprokit.formats.text import numerals
 from reprokit.formats.text.c_rows import GROUPED, POINT
+from reprokit.formats.text.ignored_text import MARK
 from reprokit.formats.text.table import Parsed, Table
 
 WORDS = "words"
 """Below a column of numbers: what stands in the cells that hold none."""
-MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None"})
+MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", MARK})
 
 # 007 is a code, whose zeros count.
 _NUMERAL = rf"(?![-+]?0[0-9]+(?![^\0])){numerals.NUMERAL}"

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from reprokit.formats.text import numerals, prose
+from reprokit.formats.text.ignored_text import MARK
 from reprokit.formats.text.table import MOST_COLUMNS
 
 OVERFLOW = ""
@@ -30,6 +31,8 @@ class Row(NamedTuple):
     line: str
     cells: list[str]
     numeric: tuple[bool, ...]
+    unmasked: str | None = None
+    """The line as it stands in the file, if `ignore_text` has masked part of it."""
 
     @property
     def text(self) -> str:
@@ -57,7 +60,7 @@ class Header(NamedTuple):
     names: list[str]
 
 
-def split(number: int, line: str) -> Row:
+def split(number: int, line: str, unmasked: str | None = None) -> Row:
     """Split a line into cells if it could be a row.
 
     A row holds numbers, and at most as many plain words, such as an element's name.
@@ -67,10 +70,12 @@ def split(number: int, line: str) -> Row:
         numeric = [True] * len(cells)
     else:
         cells, numeric = _mixed(line)
-    banner = cells and cells[0] == cells[-1] == OVERFLOW
+    banner = bool(cells) and cells[0] == cells[-1] == OVERFLOW
+    if unmasked and "***" not in line:
+        banner = not any(cells)
     if banner or 2 * sum(numeric) < len(cells) or len(cells) > MOST_COLUMNS:
-        return Row(number, line, [], ())
-    return Row(number, line, cells, tuple(numeric))
+        return Row(number, line, [], (), unmasked)
+    return Row(number, line, cells, tuple(numeric), unmasked)
 
 
 def _mixed(line: str) -> tuple[list[str], list[bool]]:
@@ -82,7 +87,7 @@ def _mixed(line: str) -> tuple[list[str], list[bool]]:
         if len(pieces) > 1 and any(pieces[::2]):
             return [], []
         # A token holds several numbers if they run together.
-        found = [OVERFLOW] if token in ("***", EMPTY) else pieces[1::2]
+        found = [OVERFLOW] if token in ("***", EMPTY, MARK) else pieces[1::2]
         if found:
             cells += found
             numeric += [True] * len(found)
@@ -94,7 +99,7 @@ def _mixed(line: str) -> tuple[list[str], list[bool]]:
 
 def header(line: Row, first: Row, second: Row | None) -> Header | None:
     """Return the names that a line gives to the columns of the rows below it, if it does."""
-    if not first.cells or line.is_message:
+    if not first.cells or line.is_message or (line.unmasked and line.cells):
         return None
     found = _names(line.text, len(first.cells))
     if not found:

@@ -20,6 +20,7 @@ from reprokit.core.spool import Spool
 from reprokit.core.tree import Deferred, Group, Tree, later
 from reprokit.formats.io import raw
 from reprokit.formats.text import log_rows, numerals, prose, tabs
+from reprokit.formats.text.ignored_text import IgnoredText
 from reprokit.formats.text.log_rows import OVERFLOW, Row
 from reprokit.formats.text.table import Table, unnamed
 from reprokit.formats.text.text_files import WantedLines, weight_of_binary
@@ -37,7 +38,7 @@ _STARS = "has stars where a number did not fit, so its value is not known"
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return a group of the file's tables and other lines, or its bytes if it turns out binary."""
-    lines = WantedLines(path, settings.ignore_lines)
+    lines = WantedLines(path, settings.ignore_lines, settings.ignore_text)
     # Binary data may follow a long header. As text, a byte 9 in it would equal a byte 32.
     allowed = math.inf if settings.reader else path.stat().st_size
     binary = 0.0
@@ -49,7 +50,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
             if binary > allowed:
                 return
             if not line.isspace():
-                yield log_rows.split(number, line)
+                yield log_rows.split(number, line, lines.unmasked)
 
     document = _Document(source(), lines, Spool(resources))
     children = document.read()
@@ -58,7 +59,8 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     if not children and not lines.note:
         children = {prose.NAME: document.prose.lines()}
     if path.suffix.lower() in _JSON_LINES and prose.NAME in children:
-        children[prose.NAME] = JsonLines(**vars(children[prose.NAME]))
+        masked = IgnoredText(settings.ignore_text).in_line
+        children[prose.NAME] = JsonLines(**vars(children[prose.NAME]), masked=masked)
     return Group(children=children, skipped=lines.note, warning=document.warning, own_rows=True)
 
 
@@ -129,7 +131,7 @@ class _Document:
             row = self._ahead.popleft()
             if not self.warning and _OVERFLOWED.search(row.line):
                 self.warning = f"line {row.number} {_STARS}"
-            self.prose.write(row.number, row.text, after_row)
+            self.prose.write(row.number, row.text, after_row, row.unmasked)
 
     def _start(self) -> Sequence[str] | None:
         """Move to the first row of a table that starts here, and return its columns' names.

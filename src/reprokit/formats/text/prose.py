@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from reprokit.core.spool import Spool
 from reprokit.core.tree import Line, Lines
 from reprokit.formats.text import numerals
+from reprokit.formats.text.ignored_text import with_single_marks
 
 NAME = "text"
 _CHARACTERS_HELD = 200_000
@@ -22,16 +23,22 @@ class Prose:
         self._stored: list[int] = []
         self._held = self._digits = 0
 
-    def write(self, number: int, text: str, after_row: int | None = None) -> None:
-        """Add a line. One that stands inside a table matches only after as many rows."""
-        pieces = numerals.IN_TEXT.split(text)
+    def write(
+        self, number: int, text: str, after_row: int | None = None, unmasked: str | None = None
+    ) -> None:
+        """Add a line. One that stands inside a table matches only after as many rows.
+
+        `unmasked` is the line to show, if `ignore_text` has masked part of it.
+        """
+        pieces = numerals.IN_TEXT.split(with_single_marks(text))
         words = [" ".join(piece.split()) for piece in pieces[::2]]
         if after_row is not None:
             words[0] += f"\n{after_row}"
         if tokens := pieces[1::2]:
             self._digits = max(self._digits, numerals.most_digits(tokens))
         self.written = True
-        self._keep(Line(number, text, tuple(words), tuple(map(numerals.parse, tokens))))
+        values = tuple(map(numerals.parse, tokens))
+        self._keep(Line(number, unmasked or text, tuple(words), values))
 
     def stand_in(self, number: int) -> None:
         """Add a line in place of a table, so that its position is compared too."""

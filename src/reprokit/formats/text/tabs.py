@@ -50,4 +50,4 @@ def _marked(row: Row, filled: Container[int]) -> Row:
     marked = [EMPTY if i in filled and not cell.strip() else cell for i, cell in enumerate(cells)]
     if marked == cells:
         return row
-    return log_rows.split(row.number, "\t".join(marked) + row.line[len(row.text) :])
+    return log_rows.split(row.number, "\t".join(marked) + row.line[len(row.text) :], row.unmasked)

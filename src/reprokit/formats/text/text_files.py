@@ -16,6 +16,7 @@ from reprokit.core.numerics import extension
 from reprokit.formats.text import c_rows
 from reprokit.formats.text.c_rows import RowBatch
 from reprokit.formats.text.encodings import decode_eight_bit, wide_encoding
+from reprokit.formats.text.ignored_text import IgnoredText
 
 LONGEST_LINE = 1 << 24
 LARGEST_DOCUMENT = 1 << 30
@@ -67,11 +68,17 @@ def read_text(path: Path) -> str:
 
 
 class WantedLines:
-    """Iterates over a file's lines with their numbers, less those that `ignore_lines` matches."""
+    """Iterates over a file's lines with their numbers, less those that `ignore_lines` matches.
 
-    def __init__(self, path: Path, unwanted: Sequence[str]) -> None:
+    What the expressions of `ignore_text` capture is masked.
+    """
+
+    def __init__(self, path: Path, unwanted: Sequence[str], ignored: Sequence[str] = ()) -> None:
         self.number = 0
         """Of the last line that was read."""
+        self.unmasked: str | None = None
+        """The last line as it stands in the file, if part of it was masked."""
+        self._ignored = IgnoredText(ignored)
         self._path = path
         self._unwanted = [re.compile(expression) for expression in unwanted]
         self._skipped = 0
@@ -83,8 +90,12 @@ class WantedLines:
         for line in self.all(LONGEST_LINE):
             if self._unwanted and any(x.search(line.removesuffix("\n")) for x in self._unwanted):
                 self._skipped += 1
-            else:
-                yield self.number, unicodedata.normalize("NFC", line)
+                continue
+            masked = line
+            if self._ignored.expressions and not line.isspace():
+                masked = self._ignored.in_line(line)
+            self.unmasked = None if masked == line else line.removesuffix("\n")
+            yield self.number, unicodedata.normalize("NFC", masked)
 
     def all(self, longest: int) -> Iterator[str]:
         """Yield every line, also the unwanted ones. Raise at one that is longer than `longest`."""
@@ -112,7 +123,8 @@ class WantedLines:
         them.
         """
         file = self._file
-        if not (extension.enabled and file and file.encoding == "utf-8") or self._unwanted:
+        has_rules = self._unwanted or self._ignored.expressions
+        if not (extension.enabled and file and file.encoding == "utf-8") or has_rules:
             return
         raw = cast(BinaryIO, file.detach())
         try:
@@ -146,11 +158,12 @@ class WantedLines:
 
     @property
     def note(self) -> str | None:
-        """A note on how many lines were set aside, or None if none were."""
+        """A note on how much was set aside, or None if nothing was."""
         if not self._skipped:
-            return None
+            return self._ignored.note
         noun = "line" if self._skipped == 1 else "lines"
-        return f"{self._skipped:,} {noun} set aside by ignore_lines"
+        lines = f"{self._skipped:,} {noun} set aside by ignore_lines"
+        return "; ".join(filter(None, [lines, self._ignored.note]))
 
 
 def _decoding(raw: BinaryIO, wide: str | None) -> io.TextIOWrapper:
