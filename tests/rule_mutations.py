@@ -11,13 +11,22 @@ import h5py
 import numpy as np
 
 FOLDERS = ("out", "out/fine", "logs")
-KINDS = ("field", "tiles", "groups", "table", "particles", "vectors", "log")
-ENDINGS = {"groups": ".h5", "table": ".csv", "particles": ".npz", "log": ".txt"}
+KINDS = ("field", "tiles", "groups", "table", "particles", "vectors", "log", "messages", "series")
+ENDINGS = {
+    "groups": ".h5",
+    "table": ".csv",
+    "particles": ".npz",
+    "log": ".txt",
+    "messages": ".txt",
+    "series": ".txt",
+}
 LEAVES = {
     "groups": ("T", "flow/T", "flow/time"),
     "table": ("x", "time", "dE/time"),
     "particles": ("x", "time"),
+    "series": ("energy",),
 }
+TEXTS = ("log", "messages", "series")
 ROWS = 6
 WAITS = ("0.5s", "1m 2.3s", "no time")
 
@@ -78,6 +87,11 @@ class File:
                 for x in leaves[""]
             )
             path.write_text("".join(lines))
+        elif self.output.kind == "messages":
+            path.write_text("".join(f"a rank has {x}\n" for x in random.permutation(leaves[""])))
+        elif self.output.kind == "series":
+            lines = (f"{random.choice(WAITS)}: E = {x}\n" for x in leaves["energy"])
+            path.write_text("".join(lines))
         else:
             np.save(path, leaves[""])
 
@@ -91,11 +105,11 @@ def make_outputs(random):
 
     outputs = []
     for number, kind in enumerate(random.choice(KINDS, random.integers(3, 6))):
-        flat = kind in ("table", "particles", "log")
+        flat = kind in ("table", "particles", *TEXTS)
         leaves = {n: values(ROWS) if flat else values(ROWS, 5) for n in LEAVES.get(kind, [""])}
         if kind in ("table", "particles"):
             leaves = {"id": random.permutation(ROWS) * 3, **leaves}
-        stitched = kind == "tiles" or (kind != "log" and random.random() < 0.7)
+        stitched = kind == "tiles" or (kind not in TEXTS and random.random() < 0.7)
         halo = int(random.integers(3)) if stitched and not flat else 0
         axis = 0 if flat else int(random.integers(2))
         folder = str(random.choice(FOLDERS))
@@ -219,6 +233,10 @@ def _alignment(output, name, plan, hashed):
         yield {"match": name, "sign_axis": 0}
     if output.kind == "log":
         yield {"match": name, "ignore_lines": "^took", "ignore_text": "after (.*)"}
+    if output.kind == "messages":
+        yield {"match": name, "unordered": True}
+    if output.kind == "series":
+        yield {"match": name, "extract": r"E = (?P<energy>\S+)"}
 
 
 def break_one(files, plan, random):
@@ -228,7 +246,8 @@ def break_one(files, plan, random):
     leaf = str(random.choice(plan.wanted(file.output)))
     family = [other for other in files if other.output is file.output]
     faults = [_change_value, _drop_row, _add_row, _drop_file]
-    if len(_inside(file, leaf)) > 1 and not (leaf == "id" and plan.wanted(file.output) == ["id"]):
+    any_order = file.output.kind == "messages" or plan.wanted(file.output) == ["id"]
+    if len(_inside(file, leaf)) > 1 and not any_order:
         faults.append(_swap_rows)
     if file.numbers:
         faults.append(_add_piece)

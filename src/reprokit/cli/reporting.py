@@ -25,6 +25,7 @@ _REPEATABLE = {
     "only": "GLOB",
     "ignore_lines": "REGEX",
     "ignore_text": "REGEX",
+    "extract": "REGEX",
     "key": "NAME",
     "stitch": "PATTERN",
 }

@@ -138,6 +138,32 @@ def _parse_stitch(value: object) -> Stitch:
     return Stitch(names[0], tuple(named), tuple(map(_parse_count, halos)))
 
 
+@dataclass(frozen=True)
+class Extract:
+    """One value of the rule `extract`: a regular expression with named groups."""
+
+    pattern: str
+    last: bool = False
+    """Whether only its last match counts."""
+
+
+def _parse_extracts(value: object) -> tuple[Extract, ...]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not items:
+        raise UsageError("at least one entry")
+    return tuple(dict.fromkeys(map(_parse_extract, items)))
+
+
+def _parse_extract(value: object) -> Extract:
+    given = value if isinstance(value, Mapping) else {"pattern": value}
+    if "pattern" not in given or given.keys() - {"pattern", "last"}:
+        raise UsageError("a regular expression, or the keys pattern and last")
+    (pattern,) = _parse_regexes(_parse_text(given["pattern"]))
+    if not re.compile(pattern).groupindex:
+        raise UsageError(r"a regular expression with a named group, such as 'E = (?P<energy>\S+)'")
+    return Extract(pattern, _parse_bool(given.get("last", False)))
+
+
 def _key(default: object, parse: Callable[[object], object], help: str) -> Any:
     """Declare a key of the rules, with its parser and the help text of its flag."""
     return field(default=default, metadata={"parse": parse, "help": help})
@@ -173,6 +199,10 @@ class Settings:
     ignore_text: tuple[str, ...] = _key(
         (), _parse_regexes, "set aside what this regular expression captures, but not its line"
     )
+    extract: tuple[Extract, ...] = _key(
+        (), _parse_extracts, "compare only what this regular expression's named groups capture"
+    )
+    unordered: bool = _key(False, _parse_bool, "lines, rows and records may come in any order")
     key: tuple[str, ...] = _key((), _parse_texts, "match rows on this column, whatever their order")
     stitch: tuple[Stitch, ...] = _key((), _parse_stitches, "join pieces such as 'u.{rank}.npy'")
     sign_axis: int | None = _key(

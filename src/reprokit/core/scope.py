@@ -29,7 +29,7 @@ VOLATILE_ATTRIBUTES = frozenset(
 
 UNSELECTED = "not among 'only'"
 
-_SETTING_ASIDE = ("ignore", "only", "ignore_lines", "ignore_text")
+_SETTING_ASIDE = ("ignore", "only", "ignore_lines", "ignore_text", "extract", "unordered")
 
 Selection = tuple[int, str]
 """A rule's position, and one of its `only` globs."""

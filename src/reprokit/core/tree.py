@@ -59,6 +59,8 @@ class Group(Node):
     """Equal for two groups that are the same thing; needed where cycles are possible."""
     own_rows: bool = False
     """A table of its own: its rows do not follow a key that lies above it."""
+    columns: tuple[Name, ...] = ()
+    """The members that together make up its rows or records, which lie along their first axis."""
     steps: Sequence[Tree] = ()
     """Its content step by step, in a format that is written so."""
     forkable: bool = False

@@ -20,6 +20,7 @@ from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Tree, opened
 from reprokit.formats import indexes
 from reprokit.formats.io import compression, leftovers, raw
 from reprokit.formats.registry import BUILT_IN, REFERS_TO, Format, companion, named, recognise
+from reprokit.formats.text.text_files import is_text_file
 
 INSIDE = "::"
 
@@ -114,7 +115,15 @@ def _open(
         assert known
     if part := companion(path):
         sys.audit(REFERS_TO, str(part))
+    if settings.extract and known is not BUILT_IN["fingerprint"] and is_text_file(path):
+        from reprokit.formats.text import extract
+
+        return extract.read(path, settings, resources)
     tree = _read(path, known, settings, resources)
+    if settings.extract and path.is_file() and known is not BUILT_IN["fingerprint"]:
+        node = opened(tree, settings, resources)
+        warning = "compared whole, since it is not text and so `extract` does not apply"
+        tree = replace(node, warning="; ".join(filter(None, [node.warning, warning])))
     if not asked and known in _MAY_BE_INDEX:
         files = indexes.data_files(path, original.parent)
         return _with_data(tree, original, files, compared, settings, resources)

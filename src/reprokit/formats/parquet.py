@@ -66,7 +66,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     schema = file.schema_arrow
     columns = _by_name(schema, lambda _, field: Deferred(partial(_column, file, field)))
     attributes = _attributes(file.metadata.metadata) | _row_labels(schema, file.metadata.num_rows)
-    return Group(children=columns | attributes, own_rows=True)
+    return Group(children=columns | attributes, own_rows=True, columns=tuple(columns))
 
 
 def extent(path: Path) -> list[Span]:

@@ -9,6 +9,7 @@ from reprokit.core.align.base import Aligned, Alignment, AreSame, Scopes, Site
 from reprokit.core.align.keys import Keys
 from reprokit.core.align.signs import Signs
 from reprokit.core.align.stitch import Pieces
+from reprokit.core.align.unordered import Unordered
 from reprokit.core.pair import Matchings, Pair
 from reprokit.core.place import Attribute, Name, natural_order
 from reprokit.core.result import Result
@@ -16,7 +17,7 @@ from reprokit.core.rules import Settings
 from reprokit.core.scope import Rulebook
 from reprokit.core.tree import Group, Node
 
-ALIGNMENTS: tuple[type[Alignment], ...] = (Pieces, Keys, Signs)
+ALIGNMENTS: tuple[type[Alignment], ...] = (Pieces, Keys, Unordered, Signs)
 """In the order in which they are applied."""
 
 

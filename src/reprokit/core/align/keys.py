@@ -31,7 +31,7 @@ class Keys(Alignment):
         for key in _keys_asked_for(scopes):
             if rows := self._join(key, reference, candidate, scopes, site):
                 path = path_of((*site.place, _column_names(key, scopes)[0]))
-                yield Match((self.rule_key, key), rows, _report(rows, path))
+                yield Match((self.rule_key, key), rows, report_unmatched(rows, path))
 
     def apply(self, reference: Node, candidate: Node, site: Site) -> Aligned | None:
         rows = self._rows_at(site)
@@ -119,7 +119,7 @@ def _is_column(node: Node) -> TypeGuard[Array]:
     return isinstance(node, Array) and bool(node.shape) and math.prod(node.shape[1:]) == 1
 
 
-def _report(rows: Join, path: str) -> Result:
+def report_unmatched(rows: Join, path: str) -> Result:
     """Report the rows that have no partner, and warn of keys that repeat."""
     findings, warnings = [], []
     for name, side in zip(SIDES, (rows.reference, rows.candidate), strict=True):

@@ -23,6 +23,7 @@ from reprokit.formats.text.table import MOST_COLUMNS, Table, unnamed
 from reprokit.formats.text.text_files import WantedLines
 
 TITLE = Attribute("title")
+_NOTES = Item(f"({prose.NAME})")
 SAMPLED_LINES = 200
 """The layout is told from so many lines, besides comments and blank ones."""
 _SAMPLED_CHARACTERS = 1 << 22
@@ -47,7 +48,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
             f"it has over {MOST_COLUMNS:,} columns; `reader: text` compares its numbers"
         )
 
-    body = _Body(layout, Spool(resources))
+    body = _Body(layout, Spool(resources), ordered=not settings.unordered)
     body.read(
         csv_layout.records(chain(sample, lines), delimiter, blank=layout.width == 1),
         wanted,
@@ -60,7 +61,10 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         notes.append(f"{body.empty_rows:,} {noun} with nothing in any cell")
     skipped = "; ".join(filter(None, notes)) or None
     warning = _decimal_comma_warning(head[layout.first :]) if delimiter == ONE_COLUMN else None
-    return Group(children=children, skipped=skipped, warning=warning, own_rows=True)
+    columns = tuple(name for name in children if name not in (TITLE, _NOTES))
+    return Group(
+        children=children, skipped=skipped, warning=warning, own_rows=True, columns=columns
+    )
 
 
 def _sample(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
@@ -96,8 +100,9 @@ def _decimal_comma_warning(data: Sequence[CsvRow]) -> str | None:
 class _Body:
     """Collects the rows below the header, and the titles and notes around them."""
 
-    def __init__(self, layout: CsvLayout, spool: Spool) -> None:
+    def __init__(self, layout: CsvLayout, spool: Spool, *, ordered: bool) -> None:
         self._empty_rows = 0
+        self._ordered = ordered
         self._layout = layout
         self._gaps: list[Gap] = []
         self._table, self._title, self._notes = Table(spool), prose.Prose(spool), prose.Prose(spool)
@@ -116,7 +121,8 @@ class _Body:
                 if row.number == source.number and delimiter in ",;|\t":  # past the sample
                     self._table.append_plain(source, width, delimiter)
             elif self._is_note(row):
-                self._notes.write(row.number, row.text, self._table.length)
+                after_row = self._table.length if self._ordered else None
+                self._notes.write(row.number, row.text, after_row)
             elif self._layout.used <= len(row.cells) and row.reach <= width:
                 self._table.append(row.number, row.line, _fitted(row.cells, width))
             else:
@@ -141,7 +147,7 @@ class _Body:
         if self._title.written:
             children[TITLE] = replace(self._title.lines(), optional=True)
         if self._notes.written:
-            children[Item(f"({prose.NAME})")] = self._notes.lines()
+            children[_NOTES] = self._notes.lines()
         return children
 
     def _below_header(self, records: Iterable[CsvRow]) -> Iterator[CsvRow]:

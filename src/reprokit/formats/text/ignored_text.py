@@ -16,7 +16,7 @@ class IgnoredText:
 
     def __init__(self, expressions: Sequence[str]) -> None:
         self.expressions = [re.compile(expression) for expression in expressions]
-        self._count = 0
+        self.count = 0
 
     def in_line(self, line: str) -> str:
         """Return a line with `MARK`, between blanks, in place of each piece that is captured."""
@@ -27,7 +27,7 @@ class IgnoredText:
             if start >= position and (start, stop) != last:
                 kept.append(line[position:start])
             position, last = max(position, stop), (start, stop)
-        self._count += len(kept)
+        self.count += len(kept)
         return f" {MARK} ".join([*kept, line[position:]])
 
     def in_string(self, text: str) -> str:
@@ -39,10 +39,10 @@ class IgnoredText:
     @property
     def note(self) -> str | None:
         """A note on how many pieces were set aside, or None if none were."""
-        if not self._count:
+        if not self.count:
             return None
-        noun = "piece" if self._count == 1 else "pieces"
-        return f"{self._count:,} {noun} of text set aside by ignore_text"
+        noun = "piece" if self.count == 1 else "pieces"
+        return f"{self.count:,} {noun} of text set aside by ignore_text"
 
     def _spans(self, line: str) -> Iterator[tuple[int, int]]:
         """Yield where each group captures, or each match lies if there is no group."""

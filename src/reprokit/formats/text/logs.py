@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise, tee, zip_longest
 from pathlib import Path
 
 from reprokit.core.compare.special_leaves import JsonLines
@@ -19,7 +19,7 @@ from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
 from reprokit.core.tree import Deferred, Group, Tree, later
 from reprokit.formats.io import raw
-from reprokit.formats.text import log_rows, numerals, prose, tabs
+from reprokit.formats.text import log_rows, numerals, prose, tabs, unordered_logs
 from reprokit.formats.text.ignored_text import IgnoredText
 from reprokit.formats.text.log_rows import OVERFLOW, Row
 from reprokit.formats.text.table import Table, unnamed
@@ -41,27 +41,30 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     lines = WantedLines(path, settings.ignore_lines, settings.ignore_text)
     # Binary data may follow a long header. As text, a byte 9 in it would equal a byte 32.
     allowed = math.inf if settings.reader else path.stat().st_size
-    binary = 0.0
-
-    def source() -> Iterator[Row]:
-        nonlocal binary
-        for number, line in lines:
-            binary += weight_of_binary(line)
-            if binary > allowed:
-                return
-            if not line.isspace():
-                yield log_rows.split(number, line, lines.unmasked)
-
-    document = _Document(source(), lines, Spool(resources))
-    children = document.read()
-    if binary > allowed:
+    document = _Document(lines, allowed, Spool(resources))
+    try:
+        children = document.read() if settings.key or not settings.unordered else {}
+        if settings.unordered and not document.has_key(settings.key):
+            document = _Document(lines, allowed, Spool(resources))
+            children = document.read_unordered()
+    except _NotText:
         return raw.read(path, settings, resources)
     if not children and not lines.note:
         children = {prose.NAME: document.prose.lines()}
     if path.suffix.lower() in _JSON_LINES and prose.NAME in children:
         masked = IgnoredText(settings.ignore_text).in_line
         children[prose.NAME] = JsonLines(**vars(children[prose.NAME]), masked=masked)
-    return Group(children=children, skipped=lines.note, warning=document.warning, own_rows=True)
+    return Group(
+        children=children,
+        skipped="; ".join(filter(None, [lines.note, document.note])) or None,
+        warning=document.warning,
+        own_rows=True,
+        columns=document.columns,
+    )
+
+
+class _NotText(Exception):
+    """The file holds too many control characters."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,8 @@ class _Block:
         return {name: Deferred(partial(self._column, i)) for i, name in enumerate(names)}
 
     def group(self) -> Tree:
-        return Group(children=self.columns(), own_rows=True)
+        columns = self.columns()
+        return Group(children=columns, own_rows=True, columns=tuple(columns))
 
     def _column(self, column: int, settings: Settings, resources: ExitStack) -> Tree:
         make = self.table.numbers if self.numeric[column] else self.table.words
@@ -87,10 +91,14 @@ class _Block:
 class _Document:
     """Sorts a file's lines into tables and prose, looking a few lines ahead."""
 
-    def __init__(self, source: Iterator[Row], lines: WantedLines, spool: Spool) -> None:
+    def __init__(self, lines: WantedLines, most_binary: float, spool: Spool) -> None:
         self.prose = prose.Prose(spool)
         self.warning: str | None = None
-        self._source, self._lines, self._spool = source, lines, spool
+        self.columns: tuple[Name, ...] = ()
+        """Those of the main table."""
+        self._lines, self._most_binary, self._spool = lines, most_binary, spool
+        self._source = self._rows()
+        self._repeated_headers = 0
         self._ahead: deque[Row] = deque()
         self._blocks: list[_Block] = []
         self._tabs = tabs.TabColumns()
@@ -103,10 +111,64 @@ class _Document:
                 self._table(names)
             else:
                 self._write(1)
+        return self._children()
+
+    def read_unordered(self) -> dict[Name, Tree]:
+        """Do as `read` does, but give each line a meaning that does not depend on its place."""
+        source = unordered_logs.with_empty_cells(self._rows)
+        found = unordered_logs.find_table(source)
+        if found is None:
+            for row in source():
+                self._write_row(row)
+            return self._children()
+        block = _Block(found.names, found.numeric, Table(self._spool))
+        self._blocks.append(block)
+        header = found.header.line.split() if found.header else None
+        is_headed = False
+        rows, below = tee(source())
+        for row, following in zip_longest(rows, islice(below, 1, None)):
+            heads_rows = (
+                row.line.split() == header and following and following.numeric == found.numeric
+            )
+            if row.numeric == found.numeric:
+                self._append(block, row)
+            elif heads_rows and is_headed:
+                self._repeated_headers += 1
+            else:
+                is_headed |= bool(heads_rows) and not block.table.length
+                self._write_row(row)
+            if row.numeric != found.numeric:
+                _require_whole(row, len(found.numeric))
+        return self._children()
+
+    def has_key(self, key: Sequence[str]) -> bool:
+        """Tell whether some table that was read has all the columns of a key."""
+        return bool(key) and any(set(key) <= block.columns().keys() for block in self._blocks)
+
+    @property
+    def note(self) -> str | None:
+        """A note on the headers that were set aside, or None if none were."""
+        if not self._repeated_headers:
+            return None
+        noun = "repeat" if self._repeated_headers == 1 else "repeats"
+        return f"{self._repeated_headers:,} {noun} of a table's header"
+
+    def _rows(self) -> Iterator[Row]:
+        """Yield the lines that are not blank, from the top."""
+        binary = 0.0
+        for number, line in self._lines:
+            binary += weight_of_binary(line)
+            if binary > self._most_binary:
+                raise _NotText
+            if not line.isspace():
+                yield log_rows.split(number, line, self._lines.unmasked)
+
+    def _children(self) -> dict[Name, Tree]:
         main = next((block for block in self._blocks if block.names), None)
         if len(self._blocks) == 1:
             (main,) = self._blocks
         children = main.columns() if main else {}
+        self.columns = tuple(children)
         for number, block in enumerate(self._blocks, 1):
             if block is not main:
                 children[f"table {number}"] = later(block.group)
@@ -128,10 +190,17 @@ class _Document:
     def _write(self, count: int, after_row: int | None = None) -> None:
         """Move the next `count` lines to the prose."""
         for _ in range(count):
-            row = self._ahead.popleft()
-            if not self.warning and _OVERFLOWED.search(row.line):
-                self.warning = f"line {row.number} {_STARS}"
-            self.prose.write(row.number, row.text, after_row, row.unmasked)
+            self._write_row(self._ahead.popleft(), after_row)
+
+    def _write_row(self, row: Row, after_row: int | None = None) -> None:
+        if not self.warning and _OVERFLOWED.search(row.line):
+            self.warning = f"line {row.number} {_STARS}"
+        self.prose.write(row.number, row.text, after_row, row.unmasked)
+
+    def _append(self, block: _Block, row: Row) -> None:
+        block.table.append(row.number, row.line, row.cells)
+        if not self.warning and OVERFLOW in row.cells and "***" in row.line:
+            self.warning = f"line {row.number} {_STARS}"
 
     def _start(self) -> Sequence[str] | None:
         """Move to the first row of a table that starts here, and return its columns' names.
@@ -166,10 +235,8 @@ class _Document:
         last: deque[Row] = deque(maxlen=2)
         while row := self._peek(0):
             if row.numeric == block.numeric:
-                block.table.append(row.number, row.line, row.cells)
+                self._append(block, row)
                 last.append(self._ahead.popleft())
-                if not self.warning and OVERFLOW in row.cells and "***" in row.line:
-                    self.warning = f"line {row.number} {_STARS}"
                 if row.only_numbers and not self._ahead:
                     tail = block.table.append_plain(self._lines, len(row.cells))
                     last.extend(log_rows.split(0, line) for line in tail)

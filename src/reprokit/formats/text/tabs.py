@@ -29,25 +29,27 @@ class TabColumns:
         if not tabs:
             return row
         if len(self._filled) <= tabs:
-            self._filled |= _filled(row)
-        return _marked(row, self._filled) if _BLANK_CELL.search(row.line) else row
+            self._filled |= filled_columns(row)
+        return marked(row, self._filled) if _BLANK_CELL.search(row.line) else row
 
 
 def in_view_of(row: Row, below: Row) -> Row:
     """Return a row with `EMPTY` in each blank cell above one that is filled."""
     tabs = row.line.count("\t")
     if tabs and tabs == below.line.count("\t") and _BLANK_CELL.search(row.line):
-        return _marked(row, _filled(below))
+        return marked(row, filled_columns(below))
     return row
 
 
-def _filled(row: Row) -> set[int]:
+def filled_columns(row: Row) -> set[int]:
+    """Return the positions of the cells between tabs that hold something."""
     return {i for i, cell in enumerate(row.text.split("\t")) if cell.strip()}
 
 
-def _marked(row: Row, filled: Container[int]) -> Row:
+def marked(row: Row, filled: Container[int]) -> Row:
+    """Return a row with `EMPTY` in each blank cell of these columns."""
     cells = row.text.split("\t")
-    marked = [EMPTY if i in filled and not cell.strip() else cell for i, cell in enumerate(cells)]
-    if marked == cells:
+    shown = [EMPTY if i in filled and not cell.strip() else cell for i, cell in enumerate(cells)]
+    if shown == cells:
         return row
-    return log_rows.split(row.number, "\t".join(marked) + row.line[len(row.text) :], row.unmasked)
+    return log_rows.split(row.number, "\t".join(shown) + row.line[len(row.text) :], row.unmasked)

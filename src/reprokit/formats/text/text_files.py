@@ -37,6 +37,14 @@ def looks_like_text(head: bytes) -> bool:
     return len(_UNDECODED.findall(text)) <= len(head) * 0.3
 
 
+def is_text_file(path: Path) -> bool:
+    """Tell whether a path is a file that starts as text does."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return looks_like_text(file.read(8192))
+
+
 def weight_of_binary(text: str) -> float:
     """Weigh the control characters in a piece of text.
 
@@ -87,6 +95,7 @@ class WantedLines:
         """Where in a narrow file the next line starts."""
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
+        self.number = self._skipped = self._ignored.count = 0
         for line in self.all(LONGEST_LINE):
             if self._unwanted and any(x.search(line.removesuffix("\n")) for x in self._unwanted):
                 self._skipped += 1
