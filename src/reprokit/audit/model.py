@@ -88,6 +88,8 @@ class Checkpoint:
 
     pattern: str
     along: str | None = None
+    starts: str | None = None
+    """A regular expression for the lines that start a round."""
 
 
 @dataclass(frozen=True)

@@ -95,9 +95,14 @@ def product(axes: Axes) -> list[Point]:
     return list(itertools.product(*axes.values()))
 
 
+def first(axes: Axes) -> Point:
+    """Return the baseline: the first value of each axis."""
+    return tuple(values[0] for values in axes.values())
+
+
 def one_at_a_time(axes: Axes) -> list[Point]:
     """Return the baseline, and the points that differ from it along one axis."""
-    baseline = tuple(values[0] for values in axes.values())
+    baseline = first(axes)
     others = (value for values in axes.values() for value in values[1:])
     return [baseline, *(moved(baseline, value) for value in others)]
 

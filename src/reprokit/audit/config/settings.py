@@ -48,6 +48,7 @@ class AuditConfig:
     outputs: tuple[str, ...]
     vary: Axes
     cases: Axes
+    controls: Axes
     combines_all: bool
     compares_to_previous: bool
     repeats: int
@@ -126,6 +127,7 @@ def _audit(written: Json, site_launcher: str | None) -> AuditConfig:
         outputs=tuple(as_list(written.get("outputs", []))),
         vary=axes.parse(written.get("vary", {})),
         cases=axes.parse(written.get("cases", {})),
+        controls=axes.parse(written.get("controls", {})),
         combines_all=written.get("combine") == "all",
         compares_to_previous=written.get("compare_to") == "previous",
         repeats=written.get("repeats", 2),
@@ -157,7 +159,9 @@ def _input(written: str | Json) -> InputConfig:
 def _checkpoint(written: str | Json) -> Checkpoint:
     if isinstance(written, str):
         return Checkpoint(written)
-    return Checkpoint(written["file"], written["along"])
+    if ("along" in written) == ("starts" in written):
+        raise UsageError(f"the checkpoints in {written['file']} need either `along` or `starts`")
+    return Checkpoint(written["file"], written.get("along"), written.get("starts"))
 
 
 def _resume(written: Json) -> ResumeConfig:

@@ -21,9 +21,13 @@ _TOKEN = re.compile(r"(\*\*/|\*+|\{[\w-]+\})")
 def check(checkpoints: Sequence[Checkpoint], outputs: Sequence[str]) -> None:
     """Refuse patterns that misplace `{round}`, or lead out of the run's folder."""
     for checkpoint in checkpoints:
-        if checkpoint.along and (ROUND in checkpoint.pattern or INSIDE in checkpoint.pattern):
-            raise UsageError(f"with `along`, {checkpoint.pattern!r} must name just files")
-        if not checkpoint.along and ROUND not in checkpoint.pattern:
+        is_divided = checkpoint.along or checkpoint.starts
+        if checkpoint.starts:
+            _check_starts(checkpoint.starts)
+        if is_divided and (ROUND in checkpoint.pattern or INSIDE in checkpoint.pattern):
+            key = "along" if checkpoint.along else "starts"
+            raise UsageError(f"with `{key}`, {checkpoint.pattern!r} must name just files")
+        if not is_divided and ROUND not in checkpoint.pattern:
             fix = "put it where the number or date stands, or move the pattern to `outputs`"
             raise UsageError(f"the checkpoint pattern {checkpoint.pattern!r} has no {ROUND}; {fix}")
     for output in outputs:
@@ -36,6 +40,13 @@ def check(checkpoints: Sequence[Checkpoint], outputs: Sequence[str]) -> None:
                 f"the pattern {pattern!r} leads out of the run's folder, where each run would "
                 "overwrite the last; have the program write to its working directory"
             )
+
+
+def _check_starts(expression: str) -> None:
+    try:
+        re.compile(expression)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UsageError(f"starts is not a regular expression ({error}); escape it") from None
 
 
 @dataclass(frozen=True)
