@@ -183,6 +183,34 @@ def json_lines(table):
     return "".join(f"{json.dumps(line)}\n" for line in [table.notes, *rows])
 
 
+def xml_lists(table):
+    notes = " ".join(f'{name}="{note}"' for name, note in table.notes.items())
+    lists = (f"<{name}>{' '.join(map(str, x))}</{name}>\n" for name, x in table.columns.items())
+    return f"<run {notes}>\n{''.join(lists)}</run>\n"
+
+
+def xml_rows(table):
+    notes = "".join(f"<{name}>{note}</{name}>\n" for name, note in table.notes.items())
+    cells = (zip(table.columns, row, strict=True) for row in table.rows.tolist())
+    rows = ("<row " + " ".join(f'{name}="{x}"' for name, x in row) + "/>\n" for row in cells)
+    return f'<?xml version="1.0"?>\n<run>\n{notes}{"".join(rows)}</run>\n'
+
+
+def openfoam(binary):
+    def field(name, values):
+        listed = values.tobytes() if binary else " ".join(map(str, values)).encode()
+        return f"{name} nonuniform List<scalar> {len(values)}(".encode() + listed + b");\n"
+
+    def make(table):
+        header = f"FoamFile {{ format {'binary' if binary else 'ascii'}; class dictionary; }}\n"
+        notes = "".join(f"{name} {note};\n" for name, note in table.notes.items())
+        return (header + notes).encode() + b"".join(
+            map(field, *zip(*table.columns.items(), strict=True))
+        )
+
+    return make
+
+
 def toml(table):
     entries = {name: x.tolist() for name, x in table.columns.items()} | table.notes
     return "".join(f"{name} = {json.dumps(entry)}\n" for name, entry in entries.items())
@@ -243,7 +271,12 @@ WRITERS = {
     "tsv": Writer("csv", ".tsv", content(lambda table: delimited(table, "\t"))),
     "text": Writer("text", ".txt", content(lambda table: delimited(table, " "))),
     "text with tabs": Writer("text", ".txt", content(lambda table: delimited(table, "\t"))),
-    "json lines": Writer("text", ".jsonl", content(json_lines)),
+    "json lines": Writer("jsonl", ".jsonl", content(json_lines)),
+    "json lines as text": Writer("text", ".jsonl", content(json_lines), rule={"reader": "text"}),
+    "xml, lists": Writer("xml", ".xml", content(xml_lists)),
+    "xml, rows": Writer("xml", ".out", content(xml_rows)),
+    "openfoam, ascii": Writer("openfoam", "", content(openfoam(binary=False))),
+    "openfoam, binary": Writer("openfoam", "", content(openfoam(binary=True))),
     "json": Writer("json", ".json", content(lambda table: json.dumps(table.plain))),
     "yaml": Writer("yaml", ".yaml", content(lambda table: yaml.safe_dump(table.plain))),
     "toml": Writer("toml", ".toml", content(toml)),

@@ -1,9 +1,13 @@
 """Pairs of files with given content."""
 
 import itertools
+import json
 import tracemalloc
 
 import reprokit
+from reprokit import formats
+from reprokit.core.compare.comparer import Comparer
+from reprokit.formats.own import fingerprint
 
 _names = itertools.count()
 
@@ -37,3 +41,8 @@ def peak_memory(function, *arguments):
         return function(*arguments), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def hashes(path):
+    """All that is compared of a file, as the text of its fingerprint."""
+    return json.dumps(fingerprint.stored(*Comparer(()).fingerprint(formats.at(path))))

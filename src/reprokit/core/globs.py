@@ -14,6 +14,13 @@ from typing import NamedTuple
 
 _ANY_DEPTH = "**"
 _SEPARATOR = re.compile(r"/|(?=@)")
+_TEXT_PLACE = re.compile(r"(text)|(table|column)(?: [-0-9*?\[\]!]+|[*?]+[0-9]*)")
+
+
+def text_places(names: Iterable[str]) -> frozenset[str]:
+    """Return which of `text`, `table N` and `column N` these names or patterns ask for."""
+    found = filter(None, map(_TEXT_PLACE.fullmatch, names))
+    return frozenset(match[1] or match[2] for match in found)
 
 
 @cache
@@ -90,6 +97,12 @@ class Progress(NamedTuple):
     def pending(self) -> set[str]:
         """The globs that something below may still match."""
         return {glob for glob, _ in self.by_parts.positions}
+
+    @property
+    def next_names(self) -> set[str]:
+        """The next pattern of each glob that is not matched yet, passing over `*` and `**`."""
+        rests = (_steps(glob)[position:] for glob, position in self.by_parts.positions)
+        return {next((step for step in rest if step.strip("*")), "") for rest in rests}
 
     @property
     def touching(self) -> frozenset[str]:

@@ -214,6 +214,10 @@ class Settings:
     dtype: str | None = _key(
         None, _parse_dtype, "the elements' type, for the readers raw and fortran"
     )
+    text_places: frozenset[str] = frozenset()
+    """No key: which of `text`, `table` and `column` some glob names right below this place."""
+    first_readers: bool = False
+    """No key: whether to read files as release 0.1.0 did, for a fingerprint that it stored."""
 
     @property
     def judges_elements(self) -> bool:
@@ -235,7 +239,7 @@ Setting = tuple[str, Hashable]
 """A field of `Settings`, and a value for it."""
 
 TOLERANCES = frozenset({*_LIMITS, "bitwise"})
-KEYS = {key.name: key for key in fields(Settings)}
+KEYS = {key.name: key for key in fields(Settings) if key.metadata}
 
 
 @dataclass(frozen=True)

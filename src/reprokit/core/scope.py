@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from reprokit.core.globs import Progress
+from reprokit.core.globs import Progress, text_places
 from reprokit.core.place import Attribute, Family, Name
 from reprokit.core.rules import Rule, Setting, Settings
+from reprokit.core.tree import Renamed
 
 VOLATILE_ATTRIBUTES = frozenset(
     {
@@ -108,6 +109,8 @@ class Rulebook:
         if not progress.finished:
             if isinstance(name, Family):
                 progress = progress.after_joined([name, *name.wholes], name.pieces, name.unused)
+            elif isinstance(name, Renamed):
+                progress = progress.after_joined([name, name.former], (), ())
             else:
                 progress = progress.after(str(name), is_path=is_path)
         scope = self._scope(progress)
@@ -158,6 +161,7 @@ class Rulebook:
                 applied |= progress.touching.intersection(rule.match)
             asking = progress.touching.intersection(rule.get("only", ()))
             selections |= {(position, glob) for glob in asking}
+        settings = replace(settings, text_places=text_places([*progress.next_names, *settings.key]))
         aside, may_resume = None, True
         if settings.ignore:
             aside, may_resume = settings.ignore, bool(progress.pending & self._not_ignored)

@@ -32,6 +32,18 @@ def _is_numeric(type: str) -> bool:
     return bool(re.fullmatch(rf"(u?int|b?float|complex)\d+|{NUMBER}", type))
 
 
+class Renamed(str):
+    """A column's name, for which rules may also give the one that it had in release 0.1.0."""
+
+    former: str
+
+    @classmethod
+    def of(cls, name: str, former: str) -> Renamed:
+        renamed = cls(name)
+        renamed.former = former
+        return renamed
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node:
     """What all kinds of node have. A reader makes one of the subclasses."""
@@ -61,6 +73,8 @@ class Group(Node):
     """A table of its own: its rows do not follow a key that lies above it."""
     columns: tuple[Name, ...] = ()
     """The members that together make up its rows or records, which lie along their first axis."""
+    takes_key: bool = True
+    """False if part of each row lies where a key would not move it, as in XML's attributes."""
     steps: Sequence[Tree] = ()
     """Its content step by step, in a format that is written so."""
     forkable: bool = False

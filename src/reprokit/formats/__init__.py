@@ -14,9 +14,10 @@ from functools import partial
 from pathlib import Path, PurePath
 
 from reprokit.core.errors import ReadError, suggest
+from reprokit.core.globs import text_places
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
-from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Tree, opened
+from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Renamed, Tree, opened
 from reprokit.formats import indexes
 from reprokit.formats.io import compression, leftovers, raw
 from reprokit.formats.registry import BUILT_IN, REFERS_TO, Format, companion, named, recognise
@@ -74,8 +75,10 @@ def _lies_in(top: Path, path: Path) -> bool:
 
 def _child(tree: Tree, step: str, location: str, settings: Settings, resources: ExitStack) -> Tree:
     """Return the child, or the `child@attribute`, that one step of a location names."""
+    settings = replace(settings, text_places=text_places([step]))
     children = _opened_as_parent(tree, settings, resources).children
-    by_text = {str(name): child for name, child in children.items()}
+    by_text = {name.former: child for name, child in children.items() if isinstance(name, Renamed)}
+    by_text |= {str(name): child for name, child in children.items()}
     if step in by_text:
         return children.get(step, by_text[step])
     owner, at_sign, attribute = step.partition("@")
@@ -104,6 +107,7 @@ def _open(
     if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
         raise ReadError(f"{path} is a pipe, socket or device; write its content to a file")
     asked = named(settings.reader) if settings.reader else None
+    warning = None
     if stat.S_ISDIR(mode):
         known = asked or recognise(path)
         if known is None or not known.marks:
@@ -113,6 +117,10 @@ def _open(
             path = compression.unpacked(path, resources, settings)
         known = asked or recognise(path)
         assert known
+        if known.was_text and not asked and _stays_text(path, known, settings):
+            warning = _why_as_text(path, known, settings)
+            known = recognise(path, as_text=True)
+            assert known
     if part := companion(path):
         sys.audit(REFERS_TO, str(part))
     if settings.extract and known is not BUILT_IN["fingerprint"] and is_text_file(path):
@@ -121,13 +129,34 @@ def _open(
         return extract.read(path, settings, resources)
     tree = _read(path, known, settings, resources)
     if settings.extract and path.is_file() and known is not BUILT_IN["fingerprint"]:
-        node = opened(tree, settings, resources)
         warning = "compared whole, since it is not text and so `extract` does not apply"
+    if warning:
+        node = opened(tree, settings, resources)
         tree = replace(node, warning="; ".join(filter(None, [node.warning, warning])))
     if not asked and known in _MAY_BE_INDEX:
         files = indexes.data_files(path, original.parent)
         return _with_data(tree, original, files, compared, settings, resources)
     return tree
+
+
+def _stays_text(path: Path, known: Format, settings: Settings) -> bool:
+    """Tell whether to read a file as text, although its format has a reader of its own."""
+    if settings.first_readers or settings.ignore_lines or settings.text_places:
+        return True
+    if known is BUILT_IN["xml"] and indexes.is_vtk_or_xdmf(path):
+        return True
+    return path.stat().st_size > known.largest
+
+
+def _why_as_text(path: Path, known: Format, settings: Settings) -> str | None:
+    """Return a warning if a file is read as text where its user may not expect that."""
+    if settings.first_readers or settings.ignore_lines or indexes.is_vtk_or_xdmf(path):
+        return None
+    name = next(name for name in BUILT_IN if BUILT_IN[name] is known)
+    cause = f"it has over {known.largest:,} bytes"
+    if settings.text_places:
+        cause = f"a rule names its `{min(settings.text_places)}`"
+    return f"read as text, since {cause}; `reader: {name}` reads it by its names"
 
 
 def _read(path: Path, known: Format, settings: Settings, resources: ExitStack) -> Tree:

@@ -46,6 +46,13 @@ def data_files(index: Path, folder: Path) -> dict[str, Path]:
     return files
 
 
+def is_vtk_or_xdmf(path: Path) -> bool:
+    """Tell whether an XML file is VTK's or XDMF, which are not read by their elements' names."""
+    with path.open("rb") as file:
+        head = file.read(_HEAD)
+    return b"<VTKFile" in head or bool(_XML_INDEX.search(head))
+
+
 def all_data_files(index: Path) -> set[Path]:
     """Return the files that an index leads to, also through other indexes, as far as they exist."""
     found: set[Path] = set()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+import math
 import os
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
@@ -56,6 +58,10 @@ class Format:
 
     They are compared as files of their own.
     """
+    was_text: bool = False
+    """Whether release 0.1.0 read it as text, so that rules and fingerprints may expect that."""
+    largest: float = math.inf
+    """In bytes, for a format that `was_text`. A larger file is read as text, in bounded memory."""
 
     @property
     def installed(self) -> bool:
@@ -74,6 +80,13 @@ def _in_package(function: str) -> str:
 
 _HDF5_EXTENT = _in_package("hdf5.extent:extent")
 _ZIP_EXTENT = _in_package("io.archive:extent")
+_IN_MEMORY = 128 << 20
+_XML_STARTS = (
+    b"<?xml",
+    codecs.BOM_UTF8 + b"<?xml",
+    codecs.BOM_UTF16_LE + "<?xml".encode("utf-16-le"),
+    codecs.BOM_UTF16_BE + "<?xml".encode("utf-16-be"),
+)
 
 BUILT_IN = {
     "checkpoint": Format(
@@ -164,6 +177,21 @@ BUILT_IN = {
     "toml": Format(_in_package("documents.toml:read"), (".toml",)),
     "json": Format(_in_package("documents.json:read"), (".json",)),
     "yaml": Format(_in_package("documents.yaml:read"), (".yaml", ".yml")),
+    "jsonl": Format(
+        _in_package("documents.json_lines:read"),
+        (".jsonl", ".ndjson", ".jsonlines"),
+        was_text=True,
+        largest=_IN_MEMORY,
+    ),
+    "xml": Format(
+        _in_package("documents.xml:read"), (".xml",), _XML_STARTS, was_text=True, largest=_IN_MEMORY
+    ),
+    "openfoam": Format(
+        _in_package("openfoam.reader:read"),
+        magic=(b"/*", b"//", b"FoamFile", b"\n", b"\r", codecs.BOM_UTF8),
+        claims=_in_package("openfoam.header:claims"),
+        was_text=True,
+    ),
     "text": Format(_in_package("text.logs:read")),
     "bytes": Format(_in_package("io.raw:read")),
     "raw": Format(_in_package("io.raw:read_typed")),
@@ -201,23 +229,28 @@ def check_readers(rules: Iterable[Rule]) -> None:
             named(name)
 
 
-def recognise(path: Path) -> Format | None:
+def recognise(path: Path, *, as_text: bool = False) -> Format | None:
     """Return the format of a file or folder, or None for a plain folder.
 
     The content decides first and then the name, so that a damaged file gets its reader's error.
+    `as_text` passes over the formats that were once read as text.
     """
+
+    def formats() -> Iterator[Format]:
+        return (known for known in _all_formats() if not (as_text and known.was_text))
+
     if path.is_dir():
         return next((known for known in _all_formats() if _takes_folder(known, path)), None)
     with path.open("rb") as file:
         head = file.read(_HEAD)
-    for known in _all_formats():
+    for known in formats():
         if head.startswith(known.magic) and (not known.claims or _claims(known, path, head)):
             return known
     text = looks_like_text(head)
-    for known in _all_formats():
+    for known in formats():
         if not (text or known.magic) and _claims(known, path, head):
             return known
-    for known in _all_formats():
+    for known in formats():
         if path.suffix.lower() in known.suffixes:
             return known
     if hdf5_start(path) is not None:

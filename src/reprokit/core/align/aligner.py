@@ -9,13 +9,14 @@ from reprokit.core.align.base import Aligned, Alignment, AreSame, Scopes, Site
 from reprokit.core.align.keys import Keys
 from reprokit.core.align.signs import Signs
 from reprokit.core.align.stitch import Pieces
+from reprokit.core.align.uniform import on_same_cells
 from reprokit.core.align.unordered import Unordered
 from reprokit.core.pair import Matchings, Pair
 from reprokit.core.place import Attribute, Name, natural_order
 from reprokit.core.result import Result
 from reprokit.core.rules import Settings
 from reprokit.core.scope import Rulebook
-from reprokit.core.tree import Group, Node
+from reprokit.core.tree import Group, Node, Renamed
 
 ALIGNMENTS: tuple[type[Alignment], ...] = (Pieces, Keys, Unordered, Signs)
 """In the order in which they are applied."""
@@ -57,7 +58,7 @@ class Aligner:
 
     def apply(self, reference: Node, candidate: Node, site: Site) -> Aligned:
         """Return the views to compare in place of two nodes."""
-        total = Aligned(reference, candidate)
+        total = Aligned(*on_same_cells(reference, candidate))
         for alignment in self._alignments:
             if step := alignment.apply(total.reference, total.candidate, site):
                 total = Aligned(
@@ -74,7 +75,7 @@ class Aligner:
         """Pair the children of two nodes by name. Return the members and the attributes."""
         for alignment in self._alignments:
             reference, candidate = alignment.regroup(reference, candidate, site)
-        names = sorted(reference.children.keys() | candidate.children.keys(), key=natural_order)
+        names = sorted(_names(reference, candidate), key=natural_order)
         scopes = self._scopes(names, site, in_table=_is_table(reference) or _is_table(candidate))
         matchings = {} if _is_table(reference) else dict(site.matchings)
         for alignment in self._alignments:
@@ -108,6 +109,12 @@ class Aligner:
 
     def _scopes(self, names: Iterable[Name], site: Site, *, in_table: bool) -> Scopes:
         return {name: self.rulebook.below(site.scope, name, is_path=not in_table) for name in names}
+
+
+def _names(reference: Node, candidate: Node) -> set[Name]:
+    """Return the names of both nodes' children. A fingerprint's do not know their former ones."""
+    renamed: set[Name] = {name for name in candidate.children if isinstance(name, Renamed)}
+    return renamed.union(reference.children, candidate.children)
 
 
 def _is_table(node: Node) -> bool:

@@ -14,7 +14,7 @@ from reprokit.core.pair import Matching, Matchings, open_both
 from reprokit.core.place import SIDES, Name, path_of
 from reprokit.core.result import Finding, Result, Verdict
 from reprokit.core.rules import Setting
-from reprokit.core.tree import Array, Digest, Node, opened
+from reprokit.core.tree import Array, Digest, Group, Node, Renamed, opened
 
 Key = tuple[str, ...]
 """The names of the columns that together identify a row."""
@@ -28,9 +28,9 @@ class Keys(Alignment):
     def match(
         self, reference: Node, candidate: Node, scopes: Scopes, site: Site
     ) -> Iterator[Match]:
-        for key in _keys_asked_for(scopes):
+        for key in _keys_asked_for(reference, scopes):
             if rows := self._join(key, reference, candidate, scopes, site):
-                path = path_of((*site.place, _column_names(key, scopes)[0]))
+                path = path_of((*site.place, column_names(key, scopes)[0]))
                 yield Match((self.rule_key, key), rows, report_unmatched(rows, path))
 
     def apply(self, reference: Node, candidate: Node, site: Site) -> Aligned | None:
@@ -43,8 +43,8 @@ class Keys(Alignment):
 
     def canonical_order(self, node: Node, scopes: Scopes, site: Site) -> Matchings:
         orders: dict[Setting, Matching] = {}
-        for key in _keys_asked_for(scopes):
-            names = _column_names(key, scopes)
+        for key in _keys_asked_for(node, scopes):
+            names = column_names(key, scopes)
             if not _has_all(node, names):
                 continue
             members = {
@@ -80,7 +80,7 @@ class Keys(Alignment):
         self, key: Key, reference: Node, candidate: Node, scopes: Scopes, site: Site
     ) -> Join | None:
         """Pair the rows of two groups, if both have the key's columns."""
-        names = _column_names(key, scopes)
+        names = column_names(key, scopes)
         present = _has_all(reference, names), _has_all(candidate, names)
         if not all(present):
             if any(present):
@@ -99,15 +99,18 @@ class Keys(Alignment):
         return join(r_columns, c_columns)
 
 
-def _keys_asked_for(scopes: Scopes) -> list[Key]:
+def _keys_asked_for(node: Node, scopes: Scopes) -> list[Key]:
+    if isinstance(node, Group) and not node.takes_key:
+        return []
     return [key for key in dict.fromkeys(scope.settings.key for scope in scopes.values()) if key]
 
 
-def _column_names(key: Key, members: Collection[Name]) -> Key:
+def column_names(key: Key, members: Collection[Name]) -> Key:
     """Return the members that a key names. `id.npy` also names the joined `id.{rank}.npy`."""
     if all(name in members for name in key):
         return key
     joined = {whole_name(name): name for name in members if isinstance(name, str) and "{" in name}
+    joined |= {name.former: name for name in members if isinstance(name, Renamed)}
     return tuple(name if name in members else joined.get(name, name) for name in key)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from reprokit.core.align.base import Aligned, Alignment, Match, Scopes, Site
 from reprokit.core.align.join import Join, KeyedRows
-from reprokit.core.align.keys import report_unmatched
+from reprokit.core.align.keys import column_names, report_unmatched
 from reprokit.core.align.partners import Feature, exact_ranks, partners, refined
 from reprokit.core.blocks import whole
 from reprokit.core.errors import ReadError
@@ -98,7 +98,7 @@ class Unordered(Alignment):
             return []
         names = sorted(set.intersection(*columns), key=natural_order)
         keys = {scope.settings.key for scope in scopes.values()}
-        if any(key and set(key) <= set(names) for key in keys):
+        if any(key and set(column_names(key, scopes)) <= set(names) for key in keys):
             return []  # the key pairs them
         return [name for name in names if not scopes[name].skipped]
 

@@ -18,6 +18,9 @@ from reprokit.core.tree import Array, Aside, Deferred, Group, Lines, Node, Tree,
 class Fingerprint(Group):
     """The top of a stored fingerprint."""
 
+    first_readers: bool = False
+    """Whether it was made before XML, JSON Lines and OpenFOAM had readers of their own."""
+
 
 def in_same_form(
     reference: Node, candidate: Node, site: Site, aligner: Aligner
@@ -27,11 +30,24 @@ def in_same_form(
         return reference, candidate
     site = site._replace(matchings={})
     if isinstance(reference, Fingerprint):
-        return reference, view(candidate, site, aligner)
-    return view(reference, site, aligner), candidate
+        return reference, _view_like(reference, candidate, site, aligner)
+    assert isinstance(candidate, Fingerprint)
+    return _view_like(candidate, reference, site, aligner), candidate
 
 
-def view(node: Node, site: Site, aligner: Aligner, above: tuple[Hashable, ...] = ()) -> Node:
+def _view_like(stored: Fingerprint, node: Node, site: Site, aligner: Aligner) -> Node:
+    """Return a node's fingerprint, with its files read as those of the stored one were."""
+    return view(node, site, aligner, first_readers=stored.first_readers)
+
+
+def view(
+    node: Node,
+    site: Site,
+    aligner: Aligner,
+    above: tuple[Hashable, ...] = (),
+    *,
+    first_readers: bool = False,
+) -> Node:
     """Return a node's lazy fingerprint. `above` has the identities of the groups that hold it."""
     identity = getattr(node, "identity", None)
     if identity is not None and identity in above:
@@ -44,8 +60,11 @@ def view(node: Node, site: Site, aligner: Aligner, above: tuple[Hashable, ...] =
             return Site((*site.place, name), scopes[name], inherited, resources)
 
         def open_child(settings: Settings, resources: ExitStack) -> Node:
-            child = opened(tree, settings, resources)
-            return view(child, site_of_child(resources), aligner, (*above, identity))
+            child = opened(tree, replace(settings, first_readers=first_readers), resources)
+            lineage = (*above, identity)
+            return view(
+                child, site_of_child(resources), aligner, lineage, first_readers=first_readers
+            )
 
         if isinstance(tree, Node) and tree.optional:  # the walk must see that without opening it
             return replace(view(tree, site_of_child(site.resources), aligner), optional=True)

@@ -14,6 +14,8 @@ from reprokit.core.objects import by_name, to_tree, uniform
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import LIST, NUMBER, TEXT, Array, Deferred, Group, Tree, constant, later
+from reprokit.formats.documents import columns
+from reprokit.formats.documents.columns import Axes
 from reprokit.formats.text import numerals
 from reprokit.formats.text.ignored_text import IgnoredText
 
@@ -72,8 +74,7 @@ def strings(array: Array) -> Tree:
         values = array.flat(whole(array.shape)).copy()
         texts = np.ma.getdata(values)
         texts[:] = [ignored.in_string(text) if text else text for text in texts.tolist()]
-        return replace(
-            array, read=lambda block: values[block.start : block.stop], skipped=ignored.note
-        )
+        masked = columns.held(values, Axes(array.shape), TEXT)
+        return replace(array, read=masked.read, skipped=ignored.note)
 
     return Deferred(without_ignored)

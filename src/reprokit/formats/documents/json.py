@@ -23,7 +23,9 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 def parse(text: str) -> Any:
     """Parse JSON without losing a digit. Raise a `ReadError` if it is invalid or repeats a key."""
     try:
-        return json.loads(text, object_pairs_hook=_mapping, parse_float=number, parse_int=number)
+        return json.loads(
+            text, object_pairs_hook=without_repeats, parse_float=number, parse_int=number
+        )
     except json.JSONDecodeError as error:
         raise ReadError(
             f"not valid JSON at line {error.lineno}, {excerpt(text, error.lineno, error.colno)}: "
@@ -33,7 +35,8 @@ def parse(text: str) -> Any:
         raise ReadError(TOO_DEEP) from None
 
 
-def _mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Return an object's pairs as a mapping. Raise if a key appears twice."""
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)

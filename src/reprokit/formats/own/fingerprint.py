@@ -19,6 +19,8 @@ from reprokit.core.tree import Aside, Digest, Group, Node, Tree, opened
 from reprokit.formats.own.frozen_tree import key_of, name_of
 
 FORMAT = 1
+READERS = 2
+"""Rises when a reader gives a file other places. The first release stored no such number."""
 START = '{"reprokit-fingerprint": '
 _FIELDS = ("type", "shape", "values", "signs", "inexact", "figures", "incidental")
 _LATER_FIELDS = ("optional", "dimensions")
@@ -74,7 +76,8 @@ def as_text(rounds: Mapping[str, Json], provenance: Json) -> str:
     """Return a fingerprint file's text, a round a line so that a diff shows which changed."""
     lines = ",\n".join(f"{json.dumps(round)}: {json.dumps(tree)}" for round, tree in rounds.items())
     return (
-        f'{START}{FORMAT},\n"provenance": {json.dumps(provenance)},\n"rounds": {{\n{lines}\n}}}}\n'
+        f'{START}{FORMAT},\n"readers": {READERS},\n'
+        f'"provenance": {json.dumps(provenance)},\n"rounds": {{\n{lines}\n}}}}\n'
     )
 
 
@@ -85,10 +88,16 @@ def read_rounds(path: Path) -> dict[str, Fingerprint]:
         version = content["reprokit-fingerprint"]
         if version != FORMAT:
             raise ReadError(f"{path} has format {version}, not {FORMAT}; upgrade reprokit")
+        readers = content.get("readers", 1)
+        if readers > READERS:
+            raise ReadError(f"{path} was made by a later version's readers; upgrade reprokit")
         tops = {round: _node(tree) for round, tree in content["rounds"].items()}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ReadError(f"the fingerprint {path} is damaged ({error!r}); bless it again") from None
-    return {round: Fingerprint(children=top.children) for round, top in tops.items()}
+    return {
+        round: Fingerprint(children=top.children, first_readers=readers == 1)
+        for round, top in tops.items()
+    }
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:

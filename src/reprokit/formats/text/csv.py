@@ -16,7 +16,7 @@ from reprokit.core.place import Attribute, Item, Name
 from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
 from reprokit.core.tree import Deferred, Group, Tree
-from reprokit.formats.text import csv_layout, log_rows, logs, prose
+from reprokit.formats.text import csv_layout, headers, log_rows, logs, prose
 from reprokit.formats.text.csv_columns import CsvColumns, is_number, is_word
 from reprokit.formats.text.csv_layout import ONE_COLUMN, CsvLayout, CsvRow
 from reprokit.formats.text.table import MOST_COLUMNS, Table, unnamed
@@ -48,14 +48,14 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
             f"it has over {MOST_COLUMNS:,} columns; `reader: text` compares its numbers"
         )
 
-    body = _Body(layout, Spool(resources), ordered=not settings.unordered)
+    body = _Body(layout, Spool(resources), settings)
     body.read(
         csv_layout.records(chain(sample, lines), delimiter, blank=layout.width == 1),
         wanted,
         delimiter,
     )
     children = body.children(delimiter)
-    notes = [wanted.note]
+    notes = [wanted.note, headers.note_on_repeats(body.repeated_headers)]
     if body.empty_rows:
         noun = "row" if body.empty_rows == 1 else "rows"
         notes.append(f"{body.empty_rows:,} {noun} with nothing in any cell")
@@ -100,9 +100,11 @@ def _decimal_comma_warning(data: Sequence[CsvRow]) -> str | None:
 class _Body:
     """Collects the rows below the header, and the titles and notes around them."""
 
-    def __init__(self, layout: CsvLayout, spool: Spool, *, ordered: bool) -> None:
+    def __init__(self, layout: CsvLayout, spool: Spool, settings: Settings) -> None:
         self._empty_rows = 0
-        self._ordered = ordered
+        self.repeated_headers = 0
+        self._ordered = not settings.unordered
+        self._drops_repeats = not settings.first_readers
         self._layout = layout
         self._gaps: list[Gap] = []
         self._table, self._title, self._notes = Table(spool), prose.Prose(spool), prose.Prose(spool)
@@ -113,7 +115,7 @@ class _Body:
     def read(self, records: Iterable[CsvRow], source: WantedLines, delimiter: str) -> None:
         """Sort each record into the table, the notes, or the empty rows that are set aside."""
         width = self._layout.width
-        for row in self._below_header(records):
+        for row in self._without_repeats(self._below_header(records)):
             if not (any(row.cells) or self._is_quoted_cell(row)):
                 self._set_aside(row, in_table=bool(self._table.length or self._layout.names))
             elif len(row.cells) == width:
@@ -159,6 +161,19 @@ class _Body:
                 above -= 1
             else:
                 self._set_aside(row, in_table=False)
+
+    def _without_repeats(self, rows: Iterable[CsvRow]) -> Iterator[CsvRow]:
+        """Leave out each repeat of the header, and of a row of units that follows it."""
+        names = self._layout.names if self._drops_repeats and self._layout.has_numbers else None
+        units, follows_header = None, False
+        for position, row in enumerate(rows):
+            if not position and not row.has_numbers and row.cells != names:
+                units = row.cells
+            if row.cells == names:
+                self.repeated_headers += 1
+            elif not (follows_header and row.cells == units):
+                yield row
+            follows_header = row.cells == names
 
     def _is_quoted_cell(self, row: CsvRow) -> bool:
         """Tell whether a row is `""`, which stands for a missing value in a lone column."""

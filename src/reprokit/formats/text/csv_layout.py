@@ -70,6 +70,8 @@ class CsvLayout:
     titles: Sequence[CsvRow] = ()
     notes: Sequence[CsvRow] = ()
     """What stands above the table and might be data."""
+    has_numbers: bool = False
+    """Whether it has names with numbers below them, so that a row of those names is no data."""
 
 
 def records(
@@ -147,7 +149,7 @@ def find_layout(sample: Sequence[CsvRow], delimiter: str) -> CsvLayout:
     certain = bool(names) and any(row.has_numbers for row in sample[first:])
     plain = all(not row.has_numbers and (row.reach == 1 or row.is_comment) for row in above)
     titles, notes = (above, ()) if certain or plain else ((), above)
-    return CsvLayout(width, used, first, names, titles, notes)
+    return CsvLayout(width, used, first, names, titles, notes, certain)
 
 
 def _widths(rows: Iterable[CsvRow]) -> Counter[int]:

@@ -101,7 +101,7 @@ def header(line: Row, first: Row, second: Row | None) -> Header | None:
     """Return the names that a line gives to the columns of the rows below it, if it does."""
     if not first.cells or line.is_message or (line.unmasked and line.cells):
         return None
-    found = _names(line.text, len(first.cells))
+    found = names_in(line.text, len(first.cells))
     if not found:
         return None
     if first.only_numbers or found.title.isupper():
@@ -111,9 +111,9 @@ def header(line: Row, first: Row, second: Row | None) -> Header | None:
     return found if mostly_numbers and second and second.numeric == first.numeric else None
 
 
-def _names(text: str, width: int) -> Header | None:
+def names_in(text: str, width: int) -> Header | None:
     """Split a line into `width` names of columns, or return None if it does not hold them."""
-    text = _COMMENT_MARK.sub("", text).strip()
+    text = without_comment_mark(text)
     words, title = text.split(), []
     spaced = _WIDE_GAP.split(text)
     if len(spaced) == width:
@@ -124,12 +124,17 @@ def _names(text: str, width: int) -> Header | None:
     labelled = width > 1 and title and (title[-1].endswith(":") or " ".join(title).isupper())
     if (title and not labelled) or len(set(names) - {""}) != width:
         return None
-    if (width == 1 and len(words) > 1) or not all(map(_is_name, names)):
+    if (width == 1 and len(words) > 1) or not all(map(is_name, names)):
         return None
     return Header(" ".join(title), names)
 
 
-def _is_name(name: str) -> bool:
+def without_comment_mark(text: str) -> str:
+    return _COMMENT_MARK.sub("", text).strip()
+
+
+def is_name(name: str) -> bool:
+    """Tell whether some words may be the name of a column."""
     if name[0] in "([" or name in _OF_SENTENCES or not any(map(str.isalpha, name)):
         return False
     if _RESERVED.fullmatch(name) or numerals.WHOLE.fullmatch(name):

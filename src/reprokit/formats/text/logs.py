@@ -17,9 +17,10 @@ from reprokit.core.errors import ReadError
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
-from reprokit.core.tree import Deferred, Group, Tree, later
+from reprokit.core.tree import Deferred, Group, Renamed, Tree, later
 from reprokit.formats.io import raw
-from reprokit.formats.text import log_rows, numerals, prose, tabs, unordered_logs
+from reprokit.formats.text import headers, log_rows, numerals, prose, tabs, unordered_logs
+from reprokit.formats.text.headers import Heading
 from reprokit.formats.text.ignored_text import IgnoredText
 from reprokit.formats.text.log_rows import OVERFLOW, Row
 from reprokit.formats.text.table import Table, unnamed
@@ -41,11 +42,11 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     lines = WantedLines(path, settings.ignore_lines, settings.ignore_text)
     # Binary data may follow a long header. As text, a byte 9 in it would equal a byte 32.
     allowed = math.inf if settings.reader else path.stat().st_size
-    document = _Document(lines, allowed, Spool(resources))
+    document = _Document(lines, settings, allowed, Spool(resources))
     try:
         children = document.read() if settings.key or not settings.unordered else {}
         if settings.unordered and not document.has_key(settings.key):
-            document = _Document(lines, allowed, Spool(resources))
+            document = _Document(lines, settings, allowed, Spool(resources))
             children = document.read_unordered()
     except _NotText:
         return raw.read(path, settings, resources)
@@ -63,6 +64,17 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     )
 
 
+def _joins_repeats(settings: Settings) -> bool:
+    """Tell whether a table goes on below a repeat of its header.
+
+    It does not if a rule counts the tables, or if one part's values could excuse another's errors.
+    """
+    if settings.first_readers or "table" in settings.text_places:
+        return False
+    has_common_scale = settings.scaled or settings.l2 or settings.log_energy_ratio
+    return bool(settings.key) or not has_common_scale
+
+
 class _NotText(Exception):
     """The file holds too many control characters."""
 
@@ -74,9 +86,14 @@ class _Block:
     names: Sequence[str]
     numeric: tuple[bool, ...]
     table: Table
+    better_names: Sequence[str] = ()
+    """From a header with commas or units. Rules may still give the plain `names`."""
 
     def columns(self) -> dict[Name, Tree]:
-        names = self.names or map(unnamed, range(len(self.numeric)))
+        names = list(self.names or map(unnamed, range(len(self.numeric))))
+        for column, better in enumerate(self.better_names):
+            if better and better != names[column]:
+                names[column] = Renamed.of(better, former=names[column])
         return {name: Deferred(partial(self._column, i)) for i, name in enumerate(names)}
 
     def group(self) -> Tree:
@@ -91,7 +108,9 @@ class _Block:
 class _Document:
     """Sorts a file's lines into tables and prose, looking a few lines ahead."""
 
-    def __init__(self, lines: WantedLines, most_binary: float, spool: Spool) -> None:
+    def __init__(
+        self, lines: WantedLines, settings: Settings, most_binary: float, spool: Spool
+    ) -> None:
         self.prose = prose.Prose(spool)
         self.warning: str | None = None
         self.columns: tuple[Name, ...] = ()
@@ -99,6 +118,10 @@ class _Document:
         self._lines, self._most_binary, self._spool = lines, most_binary, spool
         self._source = self._rows()
         self._repeated_headers = 0
+        self._above: deque[Row] = deque(maxlen=2)
+        """The last lines since the last table, apart from horizontal ones."""
+        self._finds_better_names = not settings.first_readers
+        self._joins_repeats = _joins_repeats(settings)
         self._ahead: deque[Row] = deque()
         self._blocks: list[_Block] = []
         self._tabs = tabs.TabColumns()
@@ -106,9 +129,13 @@ class _Document:
     def read(self) -> dict[Name, Tree]:
         """Read to the end, and return the main table's columns, the other tables and the prose."""
         while self._peek(0):
+            first = self._ahead[0]
             names = self._start() if len(self._blocks) < MOST_TABLES else None
             if names is not None:
-                self._table(names)
+                self._table(names, first if names else None)
+            elif self._is_header_without_rows():
+                self._ahead.popleft()
+                self._repeated_headers += 1
             else:
                 self._write(1)
         return self._children()
@@ -143,15 +170,14 @@ class _Document:
 
     def has_key(self, key: Sequence[str]) -> bool:
         """Tell whether some table that was read has all the columns of a key."""
-        return bool(key) and any(set(key) <= block.columns().keys() for block in self._blocks)
+        return bool(key) and any(
+            set(key) <= {*block.columns(), *block.names} for block in self._blocks
+        )
 
     @property
     def note(self) -> str | None:
         """A note on the headers that were set aside, or None if none were."""
-        if not self._repeated_headers:
-            return None
-        noun = "repeat" if self._repeated_headers == 1 else "repeats"
-        return f"{self._repeated_headers:,} {noun} of a table's header"
+        return headers.note_on_repeats(self._repeated_headers)
 
     def _rows(self) -> Iterator[Row]:
         """Yield the lines that are not blank, from the top."""
@@ -196,6 +222,8 @@ class _Document:
         if not self.warning and _OVERFLOWED.search(row.line):
             self.warning = f"line {row.number} {_STARS}"
         self.prose.write(row.number, row.text, after_row, row.unmasked)
+        if after_row is None and not row.is_rule:
+            self._above.append(row)
 
     def _append(self, block: _Block, row: Row) -> None:
         block.table.append(row.number, row.line, row.cells)
@@ -227,9 +255,11 @@ class _Document:
         self._write(position - 1, after_row=0)
         return header.names
 
-    def _table(self, names: Sequence[str]) -> None:
-        """Read the table that starts at the next line."""
-        block = _Block(names, self._ahead[0].numeric, Table(self._spool))
+    def _table(self, names: Sequence[str], header: Row | None) -> None:
+        """Read the table that starts at the next line. `header` is the line that gave the names."""
+        numeric = self._ahead[0].numeric
+        heading = self._heading(header, len(numeric))
+        block = _Block(names, numeric, Table(self._spool), heading.names)
         self._blocks.append(block)
         self.prose.stand_in(self._ahead[0].number)
         last: deque[Row] = deque(maxlen=2)
@@ -240,12 +270,49 @@ class _Document:
                 if row.only_numbers and not self._ahead:
                     tail = block.table.append_plain(self._lines, len(row.cells))
                     last.extend(log_rows.split(0, line) for line in tail)
+            elif count := self._repeat_of(heading.lines):
+                self._repeated_headers += 1
+                for _ in range(count):
+                    self._ahead.popleft()
             elif count := self._stray_lines(block, last):
                 self._write(count, block.table.length)
             else:
                 _require_whole(row, len(block.numeric))
                 break
         block.table.flush()
+        self._above.clear()
+
+    def _heading(self, header: Row | None, width: int) -> Heading:
+        """Return the lines that head the table which starts here, with any better names in them."""
+        plain = [header] if header else []
+        found = headers.find([*self._above, *plain], width) if self._finds_better_names else None
+        if found and header and len(found.lines) > 1:
+            self._write_row(header, after_row=0)  # it holds the units, and so must be compared
+        return found or Heading([], plain)
+
+    def _repeat_of(self, heading: Sequence[Row]) -> int:
+        """Return how many of the next lines say again what heads the table, or else 0."""
+        if not (heading and self._joins_repeats):
+            return 0
+        wanted = deque(line.line.split() for line in heading)
+        for position in range(MOST_STRAY_LINES):
+            row = self._peek(position)
+            if row and row.is_rule:
+                continue
+            if not wanted:
+                return position
+            if not row or row.line.split() != wanted.popleft():
+                break
+        return 0
+
+    def _is_header_without_rows(self) -> bool:
+        """Tell whether the next line is a header that is repeated before any row comes."""
+        line = self._ahead[0]
+        for position in range(1, MOST_STRAY_LINES if self._joins_repeats else 0):
+            below = self._peek(position)
+            if below and below.line != line.line:
+                return position > 1 and bool(log_rows.header(line, below, self._peek(position + 1)))
+        return False
 
     def _stray_lines(self, block: _Block, last: Sequence[Row]) -> int:
         """Return how many lines interrupt the table, or 0 if it ends here.
@@ -264,8 +331,8 @@ class _Document:
         if all(stray.is_message for stray in strays):
             return len(strays)
         after = self._peek(len(strays) + 1)
-        headers = filter(None, (log_rows.header(stray, row, after) for stray in strays))
-        if any(set(header.names) & set(block.names) for header in headers):
+        found = filter(None, (log_rows.header(stray, row, after) for stray in strays))
+        if any(set(header.names) & set(block.names) for header in found):
             return 0
         around = [*last, row]
         if after and after.numeric == row.numeric:

@@ -24,16 +24,16 @@ class Prose:
         self._held = self._digits = 0
 
     def write(
-        self, number: int, text: str, after_row: int | None = None, unmasked: str | None = None
+        self, number: int, text: str, position: int | str | None = None, unmasked: str | None = None
     ) -> None:
-        """Add a line. One that stands inside a table matches only after as many rows.
+        """Add a line. It matches only one with the same `position`, such as a table's row.
 
         `unmasked` is the line to show, if `ignore_text` has masked part of it.
         """
         pieces = numerals.IN_TEXT.split(with_single_marks(text))
         words = [" ".join(piece.split()) for piece in pieces[::2]]
-        if after_row is not None:
-            words[0] += f"\n{after_row}"
+        if position is not None:
+            words[0] += f"\n{position}"
         if tokens := pieces[1::2]:
             self._digits = max(self._digits, numerals.most_digits(tokens))
         self.written = True

@@ -1,0 +1,1 @@
+"""OpenFOAM's fields, meshes and dictionaries."""
