@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal, InvalidOperation
 from functools import cache
 from pathlib import Path, PurePath
@@ -17,11 +17,13 @@ from reprokit.audit.plan.patterns import ROUND, Glob, PatternMatch
 from reprokit.audit.records import RunRecord
 from reprokit.core.align import time_steps
 from reprokit.core.diagnosis.records import RoundName
-from reprokit.core.errors import explain
+from reprokit.core.errors import ReadError, UsageError, explain
+from reprokit.core.globs import text_places
 from reprokit.core.place import Attribute, Name, natural_order
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Deferred, Group, Tree, opened
 from reprokit.formats import indexes
+from reprokit.formats import rounds as file_rounds
 from reprokit.formats.registry import BUILT_IN, recognise
 
 Parts = tuple[str, ...]
@@ -95,32 +97,43 @@ class Collection:
             selected = [
                 (*piece, path)
                 for match, path in found
-                for piece in _pieces(match, path, inner, checkpoint.along, self)
+                for piece in _pieces(match, path, checkpoint, self)
             ]
         except Exception as error:
             self.problems.append(f"{checkpoint.pattern!r} cannot be read: {explain(error)}")
             return
+        is_divided = bool(checkpoint.along or checkpoint.starts)
         for match, tree, path in selected:
-            data = set() if inner or checkpoint.along else indexes.all_data_files(path)
+            data = set() if inner or is_divided else indexes.all_data_files(path)
             self._brought |= data
             round, parts = Round.parse(match.round), tuple(match.shown.split("/"))
             self._sources[round] |= {path, *data}
             self.rounds[round][parts] = tree
             if match.round is not None:
                 self.labels[round] = match.round
-            elif not (inner or checkpoint.along):
+            elif is_divided:
+                self.outputs.pop(parts, None)
+            elif not inner:
                 self.outputs[parts] = path
         self.whole.update(path for _, path in found if not inner)
-        if checkpoint.along and all(match.round is None for match, *_ in selected) and found:
-            lack = f"has no dimension {checkpoint.along!r} and no steps"
-            self.problems.append(f"{checkpoint.pattern!r} {lack}; check `along`")
+        if is_divided and all(match.round is None for match, *_ in selected) and found:
+            lack = f"has no dimension {checkpoint.along!r} and no steps; check `along`"
+            if checkpoint.starts:
+                lack = f"has no line that matches '{checkpoint.starts}'; check `starts`"
+            self.problems.append(f"{checkpoint.pattern!r} {lack}")
         elif not selected:
             written = sorted(self.files, key=natural_order)
             shown = ", ".join(written if len(written) <= 8 else [*written[:8], "..."])
             place = "that file" if found else f"what it wrote: {shown or 'no file'}"
             self.problems.append(f"{checkpoint.pattern!r} matches nothing in {place}")
-            if not (found or checkpoint.along or ROUND in checkpoint.pattern):
+            if not (found or is_divided or ROUND in checkpoint.pattern):
                 self.unmatched.append(self.problems[-1])
+
+    def add_stream(self, checkpoint: Checkpoint, path: Path) -> None:
+        """Add the rounds inside standard output or error, which the checkpoint names."""
+        name = _stream_name(checkpoint.pattern, self.files)
+        self.streams[name] = path
+        self.add(replace(checkpoint, pattern=name), {name: path})
 
     def compares(self, path: Path) -> bool:
         """Say whether all of a file is compared, so that an index need not bring it along."""
@@ -173,6 +186,12 @@ def of_run(
     """Sort the files that a run wrote into rounds."""
     files = {name: run.work / name for name in record.written}
     streams = {name: run.folder / name for name in STREAMS}
+    logs = [checkpoint.pattern for checkpoint in checkpoints if checkpoint.starts]
+    if run.resume and logs:
+        raise UsageError(
+            f"a restart or a replay cannot be compared by the rounds inside {logs[0]}; "
+            "move that to `outputs`, or give `resume` an audit of its own"
+        )
     return collect(files, streams, names, checkpoints, outputs)
 
 
@@ -198,15 +217,22 @@ def collect(
         outputs = outputs or ["stdout"]
     for output in outputs:
         if output in streams:
-            # A file of the job's own may have that name too.
-            name = f"({output})" if output in files else output
+            name = _stream_name(output, files)
             collection.rounds[FINAL][(name,)] = formats.at(streams[output])
             collection.streams[name] = collection.outputs[(name,)] = streams[output]
         if output in files or output not in streams:
             collection.add(Checkpoint(output))
     for checkpoint in checkpoints:
-        collection.add(checkpoint)
+        if checkpoint.pattern in streams:
+            collection.add_stream(checkpoint, streams[checkpoint.pattern])
+        else:
+            collection.add(checkpoint)
     return collection
+
+
+def _stream_name(stream: str, files: Mapping[str, Path]) -> str:
+    """Return the name under which a stream is compared. A file of the run may have its own."""
+    return f"({stream})" if stream in files else stream
 
 
 def files_of_jobs(names: Iterable[str]) -> set[str]:
@@ -247,18 +273,25 @@ def _shortest_match(glob: Glob, parts: Sequence[str]) -> tuple[int, PatternMatch
 
 
 def _pieces(
-    match: PatternMatch, path: Path, inner: str, along: str | None, collection: Collection
+    match: PatternMatch, path: Path, checkpoint: Checkpoint, collection: Collection
 ) -> Iterator[tuple[PatternMatch, Tree]]:
-    """Yield a file's trees: its steps `along` a dimension, its `inner` places, or all of it."""
+    """Yield a file's trees: the rounds or steps in it, the places that are named, or all of it."""
+    inner, along = checkpoint.pattern.partition(formats.INSIDE)[2], checkpoint.along
     tree = formats.at(path, collection.compares)
-    if along:
+    division = _division(path, checkpoint)
+    if division:
+        for part in division.rounds:
+            yield PatternMatch(part.name, match.shown), part.tree
+        yield match, division.rest
+    elif along:
         for step in range(time_steps.count(tree, along)):
             yield PatternMatch(str(step), match.shown), time_steps.at_step(tree, along, step)
         yield match, time_steps.without_steps(tree, along)
     elif inner.strip("/"):
         glob = Glob(inner, collection.names)
+        named = text_places(inner.replace(ROUND, "*").strip("/").split("/")[:1])
         with ExitStack() as resources:
-            places = list(_search(tree, glob, (), resources))
+            places = list(_search(tree, glob, (), Settings(text_places=named), resources))
         for place, found in places:
             round = match.round if found.round is None else found.round
             yield PatternMatch(round, f"{match.shown}/{found.shown}"), _at(tree, place)
@@ -266,18 +299,36 @@ def _pieces(
         yield match, tree
 
 
+def _division(path: Path, checkpoint: Checkpoint) -> file_rounds.Division | None:
+    """Return the rounds inside a log or inside XML, or None for any other kind of checkpoint."""
+    if not checkpoint.starts:
+        return file_rounds.of_xml(path, checkpoint.along) if checkpoint.along else None
+    division = file_rounds.of_log(path, checkpoint.starts)
+    before = None
+    for part in division.rounds:
+        round = Round.parse(part.name)
+        is_finite = isinstance(round.value, str) or round.value.is_finite()
+        if not is_finite or (before is not None and round <= before):
+            raise ReadError(
+                f"line {part.line} starts round {part.name}, but the rounds must rise; "
+                "without the group `round` in `starts` they are counted"
+            )
+        before = round
+    return division
+
+
 def _search(
-    tree: Tree, glob: Glob, place: tuple[Name, ...], resources: ExitStack
+    tree: Tree, glob: Glob, place: tuple[Name, ...], settings: Settings, resources: ExitStack
 ) -> Iterator[tuple[tuple[Name, ...], PatternMatch]]:
     """Yield the places in a tree that a pattern matches."""
-    for name, child in opened(tree, Settings(), resources).children.items():
+    for name, child in opened(tree, settings, resources).children.items():
         below = (*place, name)
         if isinstance(name, Attribute):
             continue
         if found := glob.match("/".join(map(str, below))):
             yield below, found
         elif len(below) < (glob.depth or _DEEPEST):
-            yield from _search(child, glob, below, resources)
+            yield from _search(child, glob, below, settings, resources)
 
 
 def _at(tree: Tree, place: Sequence[Name]) -> Tree:
@@ -285,6 +336,7 @@ def _at(tree: Tree, place: Sequence[Name]) -> Tree:
 
     def find(settings: Settings, resources: ExitStack) -> Tree:
         found = tree
+        settings = replace(settings, text_places=text_places([str(place[0])]))
         for name in place:
             found = opened(found, settings, resources).children[name]
         return found

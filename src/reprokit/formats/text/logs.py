@@ -37,9 +37,9 @@ _OVERFLOWED = re.compile(r"[=:]\s*\*{3}")
 _STARS = "has stars where a number did not fit, so its value is not known"
 
 
-def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+def read(path: Path, settings: Settings, resources: ExitStack, first_line: int = 1) -> Tree:
     """Return a group of the file's tables and other lines, or its bytes if it turns out binary."""
-    lines = WantedLines(path, settings.ignore_lines, settings.ignore_text)
+    lines = WantedLines(path, settings.ignore_lines, settings.ignore_text, first_line)
     # Binary data may follow a long header. As text, a byte 9 in it would equal a byte 32.
     allowed = math.inf if settings.reader else path.stat().st_size
     document = _Document(lines, settings, allowed, Spool(resources))

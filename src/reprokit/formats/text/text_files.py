@@ -78,11 +78,14 @@ def read_text(path: Path) -> str:
 class WantedLines:
     """Iterates over a file's lines with their numbers, less those that `ignore_lines` matches.
 
-    What the expressions of `ignore_text` capture is masked.
+    What the expressions of `ignore_text` capture is masked. The lines count from `first`.
     """
 
-    def __init__(self, path: Path, unwanted: Sequence[str], ignored: Sequence[str] = ()) -> None:
-        self.number = 0
+    def __init__(
+        self, path: Path, unwanted: Sequence[str], ignored: Sequence[str] = (), first: int = 1
+    ) -> None:
+        self._first = first
+        self.number = first - 1
         """Of the last line that was read."""
         self.unmasked: str | None = None
         """The last line as it stands in the file, if part of it was masked."""
@@ -95,7 +98,8 @@ class WantedLines:
         """Where in a narrow file the next line starts."""
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
-        self.number = self._skipped = self._ignored.count = 0
+        self.number = self._first - 1
+        self._skipped = self._ignored.count = 0
         for line in self.all(LONGEST_LINE):
             if self._unwanted and any(x.search(line.removesuffix("\n")) for x in self._unwanted):
                 self._skipped += 1
