@@ -69,6 +69,18 @@ def test_a_header_from_each_rank(tmp_path, suffix, header, gap):
     assert reasons(diff(serial, written([3, 4], [0, 1]), key="id")) == {"id": "key"}
 
 
+def test_columns_meet_by_position_where_the_words_above_them_vary(diff):
+    sides = [f"on {host}, all well, go\n{ROWS.format(x)}" for host, x in (("a", 2.5), ("b", 2.6))]
+    assert reasons(diff(*sides, ignore="text")) == {"column 3": "values"}
+    assert diff(*sides, ignore=["text", "go"]).verdict == "identical"
+
+
+@pytest.mark.parametrize("header", HEADERS)
+def test_the_names_hold_for_lines_in_any_order(diff, header):
+    sides = header + ROWS.format(2.5), header + "1 1.6 2.6\n0 1.5 2.51\n"
+    assert reasons(diff(*sides, unordered=True)) == {"Mx": "values"}
+
+
 def test_the_first_rank_may_have_no_rows(diff):
     assert diff("id x\n0 0.5\n", "id x\nid x\n0 0.5\n", key="id").verdict == "identical"
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from reprokit.core.align.base import Aligned, Alignment, AreSame, Scopes, Site
 from reprokit.core.align.keys import Keys
+from reprokit.core.align.renamed import all_names, with_shared_names
 from reprokit.core.align.signs import Signs
 from reprokit.core.align.stitch import Pieces
 from reprokit.core.align.uniform import on_same_cells
@@ -16,7 +17,7 @@ from reprokit.core.place import Attribute, Name, natural_order
 from reprokit.core.result import Result
 from reprokit.core.rules import Settings
 from reprokit.core.scope import Rulebook
-from reprokit.core.tree import Group, Node, Renamed
+from reprokit.core.tree import Group, Node
 
 ALIGNMENTS: tuple[type[Alignment], ...] = (Pieces, Keys, Unordered, Signs)
 """In the order in which they are applied."""
@@ -73,9 +74,10 @@ class Aligner:
         self, reference: Node, candidate: Node, site: Site, report: Callable[[Result], None]
     ) -> tuple[list[Pair], list[Pair]]:
         """Pair the children of two nodes by name. Return the members and the attributes."""
+        reference, candidate = with_shared_names(reference, candidate)
         for alignment in self._alignments:
             reference, candidate = alignment.regroup(reference, candidate, site)
-        names = sorted(_names(reference, candidate), key=natural_order)
+        names = sorted(all_names(reference, candidate), key=natural_order)
         scopes = self._scopes(names, site, in_table=_is_table(reference) or _is_table(candidate))
         matchings = {} if _is_table(reference) else dict(site.matchings)
         for alignment in self._alignments:
@@ -109,12 +111,6 @@ class Aligner:
 
     def _scopes(self, names: Iterable[Name], site: Site, *, in_table: bool) -> Scopes:
         return {name: self.rulebook.below(site.scope, name, is_path=not in_table) for name in names}
-
-
-def _names(reference: Node, candidate: Node) -> set[Name]:
-    """Return the names of both nodes' children. A fingerprint's do not know their former ones."""
-    renamed: set[Name] = {name for name in candidate.children if isinstance(name, Renamed)}
-    return renamed.union(reference.children, candidate.children)
 
 
 def _is_table(node: Node) -> bool:

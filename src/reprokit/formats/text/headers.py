@@ -74,4 +74,5 @@ def _with_commas(line: Row, width: int) -> list[str] | None:
 
 
 def _is_short_name(name: str) -> bool:
-    return 0 < len(name.split()) <= 4 and log_rows.is_name(name)
+    words = name.split()
+    return 0 < len(words) <= 4 and log_rows.is_name(name) and not any(map(str.isdigit, words))

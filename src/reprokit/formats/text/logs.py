@@ -148,7 +148,7 @@ class _Document:
             for row in source():
                 self._write_row(row)
             return self._children()
-        block = _Block(found.names, found.numeric, Table(self._spool))
+        block = _Block(found.names, found.numeric, Table(self._spool), found.better_names)
         self._blocks.append(block)
         header = found.header.line.split() if found.header else None
         is_headed = False

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from reprokit.formats.text import log_rows, tabs
+from reprokit.formats.text import headers, log_rows, tabs
 from reprokit.formats.text.log_rows import Row
 
 Source = Callable[[], Iterator[Row]]
@@ -19,7 +19,9 @@ class OneTable:
 
     numeric: tuple[bool, ...]
     header: Row | None
-    names: list[str]
+    names: Sequence[str] = ()
+    better_names: Sequence[str] = ()
+    """Those of a header with commas."""
 
 
 def with_empty_cells(source: Source) -> Source:
@@ -49,11 +51,15 @@ def find_table(source: Source) -> OneTable | None:
             return None
     if first is None or forms.total() < 2:
         return None
-    table = OneTable(first.numeric, None, [])
+    table, width = OneTable(first.numeric, None), len(first.cells)
     for row in source():
-        header = None if row.numeric == first.numeric else log_rows.header(row, first, first)
-        if header and table.header and header.names != table.names:
+        if row.numeric == first.numeric or headers.are_units(row, width):
+            continue
+        plain, better = log_rows.header(row, first, first), headers.find([row], width)
+        if not (plain or better):
+            continue
+        if table.header and table.header.line.split() != row.line.split():
             return None
-        if header and not table.header:
-            table = OneTable(first.numeric, row, header.names)
+        names = plain.names if plain else ()
+        table = OneTable(first.numeric, row, names, better.names if better else ())
     return table if table.header or first.only_numbers else None
