@@ -119,7 +119,7 @@ class _Log:
         if not start.name:  # a pattern need not capture something in each round, but it must in one
             extract.read(self._copy(0, self.size, resources), settings, resources)
         lines = WantedLines(path, settings.ignore_lines, settings.ignore_text, start.line)
-        return extract.series(lines, settings.extract, resources, required=False)
+        return extract.series(lines, settings, resources, required=False)
 
     def _copy(self, start: int, stop: int, resources: ExitStack) -> Path:
         self._file.flush()

@@ -45,6 +45,19 @@ def test_each_pattern_must_capture_something(diff, other):
     assert "captures nothing" in refusal(diff(log(-7.1), extract=[ENERGY, other]))
 
 
+def test_blanks_at_the_end_of_a_line_do_not_count(diff):
+    assert diff("E 1.5\n", "E 1.5  \r\n", extract=r"E (?P<e>\S+)$").verdict == "identical"
+
+
+def test_matches_in_any_order_are_rows(diff):
+    pattern, reference = r"rank (?P<rank>\d) has (?P<x>\S+)", "rank 0 has 1.5\nrank 1 has 2.5\n"
+    rules = {"extract": pattern, "unordered": True}
+    assert diff(reference, "rank 1 has 2.5\nrank 0 has 1.5\n", **rules).verdict == "identical"
+    assert diff(reference, "rank 1 has 1.5\nrank 0 has 2.5\n", **rules).verdict == "different"
+    several = diff(reference, extract=[pattern, "(?P<first>^r)"], unordered=True)
+    assert "needs one pattern" in refusal(several)
+
+
 def test_a_binary_file_is_compared_whole(tmp_path):
     for name in "01":
         np.save(tmp_path / name, [float(name)])

@@ -34,14 +34,14 @@ class _Capture(NamedTuple):
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return a series for each name. Raise if a pattern captures nothing."""
     lines = WantedLines(path, settings.ignore_lines, settings.ignore_text)
-    return series(lines, settings.extract, resources, required=True)
+    return series(lines, settings, resources, required=True)
 
 
 def series(
-    lines: WantedLines, rules: Sequence[Extract], resources: ExitStack, *, required: bool
+    lines: WantedLines, settings: Settings, resources: ExitStack, *, required: bool
 ) -> Group:
     """Return what the patterns capture in some lines, as an array for each name."""
-    spool = Spool(resources)
+    rules, spool = settings.extract, Spool(resources)
     tables: dict[str, Table] = defaultdict(lambda: Table(spool))
     fruitful = set()
     for capture in _captures(lines, rules):
@@ -55,6 +55,12 @@ def series(
                 "run got so far, and that the pattern fits one line. `match` limits a rule to "
                 "some files"
             )
+    are_rows = len(rules) == 1 and len({table.length for table in tables.values()}) <= 1
+    if settings.unordered and (rules[0].last or not are_rows):
+        raise ReadError(
+            "with `unordered`, the matches of extract are rows, so it needs one pattern without "
+            "`last`, whose groups all capture in each match"
+        )
     children: dict[Name, Tree] = {
         name: Deferred(partial(_array, table)) for name, table in tables.items()
     }
@@ -67,8 +73,14 @@ def _captures(lines: Iterable[tuple[int, str]], rules: Sequence[Extract]) -> Ite
     compiled = [(rule, re.compile(rule.pattern)) for rule in rules]
     latest: dict[Extract, _Capture] = {}
     for number, line in lines:
+        whole, unpadded = line.removesuffix("\n"), line.rstrip()
         for rule, expression in compiled:
-            for match in expression.finditer(line.removesuffix("\n")):
+            matches = list(expression.finditer(whole))
+            if (
+                not matches and unpadded != whole
+            ):  # blanks at a line's end must not hide it from `$`
+                matches = list(expression.finditer(unpadded))
+            for match in matches:
                 groups = match.groupdict().items()
                 texts = {name: " ".join(text.split()) for name, text in groups if text is not None}
                 if not any(texts.values()):
