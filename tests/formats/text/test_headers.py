@@ -81,8 +81,11 @@ def test_the_names_hold_for_lines_in_any_order(diff, header):
     assert reasons(diff(*sides, unordered=True)) == {"Mx": "values"}
 
 
-def test_the_first_rank_may_have_no_rows(diff):
-    assert diff("id x\n0 0.5\n", "id x\nid x\n0 0.5\n", key="id").verdict == "identical"
+@pytest.mark.parametrize(("suffix", "gap"), [(".txt", " "), (".csv", ",")])
+def test_a_doubled_header_is_a_rank_without_rows_only_under_a_key(tmp_path, suffix, gap):
+    diff, header, row = differ(tmp_path, suffix), f"id{gap}x\n", f"0{gap}0.5\n"
+    assert diff(header + row, 2 * header + row, key="id").verdict == "identical"
+    assert diff(header + row, 2 * header + row).verdict == "different"
 
 
 def test_tables_stay_apart_where_rules_count_them_or_scale_by_them(diff):

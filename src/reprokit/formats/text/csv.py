@@ -105,6 +105,7 @@ class _Body:
         self.repeated_headers = 0
         self._ordered = not settings.unordered
         self._drops_repeats = not settings.first_readers
+        self._is_by_ranks = bool(settings.key or settings.unordered)
         self._layout = layout
         self._gaps: list[Gap] = []
         self._table, self._title, self._notes = Table(spool), prose.Prose(spool), prose.Prose(spool)
@@ -163,13 +164,16 @@ class _Body:
                 self._set_aside(row, in_table=False)
 
     def _without_repeats(self, rows: Iterable[CsvRow]) -> Iterator[CsvRow]:
-        """Leave out each repeat of the header, and of a row of units that follows it."""
+        """Leave out each repeat of the header, and of a row of units that follows it.
+
+        One that comes before any row is a fault, unless the rules say that ranks wrote the rows.
+        """
         names = self._layout.names if self._drops_repeats and self._layout.has_numbers else None
         units, follows_header = None, False
         for position, row in enumerate(rows):
             if not position and not row.has_numbers and row.cells != names:
                 units = row.cells
-            if row.cells == names:
+            if row.cells == names and (position or self._is_by_ranks):
                 self.repeated_headers += 1
             elif not (follows_header and row.cells == units):
                 yield row

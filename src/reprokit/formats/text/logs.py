@@ -122,6 +122,8 @@ class _Document:
         """The last lines since the last table, apart from horizontal ones."""
         self._finds_better_names = not settings.first_readers
         self._joins_repeats = _joins_repeats(settings)
+        self._may_start_empty = self._joins_repeats and bool(settings.key)
+        """Whether the rules say that ranks wrote the rows, of which the first may have none."""
         self._ahead: deque[Row] = deque()
         self._blocks: list[_Block] = []
         self._tabs = tabs.TabColumns()
@@ -308,7 +310,7 @@ class _Document:
     def _is_header_without_rows(self) -> bool:
         """Tell whether the next line is a header that is repeated before any row comes."""
         line = self._ahead[0]
-        for position in range(1, MOST_STRAY_LINES if self._joins_repeats else 0):
+        for position in range(1, MOST_STRAY_LINES if self._may_start_empty else 0):
             below = self._peek(position)
             if below and below.line != line.line:
                 return position > 1 and bool(log_rows.header(line, below, self._peek(position + 1)))
