@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import Path
 
 from reprokit.audit.placeholders import used
+from reprokit.core.noise.controls import Control
 from reprokit.core.rules import Rule
 from reprokit.report.results import Role
 
@@ -118,6 +119,14 @@ class Run:
     timeout: float | None
     resources: Mapping[str, int | str]
     resume: Resume | None = None
+    is_control: bool = False
+    rounding: str | None = None
+    """`up` or `down`, for a control that rounds that way."""
+    waits_for: Run | None = None
+    """Of such a control: the baseline. Its time sets the control's limit, and the caches of
+    compiled code that it fills are then not filled under another rounding."""
+    command_limit: float | None = None
+    """That limit in seconds, once it is known."""
 
     @property
     def replays(self) -> bool:
@@ -150,6 +159,18 @@ class Side:
 
 
 @dataclass(frozen=True)
+class NoiseRuns:
+    """The runs from which a comparison's noise is measured."""
+
+    baseline: Side
+    controls: tuple[tuple[Control, Side], ...]
+
+    @property
+    def sides(self) -> list[Side]:
+        return [self.baseline, *(side for _, side in self.controls)]
+
+
+@dataclass(frozen=True)
 class ComparisonResources:
     """The ranks and threads that make a comparison. They never show in its result."""
 
@@ -176,11 +197,12 @@ class Comparison:
     resources: ComparisonResources
     golden: str | None = None
     """If given, this copy takes the place of the reference's files."""
+    noise: NoiseRuns | None = None
 
     @property
     def runs(self) -> list[Run]:
-        sides = (self.reference, self.candidate)
-        return [run for side in sides for run in (side.run, side.replay) if run]
+        sides = [self.reference, self.candidate, *(self.noise.sides if self.noise else [])]
+        return distinct(run for side in sides for run in (side.run, side.replay) if run)
 
 
 @dataclass(frozen=True)
@@ -189,10 +211,16 @@ class Agreement:
 
     record: Path
     axis: str
-    runs: tuple[Run, ...]
+    members: tuple[Run, ...]
     pairs: tuple[tuple[Comparison, ...], ...]
-    """For each run, its comparisons with all those before it. Few of them are made."""
+    """For each member, its comparisons with all those before it. Few of them are made."""
     resources: ComparisonResources
+
+    @property
+    def runs(self) -> list[Run]:
+        """The members, and the runs that measure their noise."""
+        compared = (run for pairs in self.pairs for pair in pairs for run in pair.runs)
+        return distinct([*self.members, *compared])
 
 
 @dataclass(frozen=True)
@@ -250,6 +278,11 @@ class Plan:
     @property
     def names(self) -> list[str]:
         return [part.name for part in self.audits] + [part.name for part in self.diffs]
+
+
+def distinct(runs: Iterable[Run]) -> list[Run]:
+    """Return each of these runs once."""
+    return list({run.folder: run for run in runs}.values())
 
 
 def digest(value: object) -> str:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reprokit.launch import machine, trace
+from reprokit.launch import machine, preload
 from reprokit.launch.trace import Process
 from reprokit.launch.watch import Seen
 
@@ -81,7 +81,7 @@ class Observations:
 
 def why_untraced(seen: Sequence[Seen]) -> str | None:
     """Say why these ranks' traces are not whole, or None if they are."""
-    if not trace.library():
+    if not preload.library("_trace"):
         return "reprokit was installed without a C compiler"
     processes = [process for one in seen for process in one.trace]
     if not processes:

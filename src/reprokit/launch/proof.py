@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePath
 
-from reprokit.launch import machine, trace
+from reprokit.launch import machine, preload
 from reprokit.launch.observations import why_untraced
 from reprokit.launch.trace import Process
 from reprokit.launch.watch import Seen, pmix_ports
@@ -232,7 +232,7 @@ def _since_unseen(seen: Sequence[Seen]) -> str:
 @cache
 def _holds_mpi(path: str) -> bool:
     """Say whether a file has an MPI linked into it."""
-    if path == trace.library("_trace_mpi"):
+    if path == preload.library("_trace_mpi"):
         return False
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as code:

@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from reprokit.launch import trace
+from reprokit.launch import rounding, trace
 from reprokit.launch.watch import ProcessWatcher, Seen
 
 _RELAYED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
@@ -31,17 +31,22 @@ class Instructions:
     variables: dict[str, str]
     """Those that it sets again, since a launcher may have changed them."""
     trace_mpi: bool
+    rounding: str | None
 
 
-def install(folder: Path, variables: dict[str, str], *, trace_mpi: bool) -> Path:
+def install(
+    folder: Path, variables: dict[str, str], *, trace_mpi: bool, direction: str | None = None
+) -> Path:
     """Write the script that goes before each rank's program. The ranks report to its folder."""
     # Isolated, since the job's variables may well be meant for another Python.
     paths = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
     code = f"import sys; sys.path = {paths!r}; import {__name__} as rank; rank.main()"
     script = folder.absolute() / "start"
-    instructions = json.dumps(asdict(Instructions(str(script.parent), variables, trace_mpi)))
+    instructions = json.dumps(
+        asdict(Instructions(str(script.parent), variables, trace_mpi, direction))
+    )
     start = shlex.join([sys.executable, "-I", "-S", "-c", code, instructions])
-    script.write_bytes(os.fsencode(f'{trace.VARIABLE}= exec {start} "$@"\n'))
+    script.write_bytes(os.fsencode(f'{trace.VARIABLE}= {rounding.VARIABLE}= exec {start} "$@"\n'))
     return script
 
 
@@ -66,6 +71,7 @@ def main() -> None:
     relay = _Relay(seen) if os.environ.get("PMI_FD", "").isdecimal() else None
     variables = {**os.environ, **instructions.variables}
     variables = trace.variables(variables, record.with_suffix(".trace"), mpi=instructions.trace_mpi)
+    variables = rounding.variables(variables, instructions.rounding)
     try:
         child = subprocess.Popen(command, close_fds=False, env=variables)
     except OSError as error:

@@ -8,10 +8,10 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
+
+from reprokit.launch import preload
 
 VARIABLE = "REPROKIT_TRACE"
 """Names the trace. A user sets it to `off`; it is empty for reprokit's own processes."""
@@ -19,7 +19,6 @@ _FIELDS = 6
 _AS_CALLED = -1
 """The address under which the path of the program itself is noted."""
 _NANOSECONDS = 1e9
-_ASAN_ORDER = "verify_asan_link_order=0"
 
 
 class FileUse(NamedTuple):
@@ -101,31 +100,12 @@ class Process:
         return self.starting_mpi[0] <= time <= self.starting_mpi[1]
 
 
-@cache
-def library(name: str = "_trace") -> str | None:
-    """Return the path of a library to preload, or None if it was not built."""
-    found = find_spec(f"{__package__}.{name}")
-    return found.origin if found else None
-
-
 def variables(given: Mapping[str, str], trace: Path, *, mpi: bool = False) -> dict[str, str]:
     """Return the variables with which a program, and all that it starts, leaves a trace."""
-    paths = [path for path in (library(), library("_trace_mpi") if mpi else None) if path]
-    if not paths or ":" in paths[0] or given.get(VARIABLE) == "off":
+    if not preload.can_load("_trace") or given.get(VARIABLE) == "off":
         return dict(given)
-    changed = {**given, VARIABLE: str(trace.absolute())}
-
-    def add(key: str, entries: list[str]) -> None:
-        present = given.get(key, "")
-        new = [entry for entry in entries if entry not in present.split(":")]
-        changed[key] = ":".join(filter(None, [present, *new]))
-
-    if " " in paths[0]:  # which parts the entries of LD_PRELOAD
-        add("LD_LIBRARY_PATH", [os.path.dirname(paths[0])])
-        paths = [os.path.basename(path) for path in paths]
-    add("LD_PRELOAD", paths)
-    add("ASAN_OPTIONS", [_ASAN_ORDER])  # for a program that has default options of its own
-    return changed
+    names = ["_trace", "_trace_mpi"] if mpi else ["_trace"]
+    return preload.variables(given, names) | {VARIABLE: str(trace.absolute())}
 
 
 def take(trace: Path) -> list[Process]:

@@ -59,7 +59,7 @@ def agree(agreement: Agreement, records: RunRecords) -> AgreementRecord:
     """Sort runs into groups: each joins the first group whose first member it passes against."""
     firsts: list[int] = []
     groups: list[int | None] = []
-    for position, (run, pairs) in enumerate(zip(agreement.runs, agreement.pairs, strict=True)):
+    for position, (run, pairs) in enumerate(zip(agreement.members, agreement.pairs, strict=True)):
         group = None
         if not records[run.record].problem:
             for number, first in enumerate(firsts):

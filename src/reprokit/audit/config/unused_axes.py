@@ -19,9 +19,9 @@ _NOT_LAID_OVER = ("after", "before", "checkpoints", "command", "inputs", "output
 
 def check_axes(audit: AuditConfig) -> Iterator[str]:
     """Yield warnings of placeholders that are never used, and raise on what cannot be meant."""
-    axes = [*audit.cases.values(), *audit.vary.values()]
+    axes = [*audit.cases.values(), *audit.vary.values(), *audit.controls.values()]
     of_values = [(value.overrides, value.names) for axis in axes for value in axis]
-    appearing = used([replace(audit, vary={}, cases={}), of_values], {})
+    appearing = used([replace(audit, vary={}, cases={}, controls={}), of_values], {})
     owners: dict[str, str] = {}
     for axis in axes:
         title = axis[0].axis

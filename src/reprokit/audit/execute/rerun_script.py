@@ -8,7 +8,9 @@ from collections.abc import Mapping
 
 from reprokit import own_files
 from reprokit.audit.execute.setup import Setup
-from reprokit.launch import environment, handshake
+from reprokit.launch import environment, handshake, rounding
+
+_OF_THE_LOADER = ("LD_PRELOAD", "LD_LIBRARY_PATH", "ASAN_OPTIONS")
 
 
 def write(setup: Setup, command: str, resuming: Mapping[str, str]) -> str:
@@ -26,6 +28,11 @@ def write(setup: Setup, command: str, resuming: Mapping[str, str]) -> str:
     lines += [f"export {key}={shlex.quote(value)}" for key, value in variables.items()]
     if resuming:
         lines.append(f'export {handshake.RUN}="$(pwd -P)"')
+    if run.rounding:
+        before = {key: setup.variables[key] for key in _OF_THE_LOADER if key in setup.variables}
+        exports = rounding.variables(before, run.rounding).items()
+        exported = "".join(f"export {key}={shlex.quote(x)}\n" for key, x in exports)
+        command = exported + command
     steps = [setup.filled(recipe.before or ""), command, setup.filled(run.after or "")]
     lines += [f"(\n{step}\n) || exit" for step in steps if step]
     script = run.folder / "again.sh"

@@ -14,7 +14,7 @@ from reprokit.audit.execute.setup import Setup
 from reprokit.audit.model import Run
 from reprokit.audit.outputs import run_folder
 from reprokit.audit.tracking import command_files
-from reprokit.launch import environment, handshake, process, rank, script_failures, trace
+from reprokit.launch import environment, handshake, process, rank, rounding, script_failures, trace
 from reprokit.launch.observations import Observations
 
 _LOG_LINES, _LOG_BYTES = 30, 6000
@@ -42,15 +42,17 @@ def run_command(setup: Setup, command: str, variables: dict[str, str]) -> StepOu
         _FOR_EACH_RANK.fullmatch, [*environment.asked(1, 1, recipe.device), trace.VARIABLE]
     )
     again = {key: variables[key] for key in keys if key in variables}
-    script = rank.install(folder, again, trace_mpi=trace_mpi)
+    script = rank.install(folder, again, trace_mpi=trace_mpi, direction=run.rounding)
     variables = variables | {
         process.RANK_SCRIPT: str(script),
         handshake.REPORT: str(script.with_name("job")),
     }
     command = _LAUNCHER_AND_NEXT_WORD.sub(partial(_with_recorder, variables), command)
     traced = trace.variables(variables, folder / "command", mpi=trace_mpi)
+    traced = rounding.variables(traced, run.rounding)
     run_folder.keep_room(run)
-    ending = process.execute(setup.filled(command), run.work, traced, logs, run.timeout)
+    timeout = min(filter(None, [run.timeout, run.command_limit]), default=None)
+    ending = process.execute(setup.filled(command), run.work, traced, logs, timeout)
     launcher = setup.launcher if recipe.launched else None
     processes, recorded = trace.take(folder / "command"), rank.records(folder)
     observations = Observations.of(ending.seen, processes, recorded, launcher, recipe.ranks)

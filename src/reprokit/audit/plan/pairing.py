@@ -10,13 +10,26 @@ from pathlib import Path
 from reprokit.audit.config import axes
 from reprokit.audit.config.axes import Point
 from reprokit.audit.config.settings import AuditConfig, ResumeConfig, RuleEntry
-from reprokit.audit.model import Agreement, Case, Comparison, Label, Recipe, Resume, Side, digest
+from reprokit.audit.model import (
+    Agreement,
+    Case,
+    Comparison,
+    Label,
+    NoiseRuns,
+    Recipe,
+    Resume,
+    Side,
+    digest,
+    distinct,
+)
 from reprokit.audit.placeholders import as_list, fill, used
 from reprokit.audit.plan import patterns
 from reprokit.audit.plan.resolving import ConfigSite, Resolved, check_distinct, locate, resolve
 from reprokit.core.errors import UsageError, suggest
+from reprokit.core.noise.controls import Control, ControlKind, asks_for_noise
 from reprokit.core.rules import Rule, parse_rules
 from reprokit.formats.registry import check_readers
+from reprokit.report import wording
 from reprokit.report.results import Role
 
 
@@ -32,21 +45,23 @@ def plan_case(
 ) -> Case:
     """Return the runs and comparisons of one case."""
     span = axes.product if audit.combines_all else axes.one_at_a_time
-    resolved = {point: resolve(audit, case_point + point, site) for point in span(audit.vary)}
-    check_distinct(resolved.values())
+    plain, *changed = axes.one_at_a_time(audit.controls)
+    resolved = {x: resolve(audit, case_point + x + plain, site) for x in span(audit.vary)}
+    baseline = case_point + axes.first(audit.vary)
+    controls = {x: resolve(audit, baseline + x, site) for x in changed}
+    check_distinct([*resolved.values(), *controls.values()])
     if audit.resume:
         _check_resume(audit, audit.resume)
         _check_resumed_layouts(audit, audit.resume, list(resolved.values()))
-    planner = _Planner(name, folder, audit, site, resolved)
+    planner = _Planner(name, folder, audit, site, resolved, controls)
     comparisons = tuple(planner.comparisons())
     if not comparisons:
         raise UsageError("one run has nothing to be compared with; add `vary`, or set repeats: 2")
-    runs = {run.folder: run for comparison in comparisons for run in comparison.runs}
     return Case(
         name=name,
         folder=folder,
         baseline={value.axis: value.label for value in planner.baseline},
-        runs=tuple(runs.values()),
+        runs=tuple(distinct(run for comparison in comparisons for run in comparison.runs)),
         comparisons=comparisons,
         agreements=tuple(planner.agreements()),
     )
@@ -97,6 +112,7 @@ class _Planner:
     audit: AuditConfig
     site: ConfigSite
     resolved: dict[Point, Resolved]
+    users_controls: dict[Point, Resolved]
 
     @property
     def baseline(self) -> Point:
@@ -104,10 +120,16 @@ class _Planner:
 
     def comparisons(self) -> Iterator[Comparison]:
         """Yield the comparisons of each role in turn."""
-        yield from self._along_axes()
-        yield from self._repeats()
-        yield from self._restarts()
-        yield from self._with_golden_copy()
+        planned = [
+            *self._along_axes(),
+            *self._repeats(),
+            *self._restarts(),
+            *self._with_golden_copy(),
+        ]
+        yield from planned
+        if self.audit.repeats == 1 and any(comparison.noise for comparison in planned):
+            # A race in the baseline is in its controls too, and must not become its own excuse.
+            yield self._compare(Role.REPEAT, self._at(self.baseline), self._at(self.baseline, 2))
 
     def agreements(self) -> Iterator[Agreement]:
         """Yield an agreement for each axis of versions, which can go good, bad and good again."""
@@ -166,6 +188,28 @@ class _Planner:
         folder = self._folder(one, one.identity, str(repeat))
         return replace(one, run=replace(one.run, folder=folder, settings=settings))
 
+    def _controls(self, *, with_rounding: bool) -> dict[Control, Resolved]:
+        """Return the runs that measure the baseline's noise."""
+        baseline = self._at(self.baseline)
+        controls = {Control("the repeat", ControlKind.REPEAT): self._at(self.baseline, 2)}
+        for direction in ("up", "down") if with_rounding else ():
+            run = replace(
+                baseline.run,
+                folder=self._folder(baseline, baseline.identity, direction),
+                settings={"rounding": direction},
+                is_control=True,
+                rounding=direction,
+                waits_for=baseline.run,
+            )
+            one = replace(baseline, run=run, identity=digest([baseline.identity, direction]))
+            controls[Control(wording.settings(run.settings), ControlKind.ROUNDING)] = one
+        for point, one in self.users_controls.items():
+            folder = self._folder(one, one.identity, "control")
+            settings = axes.departures(point, self.audit.controls)
+            run = replace(one.run, folder=folder, settings=settings, is_control=True)
+            controls[Control(wording.settings(settings), ControlKind.USER)] = replace(one, run=run)
+        return controls
+
     def _folder(self, one: Resolved, identity: str, ending: str) -> Path:
         recipe = one.run.recipe
         return self.folder / "runs" / f"r{recipe.ranks}t{recipe.threads}-{identity[:12]}-{ending}"
@@ -195,47 +239,71 @@ class _Planner:
     def _with_replays(
         self, comparison: Comparison, config: ResumeConfig, reference: Resolved, candidate: Resolved
     ) -> Comparison:
-        def replaying(side: Side, one: Resolved) -> Side:
-            return replace(side, replay=self._resumed(config, reference, one, None).run)
+        def replaying(side: Side, one: Resolved, source: Resolved) -> Side:
+            return replace(side, replay=self._resumed(config, source, one, None).run)
 
+        noise, baseline = comparison.noise, self._at(self.baseline)
+        if noise:
+            runs = self._controls(with_rounding=True)
+            controls = tuple(
+                (control, side)
+                if control.kind is ControlKind.REPEAT
+                else (control, replaying(side, runs[control], baseline))
+                for control, side in noise.controls
+            )
+            noise = NoiseRuns(replaying(noise.baseline, baseline, baseline), controls)
         return replace(
             comparison,
-            reference=replaying(comparison.reference, reference),
-            candidate=replaying(comparison.candidate, candidate),
+            reference=replaying(comparison.reference, reference, reference),
+            candidate=replaying(comparison.candidate, candidate, reference),
+            noise=noise,
         )
 
     def _compare(self, role: Role, reference: Resolved, candidate: Resolved) -> Comparison:
         """Plan the comparison of two runs."""
-        # A placeholder that differs between the two runs stays in the patterns, for each to fill.
-        of_reference, of_candidate = _filled_names(reference), _filled_names(candidate)
+        differing = {
+            name
+            for name in self._axis_names
+            if reference.names.get(name) != candidate.names.get(name)
+        }
+
+        def rules(left: set[str]) -> tuple[Rule, ...]:
+            entries = _filled_rules(self.audit.rules, candidate.names, left)
+            return self._rules_in_force(entries, differing, role)
+
+        with_rounding, baseline = asks_for_noise(rules(set())), self._at(self.baseline)
+        is_measured = with_rounding or self.users_controls
+        controls = self._controls(with_rounding=with_rounding) if is_measured else {}
+
+        # A placeholder that differs between the runs stays in the patterns, for each to fill.
+        others = [_filled_names(one) for one in (reference, *controls.values())]
         shared = {
-            name: text for name, text in of_candidate.items() if of_reference.get(name) == text
+            name: text
+            for name, text in _filled_names(candidate).items()
+            if all(names.get(name) == text for names in others)
         }
         checkpoints = fill(self.audit.checkpoints, shared)
         outputs = fill(self.audit.outputs, shared)
         patterns.check(checkpoints, outputs)
         left = used([outputs, [checkpoint.pattern for checkpoint in checkpoints]], {})
 
-        def side(one: Resolved, names: Mapping[str, str]) -> Side:
+        def side(one: Resolved) -> Side:
+            names = _filled_names(one)
             return Side(one.run, {name: names[name] for name in sorted(left & names.keys())})
 
-        differing = {
-            name
-            for name in self._axis_names
-            if reference.names.get(name) != candidate.names.get(name)
-        }
-        entries = _filled_rules(self.audit.rules, candidate.names, left)
+        control_sides = tuple((control, side(one)) for control, one in controls.items())
         first = role.value if role is Role.GOLDEN else reference.run.folder.name
         return Comparison(
             record=self.folder / "comparisons" / f"{first}--{candidate.run.folder.name}.json",
             role=role,
-            reference=side(reference, of_reference),
-            candidate=side(candidate, of_candidate),
+            reference=side(reference),
+            candidate=side(candidate),
             checkpoints=checkpoints,
             outputs=outputs,
-            rules=self._rules_in_force(entries, differing, role),
+            rules=rules(left),
             expected_by=self._expected_by(reference.point + candidate.point),
             resources=self.audit.comparing,
+            noise=NoiseRuns(side(baseline), control_sides) if controls else None,
         )
 
     @property

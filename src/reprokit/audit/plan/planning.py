@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from reprokit.audit.plan import resources
 from reprokit.audit.plan.pairing import checked_rules, plan_case
 from reprokit.audit.plan.resolving import ConfigSite, check_distinct, locate, resolve
 from reprokit.core.errors import UsageError
+from reprokit.core.noise.controls import require_controls
 from reprokit.core.result import Json
 from reprokit.formats import split_location
 
@@ -84,6 +86,7 @@ def _diff(name: str, config: DiffConfig, site: ConfigSite) -> Diff:
         if os.path.realpath(reference) == os.path.realpath(candidate):
             raise UsageError(f"both sides are {reference}, which would always pass; correct one")
         rules = checked_rules(fill(config.rules, everywhere()))
+        require_controls(rules, "it is for audits, and for `reprokit diff --control PATH`")
         _check_comparing(config.comparing)
     folder = site.results / name
     return Diff(name, folder, reference, candidate, rules, config.expect, config.comparing)
@@ -100,12 +103,13 @@ def _saved_check(name: str, config: CheckConfig, site: ConfigSite) -> Diff:
 def _audit(name: str, config: AuditConfig, site: ConfigSite) -> Audit:
     folder = site.results / name
     with errors_under(f"audits.{name}"):
-        shared = config.vary.keys() & config.cases.keys()
-        if shared:
-            raise UsageError(f"{min(shared)} is in both `vary` and `cases`; keep one")
+        _check_axes_are_apart(config)
         warnings = tuple(unused_axes.check_axes(config))
         _check_comparing(config.comparing)
-        points, baseline = axes.product(config.cases), axes.product(config.vary)[0]
+        points, baseline = (
+            axes.product(config.cases),
+            axes.first(config.vary) + axes.first(config.controls),
+        )
         names = [_case_name(point) for point in points]
         _check_folder_names(names, "cases")
         check_distinct([resolve(config, point + baseline, site) for point in points])
@@ -116,6 +120,18 @@ def _audit(name: str, config: AuditConfig, site: ConfigSite) -> Audit:
         for run in (run for case in cases for run in case.runs):
             resources.check(run)
     return Audit(name, folder, cases, warnings)
+
+
+def _check_axes_are_apart(config: AuditConfig) -> None:
+    sections = {"vary": config.vary, "cases": config.cases, "controls": config.controls}
+    for one, other in itertools.combinations(sections, 2):
+        if shared := sections[one].keys() & sections[other].keys():
+            raise UsageError(f"{min(shared)} is in both `{one}` and `{other}`; keep one")
+    for name, values in config.controls.items():
+        if len(values) < 2:
+            raise UsageError(
+                f"controls gives {name} one value, which every run gets; add the control's after it"
+            )
 
 
 def _check_comparing(asked: ComparisonResources) -> None:

@@ -14,7 +14,7 @@ from functools import cache
 
 from reprokit.audit.model import digest
 from reprokit.audit.records import Listing
-from reprokit.launch import machine, trace
+from reprokit.launch import machine, preload
 from reprokit.launch.trace import FileUse, Process
 
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
@@ -83,8 +83,11 @@ def _outside(path: str, own_folders: tuple[str, ...]) -> str | None:
         path = _BYTECODE.sub(r"/\1.py", os.path.normpath(path))
         folder = next((folder for folder in own_folders if f"{path}/".startswith(folder)), None)
         if not folder:
-            is_tracer = path in (trace.library(), trace.library("_trace_mpi"))
-            return None if is_tracer or machine.is_passing(path) or path[0] != "/" else path
+            return (
+                None
+                if preload.is_ours(path) or machine.is_passing(path) or path[0] != "/"
+                else path
+            )
         link = path
         while link.startswith(folder) and not os.path.islink(link):
             link = os.path.dirname(link)

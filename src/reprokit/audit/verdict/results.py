@@ -55,7 +55,7 @@ def of_case(audit: Audit, case: Case, records: AuditRecords) -> AuditResult:
     found = [_comparison(planned, case, records) for planned in case.comparisons]
     comparisons, expected = [], defaultdict(list)
     for planned, comparison in zip(case.comparisons, found, strict=True):
-        ranks = max(run.recipe.ranks for run in planned.runs)
+        ranks = max(side.run.recipe.ranks for side in (planned.reference, planned.candidate))
         comparisons.append(replace(comparison, diagnosis=explain(comparison, ranks, found)))
         if planned.expected_by:
             expected[planned.expected_by].append(comparison)
@@ -197,7 +197,7 @@ def _agreement(planned: Agreement, case: Case, record: AgreementRecord) -> Agree
         GroupedValue(
             value=run.settings.get(axis, case.baseline[axis]), group=group, folder=str(run.folder)
         )
-        for run, group in zip(planned.runs, record.groups, strict=True)
+        for run, group in zip(planned.members, record.groups, strict=True)
     ]
     return AgreementResult(case=case.name, axis=axis, values=values)
 

@@ -113,8 +113,9 @@ class CompareJob(_RunsJob):
     def cache_key(self, now: Circumstances) -> object:
         planned = self.planned
         sides = [(side.names, side.run.settings) for side in (planned.reference, planned.candidate)]
+        controls = planned.noise and [control for control, _ in planned.noise.controls]
         selection = planned.checkpoints, planned.outputs
-        return __version__, sides, selection, planned.rules, planned.golden
+        return __version__, sides, selection, planned.rules, planned.golden, controls
 
     def compare(self, context: Context) -> ComparisonOutcome:
         return comparing.compare(self.planned, records_of(self.planned.runs, context))
@@ -138,7 +139,7 @@ class AgreeJob(_RunsJob):
 
     def failed(self, problem: str) -> AgreementRecord:
         return AgreementRecord(
-            groups=[None for _ in self.planned.runs], errors=len(self.planned.runs)
+            groups=[None for _ in self.planned.members], errors=len(self.planned.members)
         )
 
 

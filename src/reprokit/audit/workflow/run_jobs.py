@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,8 +16,13 @@ from reprokit.audit.plan.resources import Demand
 from reprokit.audit.records import BuildRecord, DependencySnapshot, RunRecord, RunRecords
 from reprokit.audit.workflow.job import Circumstances, Context, Job, inherited_variables
 from reprokit.audit.workflow.software_jobs import BuildJob
+from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
+from reprokit.launch import rounding
 from reprokit.report import wording
+
+CONTROL_SLOWDOWN, CONTROL_GRACE = 10, 10
+"""A control that rounds otherwise gets so many times the baseline's time, and seconds more."""
 
 
 def last_job_of(run: Run) -> Job:
@@ -63,6 +69,19 @@ class _JobOfRun(Job):
         return self.planned.after, inherited_variables(self.planned.after)
 
 
+def _with_time_limit(run: Run, context: Context) -> Run:
+    """Limit a control that rounds otherwise, since `while (1 + e > 1)` never ends rounding up."""
+    if not run.waits_for:
+        return run
+    (baseline,) = records_of([run.waits_for], context).values()
+    if problem := rounding.problem():
+        raise UsageError(problem)
+    if baseline.problem:
+        raise UsageError("it was not run, since the baseline failed")
+    limit = math.ceil(CONTROL_SLOWDOWN * (baseline.seconds or 0) + CONTROL_GRACE)
+    return replace(run, command_limit=limit)
+
+
 class RunJob(_JobOfRun):
     """Runs the command once: from the start, or as a restart."""
 
@@ -75,7 +94,8 @@ class RunJob(_JobOfRun):
     def needs(self) -> Sequence[Job]:
         software, resume = self.planned.recipe.software, self.planned.resume
         jobs: list[Job] = [BuildJob(software)] if software else []
-        return [*jobs, last_job_of(resume.source)] if resume else jobs
+        earlier = resume.source if resume else self.planned.waits_for
+        return [*jobs, last_job_of(earlier)] if earlier else jobs
 
     def users_files(self) -> Sequence[str]:
         return [source.path for source in self.planned.recipe.inputs]
@@ -106,7 +126,9 @@ class RunJob(_JobOfRun):
             record = RunRecord.not_comparable(built.problem, built.log)
         else:
             excluded = context.spec.excluded_paths
-            setup = Setup.at_site(run, context.site_launcher, built.activation, excluded)
+            setup = Setup.at_site(
+                _with_time_limit(run, context), context.site_launcher, built.activation, excluded
+            )
             record = self._make(setup, context)
         return replace(record, invocation=context.invocation)
 

@@ -1,0 +1,1 @@
+"""A program's own noise: how far its control runs land from its baseline."""
