@@ -10,6 +10,7 @@ from typing import Any
 from reprokit import formats, own_files
 from reprokit.core.compare.comparer import compare
 from reprokit.core.errors import UsageError
+from reprokit.core.noise.controls import Control, ControlKind, require_controls
 from reprokit.core.objects import to_tree
 from reprokit.core.parallel import workers
 from reprokit.core.result import Result
@@ -38,6 +39,7 @@ def diff(
     candidate: object,
     *,
     rules: Rules = (),
+    controls: Sequence[object] = (),
     jobs: int | None = None,
     **options: Any,
 ) -> Result:
@@ -46,21 +48,47 @@ def diff(
     `options` are rule keys that apply everywhere, such as `rtol=1e-9`; `ignore` and `only` take
     globs. They come before `rules`, so a rule for one place overrides them. What cannot be read
     gives the verdict `error`; a rule that cannot be understood raises `UsageError`.
+    `controls` are harmless variations of the reference, for the rule `noise`.
     `jobs` is the number of threads, by default one for each core that the process may use.
     """
     if jobs is not None and (type(jobs) is not int or jobs < 1):
         raise UsageError(f"jobs is {jobs!r}, but must be a whole number above 0")
-    parsed = rules_of(rules, options)
+    if not isinstance(controls, list | tuple):
+        raise UsageError("controls must be a list of paths or values, even if there is only one")
+    parsed = rules_of(rules, options, has_controls=bool(controls))
     with workers.using(workers.Workers(jobs or workers.cores())):
-        return compare(_tree(reference), _tree(candidate), parsed)
+        return compare(_tree(reference), _tree(candidate), parsed, as_controls(controls, candidate))
 
 
-def rules_of(rules: Rules, options: Mapping[str, Any]) -> tuple[Rule, ...]:
+def rules_of(
+    rules: Rules, options: Mapping[str, Any], *, has_controls: bool = False
+) -> tuple[Rule, ...]:
     """Parse rules and keyword options into one checked list, in the order in which they apply."""
     general, ignoring = everywhere(options)
     parsed = (*general, *parse_rules(rules), *ignoring)
     check_readers(parsed)
+    if not has_controls:
+        require_controls(parsed, "give `diff` some, with --control PATH or controls=[...]")
     return parsed
+
+
+def as_controls(given: Sequence[object], candidate: object) -> dict[Control, Tree]:
+    """Return the trees of the user's controls, each named by its path or else by its number."""
+    controls = {}
+    for number, control in enumerate(given, 1):
+        path = os.fsdecode(control) if isinstance(control, str | os.PathLike) else None
+        if path and not os.path.exists(formats.split_location(path)[0]):
+            raise UsageError(f"the control {path} does not exist")
+        if _is_same(control, candidate):
+            raise UsageError("the candidate is among the controls, and would excuse itself")
+        controls[Control(path or str(number), ControlKind.USER)] = _tree(control)
+    return controls
+
+
+def _is_same(one: object, other: object) -> bool:
+    if isinstance(one, str | os.PathLike) and isinstance(other, str | os.PathLike):
+        return os.path.realpath(one) == os.path.realpath(other)
+    return one is other
 
 
 def assert_same(reference: object, candidate: object, *, rules: Rules = (), **options: Any) -> None:

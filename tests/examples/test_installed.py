@@ -69,7 +69,8 @@ def test_the_extension_is_built_only_where_it_can_be(tmp_path, compiler):
     code = (
         "from reprokit import job; from reprokit.core.numerics import extension; "
         "from reprokit.launch import preload; "
-        "print(extension.enabled, all(map(preload.can_load, ['_trace', '_rounding'])), job.sum([1e16, 1, -1e16]))"
+        "libraries = all(map(preload.can_load, ['_trace', '_rounding'])); "
+        "print(extension.enabled, libraries, job.sum([1e16, 1, -1e16]))"
     )
     said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "unpacked")
     assert said.decode().split() == [str(compiler == "cc"), str(compiler == "cc"), "1.0"]

@@ -127,6 +127,11 @@ def _parser() -> argparse.ArgumentParser:
         ("--input", "FILE", "bring this along too, besides the files that the command names"),
     ):
         add(flag, action="append", default=[], metavar=metavar, help=text)
+    for flag, text in (
+        ("--vary", "fill {NAME} in the command with each value"),
+        ("--control", "fill {NAME} with A, and with B in a control: a change that is harmless"),
+    ):
+        add(flag, type=_axis, action="append", default=[], metavar="NAME=A,B", help=text)
     add("--launcher", help="by default 'mpiexec -n {ranks}'")
     add("--reuse", action="store_true", help="keep the last check's runs, to try other rules")
     add("--results", type=Path, default=_RESULTS, metavar="FOLDER", help="by default results")
@@ -141,9 +146,18 @@ def _counts(text: str) -> list[int]:
     return list(dict.fromkeys(count(word.strip()) for word in text.split(",")))
 
 
+def _axis(text: str) -> tuple[str, list[str]]:
+    """Parse a name with its values, such as tolerance=1e-9,1e-13."""
+    name, _, listed = text.partition("=")
+    values = [value.strip() for value in listed.split(",")]
+    if not re.fullmatch(r"[A-Za-z_][\w-]*", name) or len(values) < 2 or not all(values):
+        raise argparse.ArgumentTypeError(f"{text!r} must be a name and its values, as in NAME=A,B")
+    return name, values
+
+
 def _audit(options: argparse.Namespace, command: Command, *, has_stdin: bool) -> Json:
     """Return the audit that the options ask for, as a config would hold it."""
-    text = _launched(command) if options.ranks else command.text
+    text = _launched(command) if options.ranks or "ranks" in dict(options.vary) else command.text
     if has_stdin:
         text = f"exec <{shlex.quote(str(options.results.absolute() / _STDIN))}; {text}"
     for path in options.input:
@@ -154,7 +168,10 @@ def _audit(options: argparse.Namespace, command: Command, *, has_stdin: bool) ->
         if command.inputs.keys().isdisjoint(map(str, Path(name).parents))
     ]
     search_path = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
-    axes = {"ranks": options.ranks, "threads": options.threads}
+    counts = [(axis, vars(options)[axis]) for axis in ("ranks", "threads") if vars(options)[axis]]
+    names = [name for name, _ in (*counts, *options.vary, *options.control)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"{twice[0]} is given twice; list all its values in one option")
     audit = {
         "command": text,
         "launcher": options.launcher,
@@ -162,7 +179,8 @@ def _audit(options: argparse.Namespace, command: Command, *, has_stdin: bool) ->
         "inputs": inputs,
         "checkpoints": options.checkpoints,
         "outputs": options.output,
-        "vary": {axis: values for axis, values in axes.items() if values},
+        "vary": dict([*counts, *options.vary]),
+        "controls": dict(options.control),
         "rules": _rules(options),
     }
     return {key: value for key, value in audit.items() if value}
@@ -184,7 +202,7 @@ def _launched(command: Command) -> str:
 def _rules(options: argparse.Namespace) -> list[object]:
     """Return the rules of the --rules files and of the flags, as a config would hold them."""
     given, flags = reporting.rules(options)
-    api.rules_of([], flags)  # refuses a bad flag before a config is written
+    api.rules_of([], flags, has_controls=True)  # refuses a bad flag before a config is written
     globs = flags.pop("ignore")
     general = {key: value for key, value in flags.items() if value is not None}
     rules: list[object] = [general, *given] if general else [*given]

@@ -21,6 +21,13 @@ def main(arguments: Sequence[str]) -> int:
     parser = subparser("diff", "reprokit diff serial/ parallel/ --rtol 1e-9 --html report.html")
     parser.add_argument("reference", help="a file, a folder, or a place such as state.h5::/T")
     parser.add_argument("candidate", help="likewise; it may be of another format")
+    parser.add_argument(
+        "--control",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a harmless variation of the reference, from which --noise is measured",
+    )
     reporting.add_reports(parser)
     parser.add_argument(
         "--jobs", type=count, metavar="N", help="use N cores; by default all that it may use"
@@ -30,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
     )
     reporting.add_rules(parser)
     options = reporting.parse(parser, arguments, inputs=2)
-    sides = options.reference, options.candidate
+    sides = options.reference, options.candidate, *options.control
     reporting.refuse_to_overwrite(options, (formats.split_location(side)[0] for side in sides))
     if options.mpi:
         return _over_mpi(options)
@@ -68,5 +75,6 @@ def _over_mpi(options: argparse.Namespace) -> int:
 
 
 def _compare(options: argparse.Namespace) -> Result:
-    rules = api.rules_of(*reporting.rules(options))
-    return compare(formats.locate(options.reference), formats.locate(options.candidate), rules)
+    rules = api.rules_of(*reporting.rules(options), has_controls=bool(options.control))
+    reference, candidate = formats.locate(options.reference), formats.locate(options.candidate)
+    return compare(reference, candidate, rules, api.as_controls(options.control, options.candidate))

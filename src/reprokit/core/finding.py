@@ -15,6 +15,7 @@ from reprokit.core.stored import AlsoMapping, Stored, nullable
 
 Tolerances = Mapping[str, bool | int | float]
 """Limits by the keys of the rules, such as `rtol`."""
+SWALLOWED = "swallowed"
 
 
 class Verdict(StrEnum):
@@ -98,6 +99,36 @@ class Picture(Stored, AlsoMapping):
     goes from minus to plus `largest`."""
 
 
+class NoiseStatus(StrEnum):
+    """Whether a variable's noise gives it a tolerance, from best to worst."""
+
+    MEASURED = "measured"
+    SWALLOWED = "swallowed"
+    """The controls have no digits in common with the baseline, as in chaos."""
+    UNMEASURED = "unmeasured"
+    UNSTEADY = "unsteady"
+    """The baseline does not repeat itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class NoiseFigures(Stored):
+    """How a variable's errors compare with its own noise."""
+
+    status: NoiseStatus
+    times: float | None = None
+    """The largest multiple of its noise by which an element is off."""
+    times_widest: float | None = None
+    """The same, of the farthest that any control went."""
+    scaled: float | None = None
+    """The largest noise, over the variable's scale."""
+    remainder: float | None = None
+    """The largest noise of values that are nothing but noise, such as a residual."""
+    control: str | None = None
+    """The control of the user's whose noise that is. None for that of rounding."""
+    problem: str | None = None
+    """Why there is no tolerance."""
+
+
 @dataclass(frozen=True, slots=True)
 class Finding(Stored):
     """What was found at one place. The figures are None where no numbers were compared."""
@@ -128,6 +159,34 @@ class Finding(Stored):
     printed: bool | None = None
     clues: Clues | None = None
     picture: Picture | None = None
+    noise: NoiseFigures | None = None
+    lines: list[str] | None = None
+    """In running text, the first line of each kind that differs."""
+
+    @property
+    def is_swallowed(self) -> bool:
+        """Whether it is an error only because noise has swallowed its variable."""
+        return self.reason == SWALLOWED
+
+    @property
+    def is_remainder(self) -> bool:
+        """Whether all that differs in it is known to be nothing but noise, as a residual is."""
+        return bool(self.noise and self.noise.remainder and not self.noise.scaled)
+
+    @property
+    def tolerance(self) -> float:
+        """The error that the rules allow at the largest value of its array, over that value."""
+        limits = self.allowed or {}
+        over_scale = (self.scaled or 0) / self.max_abs if self.max_abs else 0
+        return float(
+            max(
+                limits.get("scaled", 0),
+                limits.get("rtol", 0),
+                limits.get("ulp", 0) * (self.precision or 0),
+                limits.get("atol", 0) and limits["atol"] * over_scale,
+                limits.get("noise", 0) * ((self.noise and self.noise.scaled) or 0),
+            )
+        )
 
 
 _FIELDS = tuple(one.name for one in fields(Finding))

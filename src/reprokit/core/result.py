@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import NoReturn
 
-from reprokit.core.diagnosis.classify import PlainRound, diagnose
+from reprokit.core.diagnosis.classify import diagnose
+from reprokit.core.diagnosis.rounds import PlainRound
 from reprokit.core.diff_result import FORMAT, DiffResult, Printed
 from reprokit.core.finding import Finding, Postponed, Verdict, worst
 from reprokit.core.probe_base import ProbeDetails
@@ -96,7 +97,8 @@ class Result:
 
     def _diagnosed(self, listed: list[Finding]) -> DiffResult:
         errors = self.errors
-        is_diagnosable = not errors and (self.details is None or self.details.is_diagnosable)
+        is_whole = not errors or errors == sum(finding.is_swallowed for finding in listed)
+        is_diagnosable = is_whole and (self.details is None or self.details.is_diagnosable)
         reference, candidate = self.sides or (None, None)
         return DiffResult(
             verdict=self.verdict,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from reprokit.core.diagnosis.records import DiagnosisKind
+from reprokit.core.diagnosis.phrases import times, would_have_failed
+from reprokit.core.diagnosis.records import Diagnosis, DiagnosisKind
 from reprokit.core.diff_result import DiffResult
 from reprokit.core.finding import Verdict
 from reprokit.report import wording
@@ -20,6 +21,7 @@ _LEADS = {
 }
 _MEANINGS = {
     DiagnosisKind.ROUNDING: "That looks like rounding",
+    DiagnosisKind.HARMLESS: "That is beyond rounding, but harmless",
     DiagnosisKind.JUMP: "Rounding does not explain that: look for a bug",
     DiagnosisKind.NONDETERMINISTIC: (
         "It does not even repeat itself: look for a race, or a time in its output"
@@ -30,6 +32,10 @@ _MEANINGS = {
     DiagnosisKind.STRUCTURE: "That is no rounding: a shape, name, word or time differs",
     DiagnosisKind.UNKNOWN: "Whether that is rounding or a bug cannot be told",
 }
+_UNCERTAIN_JUMP = (
+    "That is more than plain rounding: a bug, amplified rounding or a solver's tolerance. "
+    "The rule `noise` measures which"
+)
 _LONGEST_SENTENCE = 400
 
 
@@ -58,18 +64,33 @@ def _most_urgent(result: AuditResult) -> ComparisonResult:
     return wording.by_urgency(result.comparisons)[0]
 
 
-def _diagnosed_as(result: SavedResult) -> DiagnosisKind:
-    """Return the kind of the diagnosis. Having none is as being identical: nothing is to say."""
+def _diagnosis(result: SavedResult) -> Diagnosis:
+    """Return the diagnosis. Having none is as being identical: nothing is to say."""
     if isinstance(result, AuditResult):
-        return _most_urgent(result).diagnosis.kind
-    return result.diagnosis.kind if result.diagnosis else DiagnosisKind.IDENTICAL
+        return _most_urgent(result).diagnosis
+    return result.diagnosis or Diagnosis(DiagnosisKind.IDENTICAL, None, "", "")
+
+
+def _meaning(found: Diagnosis) -> str:
+    """Say what a diagnosis means, with the multiple of the noise if that was measured."""
+    if found.kind is DiagnosisKind.JUMP and not found.is_certain:
+        return _UNCERTAIN_JUMP
+    meaning = _MEANINGS.get(found.kind, "")
+    if found.times is None:
+        return meaning
+    multiple = f"{times(found.times)} its own noise"
+    if found.kind is DiagnosisKind.HARMLESS:
+        return f"{meaning}: {multiple} under the control {found.control}"
+    if found.kind is DiagnosisKind.ROUNDING:
+        return f"{meaning}: at most {multiple}"
+    return f"It is off by {multiple}. {meaning}"
 
 
 def _of_difference(result: SavedResult) -> list[str]:
     _, lead = _LEADS[result.kind]
-    kind = _diagnosed_as(result)
-    meaning = _MEANINGS.get(kind, "")
-    if kind is DiagnosisKind.ROUNDING:
+    found = _diagnosis(result)
+    meaning = _meaning(found)
+    if found.kind in (DiagnosisKind.ROUNDING, DiagnosisKind.HARMLESS):
         meaning += ", but it is more than the rules allow"
     where = _where_in_audit(result) if isinstance(result, AuditResult) else _where_in_diff(result)
     return [lead, where, meaning]
@@ -86,12 +107,18 @@ def _of_pass(result: SavedResult) -> list[str]:
         comparison = _most_urgent(result)
         if first := comparison.first_bit_difference:
             bits += f", first {wording.when(first)} of {wording.title(comparison)}"
-    kind = _diagnosed_as(result)
-    if kind is DiagnosisKind.IDENTICAL:
+    found = _diagnosis(result)
+    if found.kind is DiagnosisKind.IDENTICAL:
         return [lead]
-    if kind is DiagnosisKind.JUMP:
+    if found.kind is DiagnosisKind.JUMP and found.times is None:
         return [lead, bits, "That is more than plain rounding: lost digits, or a small bug"]
-    return [lead, bits, _MEANINGS[kind]]
+    return [lead, bits, _meaning(found), _smallest_fault_seen(result)]
+
+
+def _smallest_fault_seen(result: SavedResult) -> str:
+    parts = result.comparisons if isinstance(result, AuditResult) else [result]
+    sizes = [part.diagnosis.sees for part in parts if part.diagnosis and part.diagnosis.sees]
+    return would_have_failed(max(sizes)) if sizes else ""
 
 
 def _how_well(result: SavedResult) -> str:
@@ -105,10 +132,12 @@ def _how_well(result: SavedResult) -> str:
 
 def _where_in_audit(result: AuditResult) -> str:
     comparison = _most_urgent(result)
-    first = comparison.first_failure
+    first = comparison.fault
     if first is None:
         return f"It goes wrong with {wording.title(comparison)}"
     where = f"{wording.when(first)}, in {first.path}"
+    if since := wording.since(comparison):
+        return f"It goes wrong {where}, with {wording.title(comparison)}{since}"
     return f"It first goes wrong {where}, with {wording.title(comparison)}"
 
 
@@ -117,12 +146,14 @@ def _where_in_diff(result: DiffResult) -> str:
         count = len(result.of_layers.culprits)
         lead = "The culprit" if count == 1 else f"The first of {count:,} culprits"
         return f"{lead}: {wording.first_fault(result)}" if count else result.of_layers.summary
-    failing = wording.failing(result.findings)
+    by_size = wording.failing(result.findings)
+    failing = wording.telling_first(by_size, _diagnosis(result).path)
     count = sum(finding.verdict is Verdict.DIFFERENT for finding in failing)
     path, message = failing[0].path, failing[0].message
     if result.kind == "gradients" and failing[0].reason == "derivative":
         others = f"; {count - 1:,} more fail" if count > 1 else ""
         return f"In the check {path}, it {message}{others}"
     if count > 1:
-        return f"In {count:,} places, and most in {path}: {message}"
+        which = "most" if failing[0] is by_size[0] else "most tellingly"
+        return f"In {count:,} places, and {which} in {path}: {message}"
     return message[0].upper() + message[1:] if path == "." else f"In {path}: {message}"

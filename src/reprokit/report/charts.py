@@ -75,7 +75,9 @@ def error_curve(rounds: Sequence[RoundResult], free: Sequence[RoundError] = ()) 
     labels = list(dict.fromkeys(map(label, (*free, *rounds))))
     place = {text: i for i, text in enumerate(labels)}
     allowed = {place[label(part)]: _allowed(part) for part in rounds}
+    noise = {place[label(part)]: _noise(part) for part in rounds}
     series = {
+        "noise": {i: size for i, size in noise.items() if size},
         "allowed": {i: limit for i, limit in allowed.items() if limit},
         "free": {place[label(part)]: size_of(part.scaled) for part in free},
         "judged": {place[label(part)]: size_of(part.scaled) for part in rounds},
@@ -123,6 +125,13 @@ def _curve(
             peaks[column] = i if size > line[peaks.get(column, i)] else peaks.get(column, i)
         return "M" + " ".join(f"{across(i)},{height(line[i])}" for i in peaks.values())
 
+    def band(line: dict[int, float]) -> str:
+        """Return the outline of what lies below a line, which ends half a step beyond its ends."""
+        first, last = min(line), max(line)
+        left, right = across(first - 0.5), across(last + 0.5)
+        start = f"M{left},{BOTTOM} {left},{height(line[first])} "
+        return f"{start}{path(line)[1:]} {right},{height(line[last])} {right},{BOTTOM}z"
+
     def mark(point: _Point) -> Mark:
         size = f": {point.size:.3g}" if point.size < math.inf else ""
         note = clipped(point.note, 200) + size
@@ -138,7 +147,11 @@ def _curve(
     if math.inf in sizes:
         y_ticks.append((BEYOND, "no size"))
     return Curve(
-        {style: path(line) for style, line in series.items() if line},
+        {
+            style: band(line) if style == "noise" else path(line)
+            for style, line in series.items()
+            if line
+        },
         [mark(points[i]) for i in sorted(shown)],
         [(across(i), labels[i][:20]) for i in range(0, len(labels), step)],
         y_ticks,
@@ -150,16 +163,13 @@ def _allowed(part: RoundResult) -> float:
     sized = [f for f in part.findings if 0 < size_of(f.scaled) < math.inf]
     if not sized:
         return 0
-    finding = max(sized, key=lambda f: size_of(f.scaled))
-    limits = finding.allowed or {}
-    return float(
-        max(
-            limits.get("scaled", 0),
-            limits.get("rtol", 0),
-            limits.get("ulp", 0) * (finding.precision or 0),
-            limits.get("atol", 0) * size_of(finding.scaled) / (size_of(finding.max_abs) or 1),
-        )
-    )
+    with_digits = [finding for finding in sized if not finding.is_remainder]
+    return max(with_digits or sized, key=lambda f: size_of(f.scaled)).tolerance
+
+
+def _noise(part: RoundResult) -> float:
+    """Return the largest noise of the variables that differ in a round, or 0 if none is known."""
+    return max((f.noise.scaled or 0 for f in part.findings if f.noise), default=0)
 
 
 def taylor_curve(test: TaylorTest) -> Curve | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from reprokit.core.diagnosis.classify import variable
+from reprokit.core.diagnosis.rounds import variable
 from reprokit.core.finding import Finding, Verdict
 from reprokit.report.results import ComparisonResult, RoundResult
 from reprokit.report.wording import SEVERITY, label, size_of

@@ -33,7 +33,7 @@ def render(result: SavedResult) -> str:
 
 def _audit(result: AuditResult) -> list[str]:
     rows = [
-        (_text(wording.title(x)), _verdict(x.verdict), _first(x.first_failure), x.diagnosis.kind)
+        (_text(wording.title(x)), _verdict(x.verdict), _first(x.fault), x.diagnosis.kind)
         for x in wording.by_urgency(result.comparisons)
     ]
     lines = _table(("Comparison", "Verdict", "First failure", "Diagnosis"), rows)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from reprokit.core.diagnosis.classify import variable
+from reprokit.core.diagnosis.rounds import variable
 from reprokit.core.diff_result import DiffResult
 from reprokit.core.finding import Finding, Verdict
 

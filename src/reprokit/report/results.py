@@ -139,6 +139,15 @@ class ComparisonResult(ComparisonOutcome, ComparisonSides):
 
     diagnosis: Diagnosis = _NOT_DIAGNOSED
 
+    @property
+    def fault(self) -> FirstDifference | None:
+        """The failure that the diagnosis speaks of, or else the first."""
+        for part in self.rounds:
+            for finding in part.findings if part.round == self.diagnosis.round else ():
+                if finding.path == self.diagnosis.path and finding.verdict is Verdict.DIFFERENT:
+                    return FirstDifference.of(part.round, finding)
+        return self.first_failure
+
     @classmethod
     def of(cls, sides: ComparisonSides, outcome: ComparisonOutcome) -> ComparisonResult:
         """Join the two. The diagnosis comes later, since it needs the case's other comparisons."""
@@ -227,6 +236,7 @@ class RunResult(Stored):
     id: str
     folder: str
     settings: AxisValues
+    is_control: bool | None = None
     asked: AskedLayout
     software: Mapping[str, str | None] = field(default_factory=dict)
     """The version of each installed thing."""

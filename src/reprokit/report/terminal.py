@@ -24,6 +24,7 @@ _IN_FULL = 2
 _CULPRITS_SHOWN = 5
 _ERRORS_SHOWN = 5
 _WARNINGS_SHOWN = 2
+_VARYING_SHOWN = 8
 _SCREEN = 24
 _LONGEST_LINE = 700
 _LONGEST_BAR = 40
@@ -126,7 +127,10 @@ def _diff(result: DiffResult) -> Iterator[Row]:
     yield from _warnings(result.warnings)
     if result.printed:
         yield "", wording.printed(result.printed)
-    yield from _diagnosis(result.diagnosis, "", advise=result.verdict is Verdict.DIFFERENT)
+    is_measured = bool(result.diagnosis and result.diagnosis.times is not None)
+    yield from _diagnosis(
+        result.diagnosis, "", advise=is_measured or result.verdict is Verdict.DIFFERENT
+    )
     for culprit in culprits:
         yield "culprit", wording.culprit(culprit)
     if result.of_layers:
@@ -139,10 +143,25 @@ def _diagnosis(found: Diagnosis | None, indent: str, *, advise: bool) -> Iterato
     if not found or found.kind is DiagnosisKind.IDENTICAL:
         return
     yield "", f"{indent}{found.kind}: {found.evidence}"
+    if advise and len(found.varying or ()) > 1:
+        yield from _varying(found.varying or (), indent)
+    if rest := wording.the_rest(found):
+        yield "", indent + rest
     if advise and found.advice:
         yield "", f"{indent}{found.advice}"
         for line in wording.rules(found.rules or []):
             yield "", f"{indent}  {line}"
+
+
+def _varying(places: Sequence[str], indent: str) -> Iterator[Row]:
+    yield "", f"{indent}All that varies:"
+    for place in places[:_VARYING_SHOWN]:
+        yield "", f"{indent}  {place}"
+    if len(places) > _VARYING_SHOWN:
+        yield (
+            "",
+            f"{indent}  ... and {len(places) - _VARYING_SHOWN:,} more; the report has them all",
+        )
 
 
 def _left_out(result: SavedResult) -> Iterator[Row]:
@@ -166,7 +185,8 @@ def _audit(result: AuditResult) -> Iterator[Row]:
         yield from _comparison(comparison, number, shown_errors)
     if len(differing) > _COMPARISONS_SHOWN:
         yield "", f"  ... and {len(differing) - _COMPARISONS_SHOWN:,} more; the report has them all"
-    logs = (run.log for run in result.runs if run.state == "crashed" and run.log)
+    crashed = (run for run in result.runs if run.state == "crashed" and not run.is_control)
+    logs = (run.log for run in crashed if run.log)
     for line in next(logs, "").splitlines()[-3:]:
         yield "", f"  | {line}"
     yield from _left_out(result)
@@ -190,15 +210,18 @@ def _audit_summary(result: AuditResult) -> str:
 
 def _comparison(comparison: ComparisonResult, number: int, shown_errors: set[str]) -> Iterator[Row]:
     """Yield the rows of a comparison. Its errors are added to `shown_errors`, and shown once."""
-    failure, title = comparison.first_failure, f"  {wording.title(comparison)}"
+    failure, title = comparison.fault, f"  {wording.title(comparison)}"
     first = failure or comparison.first_bit_difference
     in_full = number < _IN_FULL
     if first and not in_full:
         title += f": {wording.when(first)}, {first.path} ({comparison.diagnosis.kind})"
     yield comparison.verdict, title
     if first and in_full:
-        yield "", f"    first {'failure' if failure else 'bit difference'} {wording.moment(first)}"
-        yield from _diagnosis(comparison.diagnosis, "    ", advise=bool(failure) and number == 0)
+        since = wording.since(comparison)
+        what = "fault" if since else "first failure" if failure else "first bit difference"
+        yield "", f"    {what} {wording.moment(first)}{since}"
+        has_advice = failure or comparison.diagnosis.times is not None
+        yield from _diagnosis(comparison.diagnosis, "    ", advise=bool(has_advice) and number == 0)
     errors = (finding for finding in comparison.every_finding if finding.verdict is Verdict.ERROR)
     for error in errors:
         if error.message not in shown_errors and len(shown_errors) < _ERRORS_SHOWN:

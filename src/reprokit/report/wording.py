@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from reprokit.core.diagnosis.records import DiagnosisKind, SuggestedRule
+from reprokit.core.diagnosis.records import Diagnosis, DiagnosisKind, SuggestedRule
 from reprokit.core.diff_result import DiffResult, Printed
 from reprokit.core.finding import Finding, Tolerances, Verdict
 from reprokit.core.numerics.deviation import Sample
@@ -82,7 +82,14 @@ def ranked(result: DiffResult) -> list[Finding]:
     """Return a result's findings, the most telling first. Among layers, those are the culprits'."""
     if result.of_layers:
         return sorted(result.findings, key=lambda finding: -SEVERITY[finding.verdict])
-    return worst_first(result.findings)
+    return telling_first(result.findings, result.diagnosis.path if result.diagnosis else None)
+
+
+def telling_first(findings: Iterable[Finding], path: str | None) -> list[Finding]:
+    """Sort findings the worst first, but before them any failure at a diagnosis's path."""
+    return sorted(
+        worst_first(findings), key=lambda f: f.path != path or f.verdict is not Verdict.DIFFERENT
+    )
 
 
 def failing(findings: Iterable[Finding]) -> list[Finding]:
@@ -185,7 +192,8 @@ def settings(axes: AxisValues) -> str:
 
 
 def run_title(run: RunResult) -> str:
-    return _case(run.case) + settings(run.settings)
+    kind = "the control " if run.is_control else ""
+    return _case(run.case) + kind + settings(run.settings)
 
 
 def unconfirmed(runs: Iterable[RunResult]) -> str:
@@ -227,6 +235,14 @@ def moment(first: FirstDifference) -> str:
     return f"{when(first)}, {first.path} {what}"
 
 
+def since(comparison: ComparisonResult) -> str:
+    """Return a clause that names the first round which fails, if the fault lies in a later one."""
+    first, fault = comparison.first_failure, comparison.fault
+    if not (first and fault) or first.round == fault.round:
+        return ""
+    return f"; smaller differences are beyond the rules {when(first)} already"
+
+
 def gate(result: SavedResult | CaseSummary) -> str:
     """Say what the gate made of a verdict. Empty where that is plain, or there is no gate."""
     return result.gate.note if result.gate else ""
@@ -236,7 +252,8 @@ def first_fault(result: DiffResult) -> str:
     """Name the first culprit, or else the worst finding that fails. Empty if there is neither."""
     if result.of_layers and result.of_layers.culprits:
         return culprit(result.of_layers.culprits[0])
-    return next(map(located, failing(result.findings)), "")
+    path = result.diagnosis.path if result.diagnosis else None
+    return next(map(located, telling_first(failing(result.findings), path)), "")
 
 
 def by_urgency(comparisons: Iterable[ComparisonResult]) -> list[ComparisonResult]:
@@ -251,6 +268,7 @@ def by_urgency(comparisons: Iterable[ComparisonResult]) -> list[ComparisonResult
             round or 0,
             comparison.diagnosis.kind is DiagnosisKind.IDENTICAL,
             comparison.diagnosis.kind is DiagnosisKind.ROUNDING,
+            comparison.diagnosis.kind is DiagnosisKind.HARMLESS,
         )
 
     return sorted(comparisons, key=urgency)
@@ -268,6 +286,15 @@ def cost(run: RunResult) -> str:
     if run.seen:
         parts += [f"{run.seconds:,.1f} s", f"{run.seen.peak_memory / 2**20:,.0f} MiB"]
     return ", ".join(parts)
+
+
+def the_rest(found: Diagnosis) -> str:
+    """Say what the diagnosis is of the variables that do repeat. Empty if there is none."""
+    if found.rest is None:
+        return ""
+    if found.rest.kind is DiagnosisKind.IDENTICAL:
+        return "All the rest is identical."
+    return f"Of the rest, {found.rest.kind}: {found.rest.evidence}"
 
 
 def rules(suggested: Iterable[SuggestedRule]) -> list[str]:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import reprokit
-from reprokit.core.diagnosis.classify import PlainRound, diagnose
+from reprokit.core.diagnosis.classify import diagnose
+from reprokit.core.diagnosis.rounds import PlainRound
 
 FIELD = np.random.default_rng(0).uniform(1, 2, 50)
 NOISY = np.nextafter(FIELD, 3)

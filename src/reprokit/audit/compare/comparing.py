@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reprokit.audit.compare import restarts
+from reprokit.audit.compare.noise import BaselineNoise, Step
 from reprokit.audit.compare.summary import (
     Rounds,
     check_not_empty,
     error_of,
     first_bit_difference,
+    focused,
     summarise,
 )
 from reprokit.audit.execute import verify
@@ -20,7 +22,7 @@ from reprokit.audit.outputs import golden
 from reprokit.audit.outputs.rounds import FINAL, STREAMS, Collection, Round, of_run
 from reprokit.audit.records import AgreementRecord, RunRecord, RunRecords
 from reprokit.core.compare.comparer import Comparer
-from reprokit.core.diagnosis.classify import loses_step
+from reprokit.core.diagnosis.mismatches import loses_step
 from reprokit.core.errors import ReadError
 from reprokit.core.place import SIDES
 from reprokit.core.result import Finding, Result, Verdict, worst
@@ -83,11 +85,15 @@ class _RunComparer:
         self._comparer = Comparer(comparison.rules)
         self._overall = Result([], [])
         self._pictures = _PICTURES
+        self._resumed_at = records[comparison.candidate.run.record].resumed_at
+        self._outputs = comparison.outputs or (["stdout"] if self._resumed_at else [])
+        self._noise = comparison.noise and BaselineNoise(
+            comparison, comparison.noise, records, self._outputs
+        )
+        self._compared: dict[Round, tuple[Sequence[_Outputs], Step]] = {}
 
     def outcome(self) -> ComparisonOutcome:
-        comparison = self._comparison
-        resumed_at = self._records[comparison.candidate.run.record].resumed_at
-        outputs = comparison.outputs or (["stdout"] if resumed_at else [])
+        comparison, resumed_at, outputs = self._comparison, self._resumed_at, self._outputs
         reference = self._golden() if comparison.golden else self._side(_REFERENCE, outputs)
         candidate = self._side(_CANDIDATE, outputs)
         if not (reference and candidate):
@@ -104,11 +110,14 @@ class _RunComparer:
         self._check_threads(rounds)
         if all(side.is_whole for side in sides):
             self._overall += self._comparer.unused_rules() + check_not_empty(rounds)
+        if self._noise:
+            self._overall += Result([], self._noise.warnings())
+        outcome = summarise(self._overall, rounds, candidate.found.labels)
         left_out = {name for side in sides for name in side.found.left_out()}
         for planned in self._planned:
             left_out.update(self._records[planned.run.record].stray_links)
         return replace(
-            summarise(self._overall, rounds, candidate.found.labels),
+            focused(outcome, list(rounds), self._with_pictures, replayed=is_replayed),
             free_rounds=free_rounds,
             not_compared=sorted(left_out),
             streams_not_compared=self._unread_streams(candidate.found),
@@ -199,7 +208,7 @@ class _RunComparer:
             if is_unfinished or (is_lacking and not both_whole):
                 unreached.append(round)
                 continue
-            rounds[round] = result = self._compare(sides, round)
+            rounds[round] = result = self._compare(sides, Step(round))
             times_part = any(loses_step(f) for f in result.findings if f.count == 1)
             if in_step and times_part and round != every[-1]:
                 self._set_aside(f"all after round {round.name}, where the times stop matching")
@@ -210,16 +219,31 @@ class _RunComparer:
             self._error("not_reached", f"not compared: {first}{more}")
         return rounds
 
-    def _compare(self, sides: Sequence[_Outputs], round: Round) -> Result:
+    def _compare(self, sides: Sequence[_Outputs], step: Step) -> Result:
         """Compare one round."""
-        reference, candidate = (side.found.tree(round) for side in sides)
-        result = self._comparer.compare(reference, candidate, pictures=self._pictures)
+        round = step.round
+        self._compared[round] = sides, step
+        result = self._compare_trees(sides, step, self._pictures)
         if result.verdict is Verdict.DIFFERENT:
             self._pictures = 0
         for side in sides:
             if not side.is_whole:
                 result = _doubted(result, side, is_last=side.crashed and round == side.last_round)
         return result
+
+    def _compare_trees(self, sides: Sequence[_Outputs], step: Step, pictures: int) -> Result:
+        """Compare a round with its noise. Until some round differs, that need not be measured."""
+        reference, candidate = (side.found.tree(step.round) for side in sides)
+        if not (self._noise and self._noise.is_measured):
+            result = self._comparer.compare(reference, candidate, pictures=pictures)
+            if not (self._noise and any(finding.max_abs for finding in result.findings)):
+                return result
+        noise = self._noise.at(step)
+        return self._comparer.compare(reference, candidate, pictures=pictures, noise=noise)
+
+    def _with_pictures(self, round: Round) -> Result:
+        """Compare a round again, and draw much of what fails in it."""
+        return self._compare_trees(*self._compared[round], pictures=8 * _PICTURES)
 
     def _with_replays(self, free: Rounds, sides: Sequence[_Outputs]) -> Rounds:
         """Judge each round by its replays.
@@ -241,9 +265,9 @@ class _RunComparer:
                 message = f"a replay did not run from round {earlier.name} to {label}"
                 self._error("not_resumed", f"{message}; check resume's `command`")
                 continue
-            replayed = {round: self._compare(pair, round)}
+            replayed = {round: self._compare(pair, Step(round, label))}
             if self._comparison.outputs and any(FINAL in side.found.rounds for side in pair):
-                outputs = self._compare(pair, FINAL)
+                outputs = self._compare(pair, Step(FINAL, label))
                 if round == last:  # these take the place of the free runs' final outputs
                     replayed[FINAL] = outputs
                     self._list_unwritten(sides[0], pair)

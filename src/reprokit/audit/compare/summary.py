@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from reprokit.audit.outputs.rounds import FINAL, Round
-from reprokit.core.result import Result, Verdict
+from reprokit.core.diagnosis.classify import diagnose
+from reprokit.core.diagnosis.rounds import differs
+from reprokit.core.result import Finding, Result, Verdict
 from reprokit.report.results import ComparisonOutcome, FirstDifference, RoundError, RoundResult
 
 Rounds = dict[Round, Result]
@@ -47,7 +49,7 @@ def summarise(overall: Result, rounds: Rounds, labels: Mapping[Round, str]) -> C
         errors=total.errors,
         compared=total.compared,
         first_bit_difference=first_bit_difference(rounds),
-        first_failure=_first(rounds, Verdict.DIFFERENT),
+        first_failure=_first(rounds, lambda finding: finding.verdict is Verdict.DIFFERENT),
         findings=overall.findings,
         rounds=[_of_round(round, result, labels.get(round)) for round, result in rounds.items()],
         warnings=list(dict.fromkeys(total.warnings)),
@@ -55,16 +57,48 @@ def summarise(overall: Result, rounds: Rounds, labels: Mapping[Round, str]) -> C
     )
 
 
+def focused(
+    outcome: ComparisonOutcome,
+    rounds: Sequence[Round],
+    with_pictures: Callable[[Round], Result],
+    *,
+    replayed: bool,
+) -> ComparisonOutcome:
+    """Let the first failure and the pictures show the finding that the diagnosis speaks of."""
+    first = outcome.first_failure
+    if not first:
+        return outcome
+    diagnosis = diagnose(outcome.rounds, replayed=replayed)
+    for round, part in zip(rounds, outcome.rounds, strict=True):
+        for number, finding in enumerate(part.findings):
+            if finding.path != diagnosis.path or finding.verdict is not Verdict.DIFFERENT:
+                continue
+            if part.round == first.round:
+                first = FirstDifference.of(part.round, finding)
+            elif part.round != diagnosis.round:
+                continue
+            is_array = finding.histogram and finding.worst and finding.worst[0].line is None
+            if is_array and (finding.count or 0) > 3 and not finding.picture:
+                again = (x.picture for x in with_pictures(round).findings if x.path == finding.path)
+                part.findings[number] = replace(finding, picture=next(again, None))
+    return replace(outcome, first_failure=first)
+
+
 def error_of(round: Round, result: Result) -> RoundError:
     """Return what the curve of errors shows of a round."""
     judged = [f for f in result.findings if f.verdict is not Verdict.IGNORED]
-    sizes = [f.scaled for f in judged if f.scaled is not None]
+    sizes = [f.scaled for f in judged if f.scaled is not None and not _is_harmless_remainder(f)]
     has_no_size = any(f.scaled is None and not f.verdict.passed for f in judged)
     return RoundError(
         round=round.name,
         verdict=Verdict.IGNORED if is_empty(result) else result.verdict,
         scaled=None if has_no_size else max(sizes, default=0.0),
     )
+
+
+def _is_harmless_remainder(finding: Finding) -> bool:
+    """Say whether its error is of its own size only because it is nothing but noise."""
+    return bool(finding.verdict.passed and finding.noise and finding.noise.remainder)
 
 
 def _of_round(round: Round, result: Result, label: str | None) -> RoundResult:
@@ -81,12 +115,12 @@ def _of_round(round: Round, result: Result, label: str | None) -> RoundResult:
 
 def first_bit_difference(rounds: Rounds) -> FirstDifference | None:
     """Return the first finding in which any bit differs, even within the tolerance."""
-    return _first(rounds, Verdict.CLOSE, Verdict.DIFFERENT)
+    return _first(rounds, differs)
 
 
-def _first(rounds: Rounds, *verdicts: Verdict) -> FirstDifference | None:
+def _first(rounds: Rounds, is_wanted: Callable[[Finding], bool]) -> FirstDifference | None:
     for round, result in rounds.items():
         for finding in result.findings:
-            if finding.verdict in verdicts:
+            if is_wanted(finding):
                 return FirstDifference.of(round.name, finding)
     return None

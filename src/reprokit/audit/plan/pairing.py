@@ -191,7 +191,8 @@ class _Planner:
     def _controls(self, *, with_rounding: bool) -> dict[Control, Resolved]:
         """Return the runs that measure the baseline's noise."""
         baseline = self._at(self.baseline)
-        controls = {Control("the repeat", ControlKind.REPEAT): self._at(self.baseline, 2)}
+        repeat = replace(self._at(self.baseline, 2), identity=digest([baseline.identity, "repeat"]))
+        controls = {Control("repeat=2", ControlKind.REPEAT): repeat}
         for direction in ("up", "down") if with_rounding else ():
             run = replace(
                 baseline.run,
@@ -246,9 +247,7 @@ class _Planner:
         if noise:
             runs = self._controls(with_rounding=True)
             controls = tuple(
-                (control, side)
-                if control.kind is ControlKind.REPEAT
-                else (control, replaying(side, runs[control], baseline))
+                (control, replaying(side, runs[control], baseline))
                 for control, side in noise.controls
             )
             noise = NoiseRuns(replaying(noise.baseline, baseline, baseline), controls)

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from reprokit.core.diagnosis import measured
 from reprokit.core.diagnosis.classify import diagnose
 from reprokit.core.diagnosis.records import Diagnosis, DiagnosisKind
+from reprokit.core.diagnosis.rounds import PlainRound, RoundFindings, histories, variable
+from reprokit.core.finding import Finding
 from reprokit.report import wording
 from reprokit.report.results import AxisValues, ComparisonResult, FirstDifference, Role
 
-_TIME = "If that is a time, set its line aside with `ignore_lines`."
+_AUTO = "`--auto`, or `auto: true` in a config, sets dates, timings and their like aside."
 _RACE = "Look for a race, an unseeded stream, uninitialised memory, or a time among the outputs."
 _MEND = "Mend the errors."
 _NO_AXES = {role.value for role in Role if role is not Role.VARY}
+
+_Varying = Mapping[str, Sequence[tuple[int, Finding]]]
+"""The findings of each variable that does not repeat, with the positions of their rounds."""
 
 
 def explain(
@@ -27,13 +33,29 @@ def explain(
         return diagnose([])
     layouts = [_layout(comparison.against), _layout(comparison.varies)]
     others = [comparison] if comparison.role is Role.REPEAT else case
-    for layout in layouts:
-        for repeat in (c for c in others if c.role is Role.REPEAT and c.against == layout):
-            if repeat.first_bit_difference:
-                blames_no_axis = not layout or (repeat is not comparison and layout == layouts[0])
-                return _nondeterministic(layout, repeat.first_bit_difference, blames_no_axis)
-    found = diagnose(comparison.rounds, ranks=ranks, replayed=comparison.free_rounds is not None)
-    if found.kind is DiagnosisKind.ROUNDING and comparison.errors:
+    repeats = [
+        (repeat, _varying(repeat))
+        for layout in layouts
+        for repeat in others
+        if repeat.role is Role.REPEAT and repeat.against == layout
+    ]
+    for repeat, varying in repeats:
+        if varying:
+            found = _nondeterministic(repeat, varying)
+            if repeat is comparison:
+                return found
+            names = {name for _, of_one in repeats for name in of_one}
+            return replace(found, rest=_diagnosed(comparison, _without(comparison, names), ranks))
+    return _diagnosed(comparison, comparison.rounds, ranks)
+
+
+def _diagnosed(
+    comparison: ComparisonResult, rounds: Sequence[RoundFindings], ranks: int
+) -> Diagnosis:
+    """Diagnose these rounds of a comparison, with rules that hold for such comparisons alone."""
+    found = diagnose(rounds, ranks=ranks, replayed=comparison.free_rounds is not None)
+    is_benign = found.kind in (DiagnosisKind.ROUNDING, DiagnosisKind.HARMLESS)
+    if is_benign and comparison.errors > sum(f.is_swallowed for f in comparison.every_finding):
         evidence = f"{found.evidence} But not all could be compared."
         return Diagnosis(DiagnosisKind.UNKNOWN, found.round, evidence, _MEND)
     if found.rules is None:
@@ -48,11 +70,42 @@ def _layout(settings: AxisValues) -> AxisValues:
     return {name: value for name, value in settings.items() if name not in _NO_AXES}
 
 
-def _nondeterministic(
-    layout: AxisValues, first: FirstDifference, blames_no_axis: bool
-) -> Diagnosis:
-    evidence = f"Two runs of {wording.settings(layout)} differ {wording.moment(first)}."
-    if blames_no_axis:
-        evidence += " So nothing can be put down to an axis."
-    advice = _RACE if first.line is None else f"{_TIME} {_RACE}"
-    return Diagnosis(DiagnosisKind.NONDETERMINISTIC, first.round, evidence, advice)
+def _varying(repeat: ComparisonResult) -> _Varying:
+    """Return what differs between two runs of the same settings, other than by its own noise."""
+    beyond = {
+        name: [item for item in findings if not measured.is_only_noise(item[1])]
+        for name, findings in histories(repeat.rounds).items()
+    }
+    return {name: findings for name, findings in beyond.items() if findings}
+
+
+def _without(comparison: ComparisonResult, names: set[str]) -> list[PlainRound]:
+    return [
+        PlainRound(
+            part.round,
+            [f for f in part.findings if variable(f.path, part.spelling) not in names],
+            part.spelling,
+        )
+        for part in comparison.rounds
+    ]
+
+
+def _nondeterministic(repeat: ComparisonResult, varying: _Varying) -> Diagnosis:
+    position, finding = min((findings[0] for findings in varying.values()), key=lambda x: x[0])
+    first = FirstDifference.of(repeat.rounds[position].round, finding)
+    evidence = f"Two runs of {wording.settings(repeat.against)} differ {wording.moment(first)}."
+    if not repeat.against:
+        evidence += " What varies so cannot be put down to an axis."
+    places = []
+    for name, findings in varying.items():
+        place = name.removeprefix("/") or "."
+        lines = dict.fromkeys(line for _, one in findings for line in one.lines or ())
+        places += [f'{place}, in "{line}"' for line in lines] or [place]
+    return Diagnosis(
+        DiagnosisKind.NONDETERMINISTIC,
+        first.round,
+        evidence,
+        f"{_RACE} {_AUTO}",
+        path=first.path,
+        varying=places,
+    )

@@ -204,7 +204,7 @@ def _agreement(planned: Agreement, case: Case, record: AgreementRecord) -> Agree
 
 def _wrote_no_file(case: Case, records: RunRecords) -> bool:
     """Say whether only standard output was compared, though the config did not ask for that."""
-    made = [records[run.record] for run in case.runs if not run.replays]
+    made = [records[run.record] for run in case.runs if not (run.replays or run.is_control)]
     names_nothing = any(not (part.checkpoints or part.outputs) for part in case.comparisons)
     return names_nothing and all(x.state is RunState.FINISHED and not x.written for x in made)
 
@@ -212,7 +212,7 @@ def _wrote_no_file(case: Case, records: RunRecords) -> bool:
 def _first_fault(comparisons: Sequence[ComparisonResult]) -> str:
     """Say where the most urgent comparison first failed, or else give the first error."""
     first = wording.by_urgency(comparisons)[0]
-    if first.first_failure:
-        return f"{wording.title(first)}, {wording.moment(first.first_failure)}"
+    if first.fault:
+        return f"{wording.title(first)}, {wording.moment(first.fault)}{wording.since(first)}"
     findings = (finding for comparison in comparisons for finding in comparison.every_finding)
     return next((f.message for f in findings if f.verdict is Verdict.ERROR), "")

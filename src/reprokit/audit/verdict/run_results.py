@@ -39,6 +39,7 @@ def of_run(
         id=run.folder.name,
         folder=str(run.folder),
         settings=run.settings,
+        is_control=run.is_control or None,
         asked=AskedLayout(recipe.ranks, recipe.threads, recipe.device),
         software=software,
         before=recipe.before,

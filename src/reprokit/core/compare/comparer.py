@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import reduce
 
@@ -11,6 +12,9 @@ from reprokit.core.compare import fingerprint
 from reprokit.core.compare.parallel_walk import ParallelWalk
 from reprokit.core.compare.walk import are_same
 from reprokit.core.evidence.budget import Budget
+from reprokit.core.noise.controls import Control
+from reprokit.core.noise.model import NoiseModel, RoundNoise
+from reprokit.core.noise.survey import Survey, survey
 from reprokit.core.place import Place
 from reprokit.core.result import Result, Verdict
 from reprokit.core.rules import Rule, Settings
@@ -32,9 +36,24 @@ class Comparer:
         self._rulebook = Rulebook(rules)
         self._aligner = Aligner(self._rulebook, are_same)
 
-    def compare(self, reference: Tree, candidate: Tree, *, pictures: int = 0) -> Result:
+    def compare(
+        self,
+        reference: Tree,
+        candidate: Tree,
+        *,
+        pictures: int = 0,
+        noise: RoundNoise | None = None,
+    ) -> Result:
         """Compare two trees. At most `pictures` of the worst leaves that fail get a picture."""
-        return ParallelWalk(self._aligner, Budget(pictures)).compare(reference, candidate)
+        return ParallelWalk(self._aligner, Budget(pictures), noise).compare(reference, candidate)
+
+    def survey(
+        self, baseline: Tree, controls: Mapping[Control, Tree | str], spelling: str | None = None
+    ) -> Survey:
+        """Measure how far the controls land from the baseline. That counts no rule as used."""
+        return survey(
+            Aligner(Rulebook(self._rulebook.rules), are_same), baseline, controls, spelling
+        )
 
     def scope(self, place: Place = ()) -> Scope:
         """Return the rules at a place that the caller judges itself, and count them as used."""
@@ -66,10 +85,24 @@ class Comparer:
         return result + self._aligner.unused_rules()
 
 
-def compare(reference: Tree, candidate: Tree, rules: tuple[Rule, ...]) -> Result:
-    """Compare one pair of trees in full. To compare nothing at all is an error."""
-    comparer = Comparer(rules)
-    result = comparer.compare(reference, candidate, pictures=PICTURES)
+def compare(
+    reference: Tree,
+    candidate: Tree,
+    rules: tuple[Rule, ...],
+    controls: Mapping[Control, Tree] | None = None,
+) -> Result:
+    """Compare one pair of trees in full. To compare nothing at all is an error.
+
+    `controls` are other runs of the reference, from which its noise is measured.
+    """
+    comparer, noise = Comparer(rules), None
+    if controls:
+        noise = NoiseModel(list(controls), [comparer.survey(reference, controls)])
+    result = comparer.compare(
+        reference, candidate, pictures=PICTURES, noise=noise.in_round(0) if noise else None
+    )
+    if noise:
+        result += Result([], noise.idle_controls())
     if not result.compared and all(f.verdict is Verdict.IGNORED for f in result.findings):
         cause = "the rules set everything aside" if result.findings else "both sides are empty"
         result += Result.error("nothing_compared", f"nothing was compared: {cause}")

@@ -51,6 +51,15 @@ def judge(path: str, found: Deviation, settings: Settings, numeric: bool = True)
     )
 
 
+def rejudged(finding: Finding, found: Deviation, settings: Settings) -> Finding:
+    """Return a finding of running text anew, once fewer of its numbers count as mismatches."""
+    verdict, message = _verdict(found, {}, replace(settings, l2=None, log_energy_ratio=None))
+    worst = tuple(map(_shortened, found.worst))
+    return replace(
+        finding, verdict=verdict, message=message, mismatches=found.mismatches, worst=worst
+    )
+
+
 def _verdict(found: Deviation, norms: dict[str, float], settings: Settings) -> tuple[Verdict, str]:
     def share(count: int) -> str:
         if found.count == 1:
@@ -61,7 +70,8 @@ def _verdict(found: Deviation, norms: dict[str, float], settings: Settings) -> t
     if not found.differing:
         return Verdict.IDENTICAL, "the same bits"
     if found.mismatches:
-        limits = ", ".join(f"{name} {limit:g}" for name, limit in settings.allowed.items())
+        fixed = replace(settings, noise=None).allowed
+        limits = ", ".join(f"{name} {limit:g}" for name, limit in fixed.items())
         if settings.bitwise:
             return Verdict.DIFFERENT, f"{share(found.mismatches)} (bitwise)"
         if found.integers and limits and not settings.integers:

@@ -10,13 +10,14 @@ from dataclasses import replace
 from reprokit.core.align.base import Adjustment, Aligned
 from reprokit.core.arrays import incompatibility
 from reprokit.core.blocks import Block, Index, unravel
-from reprokit.core.compare import digests, special_leaves
-from reprokit.core.compare.judge import judge
+from reprokit.core.compare import digests, special_leaves, with_noise
+from reprokit.core.compare.judge import judge, rejudged
 from reprokit.core.compare.running_text import compare_lines
 from reprokit.core.diagnosis.growth import Scale
 from reprokit.core.evidence import clues, pictures
 from reprokit.core.evidence.budget import Budget
 from reprokit.core.finding import Clues
+from reprokit.core.noise.model import RoundNoise
 from reprokit.core.numerics.deviation import Deviation, over_scale
 from reprokit.core.numerics.kernel import measure
 from reprokit.core.parallel import blockwise
@@ -26,14 +27,20 @@ from reprokit.core.rules import Settings
 from reprokit.core.tree import NUMBER, Array, Digest, Lines, Node, Values
 
 
-def compare_leaves(place: Place, aligned: Aligned, settings: Settings, budget: Budget) -> Result:
+def compare_leaves(
+    place: Place,
+    aligned: Aligned,
+    settings: Settings,
+    budget: Budget,
+    noise: RoundNoise | None = None,
+) -> Result:
     """Compare two arrays, two texts or two digests."""
     reference, candidate = aligned.reference, aligned.candidate
     if doubt := special_leaves.doubtful_gap(reference, candidate):
         return Result([Finding(path_of(place), Verdict.ERROR, "unreadable", doubt)], [])
     reference, candidate = special_leaves.with_strings(reference, candidate)
     trimmed = None if settings.bitwise else special_leaves.without_junk(reference, candidate)
-    result = _compare(place, *(trimmed or (reference, candidate)), aligned, settings, budget)
+    result = _compare(place, *(trimmed or (reference, candidate)), aligned, settings, budget, noise)
     if trimmed:
         result.findings.append(
             Finding(path_of(place), Verdict.IGNORED, "ignored", special_leaves.JUNK)
@@ -48,6 +55,7 @@ def _compare(
     aligned: Aligned,
     settings: Settings,
     budget: Budget,
+    noise: RoundNoise | None,
 ) -> Result:
     is_attribute = in_attribute(place)
     finding: Finding | None
@@ -57,12 +65,21 @@ def _compare(
         return Result(findings, [], compared=1, values=0 if is_attribute else reference.size)
     if isinstance(reference, Lines) and isinstance(candidate, Lines):
         finding, found, values = compare_lines(path_of(place), reference, candidate, settings)
+        if noise and found.differing and finding.reason == "values":
+            found, figures = with_noise.of_texts(
+                found, (reference, candidate), settings, noise, place
+            )
+            finding = with_noise.restated(rejudged(finding, found, settings), figures, settings)
     else:
         assert isinstance(reference, Array)
         assert isinstance(candidate, Array)
         if problem := incompatibility(reference, candidate, settings):
             return Result([Finding(path_of(place), Verdict.DIFFERENT, *problem)], [], compared=1)
         found, finding = measure_arrays(reference, candidate, settings), None
+        figures = None
+        if noise and found.differing and reference.numeric:
+            own = noise.at(place)
+            found, figures = with_noise.of_arrays(found, reference, candidate, settings, own)
         worst = found.worst[0].index if found.worst else ()
         for locate in aligned.locators:
             found = found.located(locate)
@@ -72,6 +89,7 @@ def _compare(
         retyped = reference.type != candidate.type
         if found.differing or aligned.adjustments or settings.only or retyped:
             finding = judge(path_of(place), found, settings, reference.numeric)
+            finding = with_noise.restated(finding, figures, settings)
             finding = _qualified(finding, (reference.type, candidate.type), aligned.adjustments)
             finding = _with_picture(finding, reference, candidate, worst, budget)
 

@@ -15,6 +15,7 @@ from reprokit.core.compare.links import MANY_GROUPS, Links, Mark
 from reprokit.core.compare.tally import Tally
 from reprokit.core.compare.walk import Walk
 from reprokit.core.evidence.budget import Budget
+from reprokit.core.noise.model import RoundNoise
 from reprokit.core.pair import Pair
 from reprokit.core.parallel import distribution
 from reprokit.core.parallel.distribution import NeedsAllWorkers
@@ -26,8 +27,8 @@ from reprokit.core.tree import Node
 class ParallelWalk(Walk):
     """The main walk. It merges what the workers found, and visits the other members itself."""
 
-    def __init__(self, aligner: Aligner, budget: Budget) -> None:
-        super().__init__(aligner, budget)
+    def __init__(self, aligner: Aligner, budget: Budget, noise: RoundNoise | None = None) -> None:
+        super().__init__(aligner, budget, noise=noise)
         self.refused: set[Mark] = set()
         """The groups that made a worker give up, so that it does so at once the next time."""
 
@@ -65,7 +66,7 @@ class _Worker:
 
     def walk(self, member: Pair, most_members: float) -> _Outcome:
         links = _WorkerLinks(self._main.links.entered, self._main.refused)
-        walk = _WorkerWalk(self._main.aligner, self._budget.copy(), links, most_members)
+        walk = _WorkerWalk(self._main, self._budget.copy(), links, most_members)
         walk.run(member)
         self._budget = walk.budget  # only now, so that a member that is given up costs nothing
         return _Outcome(walk.tally, walk.rulebook.usage, links.groups)
@@ -74,8 +75,8 @@ class _Worker:
 class _WorkerWalk(Walk):
     """Gives up at a large array, or at a group with more than `most_members`."""
 
-    def __init__(self, aligner: Aligner, budget: Budget, links: Links, most_members: float) -> None:
-        super().__init__(aligner, budget, links)
+    def __init__(self, main: Walk, budget: Budget, links: Links, most_members: float) -> None:
+        super().__init__(main.aligner, budget, links, main.noise)
         self._most_members = most_members
 
     def align(self, reference: Node, candidate: Node, site: Site) -> Aligned:

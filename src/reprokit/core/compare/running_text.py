@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
+from reprokit.core.align import lines
+from reprokit.core.align.lines import LinePair, PairedNumber, PairingKey
 from reprokit.core.blocks import Index
 from reprokit.core.compare.judge import judge
 from reprokit.core.finding import Clues
@@ -21,13 +21,9 @@ from reprokit.core.result import Finding
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Line, Lines, Number
 
-LOOK_AHEAD = 2000
-"""How many lines may be added or removed in one place before the sides lose each other."""
-_CHARACTERS_HELD = 1 << 21
-
-LinePair = tuple[Line | None, Line | None]
-PairingKey = Callable[[Line], Hashable]
-"""What a line's partner must share with it."""
+MOST_KINDS = 50
+"""So many kinds of line that differ are listed."""
+_LINE_SHOWN = 160
 
 
 class _Differences(NamedTuple):
@@ -37,6 +33,8 @@ class _Differences(NamedTuple):
     changed: Deviation
     """The lines that have other words, or no partner."""
     lines: int
+    kinds: list[str]
+    """The first line of each kind that differs."""
 
     @property
     def faults(self) -> int:
@@ -47,16 +45,17 @@ def compare_lines(
     path: str, reference: Lines, candidate: Lines, settings: Settings
 ) -> tuple[Finding, Deviation, int]:
     """Compare two texts. Return the finding, the numbers' deviation and the count of lines."""
-    settings = _settings_for_single_numbers(settings)
-    best = _sweep(reference, candidate, settings, _words)
+    settings = settings_for_single_numbers(settings)
+    best = _sweep(reference, candidate, settings, lines.words)
     if best.changed.count and best.numbers.mismatches:
         # The verdict stands. But a line added among others with the same words has shifted those.
         second = _sweep(reference, candidate, settings, _words_and_sizes)
         if second.changed.count and second.faults < best.faults:
             best = second
-    numbers, changed, count = best
+    numbers, changed, count, kinds = best
     if not changed.count:
         finding = _scaled_by_single_numbers(judge(path, numbers, settings))
+        finding = replace(finding, lines=kinds or None)
         if numbers.differing > 1 and numbers.max_rel < math.inf:
             finding = replace(finding, clues=_largest_relative_error(reference, candidate))
         return finding, numbers, count
@@ -64,7 +63,7 @@ def compare_lines(
     if numbers.mismatches:
         message += f", and {numbers.mismatches:,} numbers differ"
     finding = judge(path, changed + numbers, settings, numeric=False)
-    return replace(finding, reason="text", message=message), numbers, count
+    return replace(finding, reason="text", message=message, lines=kinds), numbers, count
 
 
 def _sweep(
@@ -72,14 +71,23 @@ def _sweep(
 ) -> _Differences:
     """Read both texts once, pairing their lines by `key_of`."""
     numbers, changed, count = Deviation(), Deviation(), 0
-    for batch in _batches(_paired(_Window(reference, key_of), _Window(candidate, key_of))):
-        alike = [(r, c) for r, c in batch if r and c and r.words == c.words]
-        others = [(r, c) for r, c in batch if not (r and c and r.words == c.words)]
-        numbers += _measure_numbers(alike, settings)
+    kinds: dict[Hashable, str] = {}
+    for batch in lines.in_batches(reference, candidate, key_of):
+        alike, others = lines.sorted_out(batch)
+        numbers += measure_numbers(lines.numbers_of(alike), settings)
         if others:
             changed += unlike(len(others), tuple(map(_changed_line, others[:WORST_KEPT])))
         count += len(batch)
-    return _Differences(numbers, changed, count)
+        for r, c in batch:
+            line = r or c
+            if line and len(kinds) < MOST_KINDS and not (r and c and _are_equal(r, c)):
+                kinds.setdefault(line.words, line.text.strip()[:_LINE_SHOWN])
+    return _Differences(numbers, changed, count, list(kinds.values()))
+
+
+def _are_equal(reference: Line, candidate: Line) -> bool:
+    same_numbers = reference.text == candidate.text or reference.values == candidate.values
+    return same_numbers and reference.words == candidate.words
 
 
 def _largest_relative_error(reference: Lines, candidate: Lines) -> Clues | None:
@@ -95,10 +103,6 @@ def _largest_relative_error(reference: Lines, candidate: Lines) -> Clues | None:
                 if error > most:
                     most, found = error, Clues(line=r.number, values=(a, b))
     return found
-
-
-def _words(line: Line) -> Hashable:
-    return line.words
 
 
 def _words_and_sizes(line: Line) -> Hashable:
@@ -118,7 +122,7 @@ def _scaled_by_single_numbers(finding: Finding) -> Finding:
     return replace(finding, scaled=scaled, would_pass=kept)
 
 
-def _settings_for_single_numbers(settings: Settings) -> Settings:
+def settings_for_single_numbers(settings: Settings) -> Settings:
     """Turn `scaled` and the norms into the `rtol` that they come to for a single number.
 
     The numbers in a log have no common scale, so a large one must not excuse a small one.
@@ -138,75 +142,6 @@ def _settings_for_single_numbers(settings: Settings) -> Settings:
     return settings
 
 
-class _Window:
-    """The next lines of one side, and for each what its partner must share with it."""
-
-    def __init__(self, lines: Lines, key_of: PairingKey) -> None:
-        self.keys: deque[Hashable] = deque()
-        self._source, self._key_of = lines.read(), key_of
-        self._lines: deque[Line] = deque()
-        self._held = 0
-        self.fill()
-
-    def fill(self) -> None:
-        while len(self.keys) < LOOK_AHEAD and self._held < _CHARACTERS_HELD:
-            line = next(self._source, None)
-            if line is None:
-                return
-            self._lines.append(line)
-            self.keys.append(self._key_of(line))
-            self._held += len(line.text)
-
-    def take(self) -> Line:
-        self.keys.popleft()
-        self._held -= len(self._lines[0].text)
-        return self._lines.popleft()
-
-
-def _paired(left: _Window, right: _Window) -> Iterator[LinePair]:
-    """Yield each line with its partner, or with None if it has none."""
-    while left.keys or right.keys:
-        if left.keys and right.keys and left.keys[0] == right.keys[0]:
-            yield left.take(), right.take()
-        else:
-            skip_left, skip_right = _next_meeting(left.keys, right.keys)
-            for i in range(max(skip_left, skip_right)):
-                yield (
-                    left.take() if i < skip_left else None,
-                    right.take() if i < skip_right else None,
-                )
-        left.fill()
-        right.fill()
-
-
-def _next_meeting(left: deque[Hashable], right: deque[Hashable]) -> tuple[int, int]:
-    """Return how many lines to skip on each side to reach the nearest two that are alike."""
-    seen_left: dict[Hashable, int] = {}
-    seen_right: dict[Hashable, int] = {}
-    for i, (one, other) in enumerate(zip_longest(left, right)):
-        if one is not None:
-            seen_left.setdefault(one, i)
-        if other is not None:
-            seen_right.setdefault(other, i)
-        if one in seen_right:
-            return i, seen_right[one]
-        if other in seen_left:
-            return seen_left[other], i
-    return len(left), len(right)
-
-
-def _batches(pairs: Iterator[LinePair]) -> Iterator[list[LinePair]]:
-    """Group pairs of lines into batches of bounded size."""
-    batch, held = [], 0
-    for pair in pairs:
-        batch.append(pair)
-        held += 200 + sum(len(line.text) for line in pair if line)
-        if held >= _CHARACTERS_HELD:
-            yield batch
-            batch, held = [], 0
-    yield batch
-
-
 def _label(reference: Line | None, candidate: Line | None) -> str:
     if reference and candidate:
         if candidate.number == reference.number:
@@ -224,18 +159,17 @@ def _changed_line(pair: LinePair) -> Sample:
     return Sample((number,), reference, candidate, math.inf, True, _label(*pair))
 
 
-def _measure_numbers(pairs: list[tuple[Line, Line]], settings: Settings) -> Deviation:
+def measure_numbers(numbers: Iterable[PairedNumber], settings: Settings) -> Deviation:
     """Measure the numbers of paired lines. An index is (line, position), both from 1."""
-    by_dtype: dict[type, list[tuple[Number, Number, int, tuple[Line, Line]]]] = {}
-    for pair in pairs:
-        for position, (r, c) in enumerate(zip(pair[0].values, pair[1].values, strict=True), 1):
-            by_dtype.setdefault(_common_dtype(r, c), []).append((r, c, position, pair))
+    by_dtype: dict[type, list[PairedNumber]] = {}
+    for number in numbers:
+        by_dtype.setdefault(_common_dtype(number[0], number[1]), []).append(number)
     total = Deviation()
     for dtype, rows in by_dtype.items():
-        reference, candidate, positions, lines = zip(*rows, strict=True)
+        reference, candidate, positions, pairs = zip(*rows, strict=True)
 
         def locate(index: Index) -> tuple[Index, str]:
-            position, pair = positions[index[0]], lines[index[0]]  # noqa: B023
+            position, pair = positions[index[0]], pairs[index[0]]  # noqa: B023
             which = f", number {position}" if len(pair[0].values) > 1 else ""
             return (pair[0].number, position), _label(*pair) + which
 
@@ -243,7 +177,7 @@ def _measure_numbers(pairs: list[tuple[Line, Line]], settings: Settings) -> Devi
             np.array(reference, dtype), np.array(candidate, dtype), settings, printed=True
         )
         for sample in part.worst:
-            sample.line = lines[sample.index[0]][0].text.strip()[:160]
+            sample.line = pairs[sample.index[0]][0].text.strip()[:_LINE_SHOWN]
         total += part.located(locate)
     return total
 

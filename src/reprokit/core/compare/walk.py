@@ -13,6 +13,7 @@ from reprokit.core.compare.links import MANY_GROUPS, Links, mark_of
 from reprokit.core.compare.tally import Tally
 from reprokit.core.errors import ReadError, explain
 from reprokit.core.evidence.budget import Budget
+from reprokit.core.noise.model import RoundNoise
 from reprokit.core.pair import Pair, open_both
 from reprokit.core.parallel import workers
 from reprokit.core.place import Place, path_of
@@ -31,7 +32,14 @@ Visit = Generator[Pair, None, None]
 class Walk:
     """Compares two trees in one process. Each leaf is compared, or else listed with the reason."""
 
-    def __init__(self, aligner: Aligner, budget: Budget, links: Links | None = None) -> None:
+    def __init__(
+        self,
+        aligner: Aligner,
+        budget: Budget,
+        links: Links | None = None,
+        noise: RoundNoise | None = None,
+    ) -> None:
+        self.noise = noise
         self.aligner = aligner
         self.rulebook = aligner.rulebook
         self.budget = budget
@@ -134,7 +142,9 @@ class Walk:
                 self.tally.set_aside(site.place, reason)
             case (Array(), Array()) | (Lines(), Lines()) | (Digest(), Digest()):
                 settings = site.scope.settings
-                self.tally.add(compare_leaves(site.place, aligned, settings, self.budget))
+                self.tally.add(
+                    compare_leaves(site.place, aligned, settings, self.budget, self.noise)
+                )
                 self.rulebook.judged(site.scope)
             case reference, candidate:
                 self.rulebook.judged(site.scope)
@@ -157,7 +167,12 @@ class Walk:
             self.links.count(MANY_GROUPS)
             return
         with self.links.inside(mark, site):
-            if batch := scalar_batch.collect(reference, candidate, site, self.aligner):
+            batch = (
+                None
+                if self.noise
+                else scalar_batch.collect(reference, candidate, site, self.aligner)
+            )
+            if batch:
                 self.links.count(batch.repeats)
                 yield from batch.settle(site.scope, self.tally)
             else:

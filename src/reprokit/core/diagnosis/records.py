@@ -16,6 +16,7 @@ class DiagnosisKind(StrEnum):
 
     IDENTICAL = auto()
     ROUNDING = auto()
+    HARMLESS = auto()
     JUMP = auto()
     NONDETERMINISTIC = auto()
     REORDERED = auto()
@@ -30,7 +31,8 @@ class SuggestedRule(Stored):
     """A rule that would pass a difference that is only rounding."""
 
     match: str | None = None
-    scaled: float
+    scaled: float | None = None
+    atol: float | None = None
     when: str | list[str] | None = None
     """In an audit, the axes in which the two runs differ."""
 
@@ -48,3 +50,17 @@ class Diagnosis(Stored):
     horizon: RoundName = nullable(beside="rate")
     """Of rounding: the round at which the runs have parted."""
     rules: list[SuggestedRule] | None = None
+    path: str | None = None
+    """The place in that round of which the evidence speaks."""
+    times: float | None = None
+    """If it rests on measured noise: the multiple of that by which the candidate is off."""
+    control: str | None = None
+    """Of `harmless`: the control that explains it."""
+    sees: float | None = None
+    """Of a pass by noise: the smallest fault that would have failed, over its variable's scale."""
+    is_certain: bool | None = None
+    """Of a jump: whether something other than its size speaks for a bug."""
+    varying: list[str] | None = None
+    """Of `nondeterministic`: each place, or kind of line, that differs between the repeats."""
+    rest: Diagnosis | None = None
+    """Of `nondeterministic`: the diagnosis of all else."""

@@ -29,6 +29,11 @@ class Control:
     kind: ControlKind
 
 
+def gives_no_tolerance(control: Control, problem: str) -> str:
+    """Return the warning for a control that is of no use. `problem` ends a sentence about it."""
+    return f"the control {control.name} gives no tolerance: it {problem}"
+
+
 def asks_for_noise(rules: Iterable[Rule]) -> bool:
     """Tell whether the rule `noise` is among these."""
     return any(rule.get("noise") for rule in rules)

@@ -1,9 +1,9 @@
-"""Makes one pass over two arrays, block by block, shared among the workers."""
+"""Makes one pass over arrays of one shape, block by block, shared among the workers."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import TypeVar
 
@@ -26,21 +26,29 @@ def over(
     wanted: Callable[[Block], bool] | None = None,
 ) -> T | None:
     """Add up `part` of every wanted block, in any order. Return None if there is no block."""
-    size = reference.size
+    return over_all([reference, candidate], lambda block, both: part(block, *both), add, wanted)
+
+
+def over_all(
+    arrays: Sequence[Array],
+    part: Callable[[Block, list[Values]], T],
+    add: Callable[[T, T], T],
+    wanted: Callable[[Block], bool] | None = None,
+) -> T | None:
+    """Do as `over` does, for a reference and any number of other arrays of its shape."""
+    shape, size = arrays[0].shape, arrays[0].size
     if not size:
         return None
     if size <= blocks.BLOCK_SIZE:
-        block = whole(reference.shape)
-        return part(block, _read(reference, block, 0), _read(candidate, block, 1))
+        block = whole(shape)
+        return part(block, [_read(array, block, side) for side, array in enumerate(arrays)])
     communicator = workers.current().communicator
     if not communicator:
-        return _sum_in_threads(
-            (reference, candidate), filter(wanted, grid(reference.shape)), part, add
-        )
-    own = filter(wanted, grid(reference.shape, part=communicator.rank, parts=communicator.size))
+        return _sum_in_threads(arrays, filter(wanted, grid(shape)), part, add)
+    own = filter(wanted, grid(shape, part=communicator.rank, parts=communicator.size))
     outcome: tuple[T | None, str | None]
     try:
-        outcome = _sum_in_threads((reference, candidate), own, part, add), None
+        outcome = _sum_in_threads(arrays, own, part, add), None
     except Exception as error:
         outcome = None, explain(error)
     outcomes = communicator.exchange(f"an array of {size:,} values", outcome)
@@ -52,7 +60,10 @@ def over(
 
 
 def _sum_in_threads(
-    sides: tuple[Array, Array], own: Iterator[Block], part: Part[T], add: Callable[[T, T], T]
+    sides: Sequence[Array],
+    own: Iterator[Block],
+    part: Callable[[Block, list[Values]], T],
+    add: Callable[[T, T], T],
 ) -> T | None:
     totals: dict[int, T] = {}
 
@@ -63,15 +74,15 @@ def _sum_in_threads(
         values = _read(sides[side], block, side)
         return lambda: values
 
-    def work(item: tuple[Block, Callable[[], Values], Callable[[], Values]]) -> None:
-        block, reference, candidate = item
-        found, thread = part(block, reference(), candidate()), threading.get_ident()
+    def work(item: tuple[Block, list[Callable[[], Values]]]) -> None:
+        block, readers = item
+        found, thread = part(block, [read() for read in readers]), threading.get_ident()
         totals[thread] = add(totals[thread], found) if thread in totals else found
 
-    def items() -> Iterator[tuple[Block, Callable[[], Values], Callable[[], Values]]]:
+    def items() -> Iterator[tuple[Block, list[Callable[[], Values]]]]:
         for block in own:
             workers.current().progress(None, block.start / sides[0].size)
-            yield block, fetch(block, 0), fetch(block, 1)
+            yield block, [fetch(block, side) for side in range(len(sides))]
 
     workers.run_in_threads(items(), work, most=sides[0].size // blocks.BLOCK_SIZE // 2)
     return reduce(add, totals.values()) if totals else None
@@ -81,4 +92,4 @@ def _read(array: Array, block: Block, side: int) -> Values:
     try:
         return array.flat(block)
     except Exception as error:
-        raise ReadError(f"cannot read the {SIDES[side]}: {explain(error)}") from error
+        raise ReadError(f"cannot read the {SIDES[min(side, 1)]}: {explain(error)}") from error

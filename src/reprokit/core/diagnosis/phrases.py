@@ -1,0 +1,99 @@
+"""The parts of a diagnosis's sentences."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+from reprokit.core.diagnosis.rounds import RoundFindings, clues_of
+from reprokit.core.finding import Finding
+from reprokit.core.stored import to_json
+
+_BANDS_SHOWN = 6
+_SHORTEST_BLOCK = 4
+"""Along an axis with fewer cells for each rank, any cell lies near a seam."""
+
+
+def times(factor: float) -> str:
+    """Write a factor to two digits, as in "0.7 times" and "40,000 times"."""
+    if math.isinf(factor):
+        return "beyond any multiple of"
+    rounded = float(f"{factor:.2g}")
+    return f"{rounded:,.0f} times" if 10 <= rounded < 1e9 else f"{rounded:g} times"
+
+
+def when(rounds: Sequence[RoundFindings], position: int) -> str:
+    """Return the opening of a sentence about a round. It is empty where there are no rounds."""
+    round = rounds[position].round
+    if round is not None:
+        return f"At round {round}, "
+    return "In the final outputs, " if len(rounds) > 1 else ""
+
+
+def subject(rounds: Sequence[RoundFindings], position: int, finding: Finding) -> str:
+    """Return the opening of a sentence about a finding."""
+    opening = when(rounds, position)
+    if finding.path != ".":
+        return opening + finding.path
+    return f"{opening}it" if opening else "It"
+
+
+def parted(rounds: Sequence[RoundFindings], horizon: int) -> str:
+    """Return the sentence, to be added to another, that says when the runs have parted."""
+    return f". {when(rounds, horizon)}the runs have parted, and a fault after that is unseen"
+
+
+def would_have_failed(size: float) -> str:
+    """Say how large a fault a pass would have seen."""
+    return f"A fault above {size:.2g} of a variable's scale would have been seen"
+
+
+def where_to_look(has_rounds: bool) -> str:
+    moment = " in that round," if has_rounds else ""
+    return f"Look at what the program does{moment} in the places named."
+
+
+def is_prose(line: str) -> bool:
+    """Tell a line that says something from a row of a field, which has at most a short label."""
+    return len(re.findall(r"[^\W\d_]{3,}", line)) >= 1 and len(re.findall(r"\d\.\d", line)) < 3
+
+
+def where(finding: Finding, ranks: int) -> str:
+    """Return a clause that says where in its array the large errors lie, if that tells anything."""
+    clues = clues_of(finding)
+    if clues.elements == 1:
+        return f"; it lies in one element, {to_json(finding.max_abs_index)}"
+    if not (clues.bands and clues.length):
+        return ""
+    spans = [f"{low}" if high == low + 1 else f"{low} to {high - 1}" for low, high in clues.bands]
+    if len(spans) > _BANDS_SHOWN:
+        spans = [*spans[:_BANDS_SHOWN], "..."]
+    place = f"{', '.join(spans)} along axis {clues.axis}"
+    if lies_at_seams(finding, ranks):
+        return f"; it lies at the seams between the ranks' blocks, {place}"
+    if len(clues.bands) > _BANDS_SHOWN:  # many bands that are no seams tell nothing
+        return ""
+    return f"; it lies in {'a slab' if len(clues.bands) == 1 else 'slabs'}, {place}"
+
+
+def lies_at_seams(finding: Finding, ranks: int) -> bool:
+    """Whether the large errors lie only where the ranks would cut an axis into equal parts.
+
+    Each band must have a seam near its middle, since one that merely holds it proves nothing.
+    """
+    bands, length = clues_of(finding).bands, clues_of(finding).length
+    if not (bands and length):
+        return False
+    for parts in range(2, ranks + 1):
+        if ranks % parts or len(bands) >= 2 * parts or length < _SHORTEST_BLOCK * parts:
+            continue
+        seams = [length * k / parts for k in range(1, parts)]
+        slack = min(parts, length / parts / _SHORTEST_BLOCK)
+        near = [
+            [abs(seam - (low + high) / 2) <= slack + (high - low) / 4 for seam in seams]
+            for low, high in bands
+        ]
+        if all(map(any, near)) and all(map(any, zip(*near, strict=True))):
+            return True
+    return False
