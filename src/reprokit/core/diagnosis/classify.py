@@ -69,7 +69,7 @@ def diagnose(
     drifts = list(itertools.accumulate(levels, max))
     events = [
         *(event for found in jumps.values() for event in found),
-        *assumed.leaps(doubtful, count, horizon, replayed),
+        *measured.reconsidered(assumed.leaps(doubtful, count, horizon, replayed), doubtful),
         *filter(
             None,
             (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from reprokit.core.diagnosis import phrases, suggestions
 from reprokit.core.diagnosis.assumed import PARTED
@@ -56,6 +56,24 @@ def jumps(history: History, horizon: int, *, has_rounds: bool) -> Iterator[Event
         is_no_chance = position == min(history) or position + 1 in beyond
         if _times_widest(finding) > FAR or (position in beyond and is_no_chance):
             yield rearranged(position, finding) or _jump(position, finding, has_rounds)
+
+
+def reconsidered(leaps: Iterable[Event], variables: Mapping[str, History]) -> Iterator[Event]:
+    """Pass on the leaps that were found without regard to noise, unless the noise explains them.
+
+    One that it does explain leaves in doubt the round in which its variable is a little beyond.
+    """
+    history_of = {id(x): history for history in variables.values() for x in history.values()}
+    for leap in leaps:
+        history = history_of[id(leap.finding)]
+        beyond = [(i, x) for i, x in history.items() if times_of(x) > _factor(x)]
+        if not is_measured(history) or times_of(leap.finding) > _factor(leap.finding):
+            yield leap
+        elif beyond:
+            position, finding = beyond[0]
+            evidence = f"{beyond_noise(finding)}; two controls are too few to rule out chance"
+            advice = "Add `controls`, such as another number of ranks, or give `noise` a factor."
+            yield Event(position, DiagnosisKind.UNKNOWN, finding, evidence, advice)
 
 
 def beyond_noise(finding: Finding) -> str:

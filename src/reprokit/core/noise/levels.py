@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,7 @@ MANY = 8
 LEAD_OF_MANY, LEAD_OF_FEW = 2, 1000
 """The noise is at most so many times what the rounding that deviates least shows."""
 LAST_DIGITS = 0.8
-"""A repeat may deviate by the precision to this power: it may lose a fifth of the digits."""
+"""The precision to this power is an error in the last fifth of the digits."""
 
 _COARSE_TYPES = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23}
 
@@ -41,6 +41,13 @@ class Levels:
     """The largest noise that was measured, which may be less than one step of the type."""
     size: float
     """That of the largest elements among those which carry that noise."""
+
+    def without_chaos(self, precision: float) -> Levels:
+        """Return no more of the noise than plain rounding makes, for a variable with no digits."""
+        plain = np.array([_size(power) * precision**LAST_DIGITS for power in self.powers.tolist()])
+        return replace(
+            self, noise=np.minimum(self.noise, plain), widest=np.minimum(self.widest, plain)
+        )
 
     def at(self, sizes: Values) -> tuple[Values, Values]:
         """Return the noise of elements of these sizes, and the widest deviation."""

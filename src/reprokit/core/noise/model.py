@@ -57,7 +57,7 @@ class NoiseModel:
         if self._unsteady_from.get(name, math.inf) <= position:
             return Noise.none(_UNSTEADY, NoiseStatus.UNSTEADY)
         sources = [
-            Source(control, measured, *self._standing(name, position, control, measured))
+            self._source(name, position, control, measured)
             for control, measured in self._levels(name, position).items()
         ]
         if not sources:
@@ -138,16 +138,16 @@ class NoiseModel:
                 return replace(found, profiles=profiles, unbiased=None)
         return found
 
-    def _standing(
+    def _source(
         self, name: VariableName, position: int, control: str | None, measured: Levels
-    ) -> tuple[bool, bool]:
-        """Return whether the noise has swallowed a variable, and whether that is a remainder.
+    ) -> Source:
+        """Decide whether a variable has digits, is a remainder, or is swallowed by its noise.
 
         A remainder, such as a residual or a divergence, is all noise and tiny. What once had its
         digits at that size is none.
         """
         if _has_digits(measured):
-            return False, False
+            return Source(control, measured)
         size = max(measured.size, measured.largest)
         earlier = (
             self._levels(name, before).get(control)
@@ -155,8 +155,10 @@ class NoiseModel:
             if name in self._surveys[before].variables
         )
         had_digits = any(x and _has_digits(x) and 0 < x.size <= size for x in earlier)
-        is_remainder = size <= self._largest_remainder and not had_digits
-        return not is_remainder, is_remainder
+        if size <= self._largest_remainder and not had_digits:
+            return Source(control, measured, is_remainder=True)
+        precision = levels.precision_of(self._surveys[position].variables[name].type)
+        return Source(control, measured.without_chaos(precision), is_swallowed=True)
 
 
 @dataclass(frozen=True)

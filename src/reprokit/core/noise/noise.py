@@ -20,9 +20,9 @@ class Source(NamedTuple):
     control: str | None
     """None for rounding."""
     levels: Levels
-    is_swallowed: bool
-    """The noise has left the variable no digits, so it gives no tolerance."""
-    is_remainder: bool
+    is_swallowed: bool = False
+    """The noise has left the variable no digits, so it excuses only plain rounding."""
+    is_remainder: bool = False
 
 
 class Reading(NamedTuple):
@@ -73,7 +73,6 @@ class Noise:
             own, own_widest = source.levels.at(sizes)
             if source.is_swallowed:
                 reach = np.maximum(reach, max(source.levels.size, source.levels.largest))
-                continue
             noise, widest = np.maximum(noise, own), np.maximum(widest, own_widest)
             rounding = own if source.control is None else rounding
         with np.errstate(all="ignore"):
@@ -89,16 +88,15 @@ class Noise:
         """Sum up a variable's reading. `scale` is the size that its errors are stated against."""
         if not self.sources:
             return NoiseFigures(self.status, problem=self.problem)
-        usable = [source for source in self.sources if not source.is_swallowed]
-        if reading.over_noise > factor and len(usable) < len(self.sources):
+        if reading.over_noise > factor and any(source.is_swallowed for source in self.sources):
             largest = max(source.levels.largest for source in self.sources)
             return NoiseFigures(NoiseStatus.SWALLOWED, scaled=largest / scale if scale else None)
         is_rounding = reading.over_rounding <= factor
         source = max(
-            usable or self.sources,
+            self.sources,
             key=lambda one: (is_rounding and one.control is None, one.levels.noise[-1]),
         )
-        noise = reading.flip if source.is_swallowed else max(source.levels.noise[-1], reading.flip)
+        noise = max(source.levels.noise[-1], reading.flip)
         is_absolute = source.is_remainder or not scale
         return NoiseFigures(
             NoiseStatus.MEASURED,
