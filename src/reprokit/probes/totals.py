@@ -7,7 +7,7 @@ findings hold dicts where there are records now.
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from reprokit.core.finding import Clues, Finding, Histogram, Picture
@@ -33,8 +33,10 @@ class Totals(totals.Totals):
 
 
 def _with_records(finding: Finding) -> Finding:
-    """Return the finding with a record in place of each dict of evidence."""
-    records = {}
+    """Return the finding with a record in place of each dict of evidence, and every field."""
+    records: dict[str, Any] = {
+        one.name: None for one in fields(Finding) if not hasattr(finding, one.name)
+    }
     for name, record_type in _RECORDS.items():
         stored = getattr(finding, name)
         if isinstance(stored, dict):

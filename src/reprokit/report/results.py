@@ -142,6 +142,8 @@ class ComparisonResult(ComparisonOutcome, ComparisonSides):
     @property
     def fault(self) -> FirstDifference | None:
         """The failure that the diagnosis speaks of, or else the first."""
+        if self.diagnosis.kind is DiagnosisKind.NONDETERMINISTIC:
+            return self.first_failure
         for part in self.rounds:
             for finding in part.findings if part.round == self.diagnosis.round else ():
                 if finding.path == self.diagnosis.path and finding.verdict is Verdict.DIFFERENT:

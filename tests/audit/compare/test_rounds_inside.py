@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 from helpers import reasons
-from projects import Project, comparison, errors
+from projects import Project, comparison
 
 from reprokit.audit.model import Checkpoint
 from reprokit.audit.outputs import rounds
@@ -12,7 +12,10 @@ from reprokit.core.compare.comparer import Comparer
 from reprokit.core.rules import parse_rules
 from reprokit.formats.own import fingerprint
 
-LOG = "mesh of 9 cells\nTime = 0.5\nenergy 1.5\n\nTime = 1\nn r\n1 0.5\n2 0.25\nTime = 10\nenergy 3.5\n"
+LOG = (
+    "mesh of 9 cells\nTime = 0.5\nenergy 1.5\n\n"
+    "Time = 1\nn r\n1 0.5\n2 0.25\nTime = 10\nenergy 3.5\n"
+)
 NAMED = Checkpoint("stdout", starts=r"^Time = (?P<round>\S+)")
 XML = "<run n='9'><step><e>1.5</e></step>\n<md><step><e>2.5</e></step></md><end>3.5</end></run>"
 STEPS = Checkpoint("out.xml", along="step")
@@ -132,14 +135,11 @@ def test_an_audit_names_the_round_and_refuses_a_restart(tmp_path):
             checkpoints: {file: stdout, starts: 'step (?P<round>\d+)'}
             vary: {v: [1, 2]}
             repeats: 1
-          restart:
-            command: for i in 1 2; do echo step $i | tee s.$i; done
-            checkpoints: ["s.{round}", {file: stdout, starts: 'step (?P<round>\d+)'}]
-            repeats: 1
-            resume: {command: ": {from}; echo step 2 | tee s.2", at: [1]}
     """
     project = Project(tmp_path, config)
     assert project.quick_audit() != 0
     failure = comparison(project.result("log"), v=2)["first_failure"]
     assert (failure["round"], failure["path"]) == (2, "stdout/text")
-    assert "cannot be compared by the rounds inside stdout" in errors(project.result("restart"))
+    project.edit("audit.yaml", "repeats: 1", "resume: {command: ': {from} {v}', at: [1]}")
+    assert project.audit() == 2
+    assert "resume cannot number the rounds inside a log" in project.last.stderr

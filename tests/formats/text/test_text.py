@@ -223,7 +223,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, line):
     for name in (
         "formats.text.table.CHARACTERS_HELD",
         "formats.text.prose._CHARACTERS_HELD",
-        "core.compare.running_text._CHARACTERS_HELD",
+        "core.align.lines._CHARACTERS_HELD",
         "core.spool.IN_MEMORY",
     ):
         monkeypatch.setattr(f"reprokit.{name}", 5000)

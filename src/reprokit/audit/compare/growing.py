@@ -10,7 +10,7 @@ import math
 import re
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -75,8 +75,8 @@ def _reference(
     texts = _as_text(reference, candidate, settings, resources)
     if not texts:
         return _end_of(formats.at(reference), formats.at(candidate), cut, settings, resources)
-    earlier, _ = _earlier_lines(texts[0], texts[1], cut)
-    return _without(texts[0], earlier, settings, resources)
+    earlier, copied = _earlier_lines(texts[0], texts[1], cut)
+    return _without(texts[0], earlier, _by_lines(settings, earlier or copied), resources)
 
 
 def _candidate(
@@ -85,8 +85,13 @@ def _candidate(
     texts = _as_text(reference, candidate, settings, resources)
     if not texts:
         return formats.at(candidate)
-    _, copied = _earlier_lines(texts[0], texts[1], cut)
-    return _without(texts[1], copied, settings, resources)
+    earlier, copied = _earlier_lines(texts[0], texts[1], cut)
+    return _without(texts[1], copied, _by_lines(settings, earlier or copied), resources)
+
+
+def _by_lines(settings: Settings, blanked: Collection[int]) -> Settings:
+    """Have XML and its like read as text if lines are taken out, which leaves it malformed."""
+    return replace(settings, text_places=settings.text_places | {"text"}) if blanked else settings
 
 
 def _as_text(one: Path, other: Path, settings: Settings, resources: ExitStack) -> list[Path]:
@@ -157,7 +162,7 @@ def _without(
 ) -> Tree:
     """Blank those lines in a copy, so that the others keep their numbers."""
     if not unwanted:
-        return formats.at(path)
+        return opened(formats.at(path), settings, resources)
     copy = Path(resources.enter_context(tempfile.TemporaryDirectory()), path.name)
     with copy.open("w", encoding="utf-8") as file:
         file.writelines("\n" if position in unwanted else line for position, line in _lines(path))

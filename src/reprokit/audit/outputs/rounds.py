@@ -17,7 +17,7 @@ from reprokit.audit.plan.patterns import ROUND, Glob, PatternMatch
 from reprokit.audit.records import RunRecord
 from reprokit.core.align import time_steps
 from reprokit.core.diagnosis.records import RoundName
-from reprokit.core.errors import ReadError, UsageError, explain
+from reprokit.core.errors import ReadError, explain
 from reprokit.core.globs import text_places
 from reprokit.core.place import Attribute, Name, natural_order
 from reprokit.core.rules import Settings
@@ -186,12 +186,6 @@ def of_run(
     """Sort the files that a run wrote into rounds."""
     files = {name: run.work / name for name in record.written}
     streams = {name: run.folder / name for name in STREAMS}
-    logs = [checkpoint.pattern for checkpoint in checkpoints if checkpoint.starts]
-    if run.resume and logs:
-        raise UsageError(
-            f"a restart or a replay cannot be compared by the rounds inside {logs[0]}; "
-            "move that to `outputs`, or give `resume` an audit of its own"
-        )
     return collect(files, streams, names, checkpoints, outputs)
 
 

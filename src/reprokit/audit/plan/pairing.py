@@ -81,6 +81,11 @@ def _check_resume(audit: AuditConfig, resume: ResumeConfig) -> None:
         raise UsageError(f"resume's command has no {{{min(lacking)}}}, so it can have no effect")
     if any(checkpoint.along for checkpoint in audit.checkpoints):
         raise UsageError("resume cannot number rounds that lie `along` a dimension; use {round}")
+    if any(checkpoint.starts for checkpoint in audit.checkpoints):
+        raise UsageError(
+            "resume cannot number the rounds inside a log; move that log to `outputs`, "
+            "or give `resume` an audit of its own"
+        )
 
 
 def _check_resumed_layouts(audit: AuditConfig, resume: ResumeConfig, runs: list[Resolved]) -> None:

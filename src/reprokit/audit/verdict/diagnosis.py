@@ -95,7 +95,7 @@ def _nondeterministic(repeat: ComparisonResult, varying: _Varying) -> Diagnosis:
     first = FirstDifference.of(repeat.rounds[position].round, finding)
     evidence = f"Two runs of {wording.settings(repeat.against)} differ {wording.moment(first)}."
     if not repeat.against:
-        evidence += " What varies so cannot be put down to an axis."
+        evidence += " There, nothing can be put down to an axis."
     places = []
     for name, findings in varying.items():
         place = name.removeprefix("/") or "."

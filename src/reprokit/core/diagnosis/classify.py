@@ -145,7 +145,7 @@ def _of_events(
             evidence += f". {phrases.subject(rounds, *later[0])} is then beyond the rules"
     is_certain = None
     if event.kind is DiagnosisKind.JUMP:
-        is_certain = bool(times) or phrases.lies_at_seams(finding, ranks)
+        is_certain = bool(times) or phrases.is_local(finding, ranks)
         advice = advice.removesuffix(f" {assumed.HOW_TO_MEASURE}") if is_certain else advice
     elif event.kind is DiagnosisKind.REORDERED:
         advice = mismatches.key_advice(earliest)

@@ -11,6 +11,7 @@ from reprokit.core.finding import Finding
 from reprokit.core.stored import to_json
 
 _BANDS_SHOWN = 6
+_MANY_ELEMENTS = 100
 _SHORTEST_BLOCK = 4
 """Along an axis with fewer cells for each rank, any cell lies near a seam."""
 
@@ -70,14 +71,20 @@ def where(finding: Finding, ranks: int) -> str:
     if len(spans) > _BANDS_SHOWN:
         spans = [*spans[:_BANDS_SHOWN], "..."]
     place = f"{', '.join(spans)} along axis {clues.axis}"
-    if lies_at_seams(finding, ranks):
+    if _lies_at_seams(finding, ranks):
         return f"; it lies at the seams between the ranks' blocks, {place}"
     if len(clues.bands) > _BANDS_SHOWN:  # many bands that are no seams tell nothing
         return ""
     return f"; it lies in {'a slab' if len(clues.bands) == 1 else 'slabs'}, {place}"
 
 
-def lies_at_seams(finding: Finding, ranks: int) -> bool:
+def is_local(finding: Finding, ranks: int) -> bool:
+    """Whether the large errors lie at the seams or in one element of many, as no noise does."""
+    is_alone = clues_of(finding).elements == 1 and (finding.count or 0) >= _MANY_ELEMENTS
+    return is_alone or _lies_at_seams(finding, ranks)
+
+
+def _lies_at_seams(finding: Finding, ranks: int) -> bool:
     """Whether the large errors lie only where the ranks would cut an axis into equal parts.
 
     Each band must have a seam near its middle, since one that merely holds it proves nothing.
