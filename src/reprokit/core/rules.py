@@ -218,6 +218,8 @@ class Settings:
     """No key: which of `text`, `table` and `column` some glob names right below this place."""
     first_readers: bool = False
     """No key: whether to read files as release 0.1.0 did, for a fingerprint that it stored."""
+    keeps_lines: bool = False
+    """No key: whether a log's lines with words in them all stay in `text`, and join no table."""
 
     @property
     def judges_elements(self) -> bool:

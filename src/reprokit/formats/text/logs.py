@@ -121,6 +121,7 @@ class _Document:
         self._above: deque[Row] = deque(maxlen=2)
         """The last lines since the last table, apart from horizontal ones."""
         self._finds_better_names = not settings.first_readers
+        self._keeps_lines = settings.keeps_lines
         self._joins_repeats = _joins_repeats(settings)
         self._may_start_empty = self._joins_repeats and bool(settings.key)
         """Whether the rules say that ranks wrote the rows, of which the first may have none."""
@@ -249,7 +250,7 @@ class _Document:
         if line.only_numbers:
             return () if self._ahead[1].numeric == line.numeric else None
         header = log_rows.header(line, below, self._peek(position + 1))
-        if not header:
+        if not header or (self._keeps_lines and not below.only_numbers):
             return None
         self._ahead.popleft()
         if header.title:
