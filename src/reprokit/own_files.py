@@ -19,6 +19,7 @@ _OWN = re.compile(
     rb'|<!doctype html>\n<html lang="en">\n<head>\n(.*\n){4}<title>[^<]* \xc2\xb7 reprokit</title>'
     rb"|<\?xml version='1.0' encoding='[\w-]+'\?>\n<testsuites tests=\"\d+\" failures=\"\d+\" "
     rb'errors="\d+"( skipped="\d+")?>\n  <testsuite tests="\d+" [^>]* name="'
+    rb"|# Written anew by each `reprokit` run with `auto`"  # a suggested config
     rb"|### .*: (=|\xe2\x89\x88|\xe2\x89\xa0|!) (identical|close|different|error)\n\n"  # a summary
     rb"|\x80[\4\5](?s:.{0,16})\x8c\x06format\x94K\x01\x8c\x04call"  # a shadow's failing input
 )

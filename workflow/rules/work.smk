@@ -109,6 +109,28 @@ rule replay:
         "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
 
 
+rule inspect:
+    """Hold the runs of a case side by side, and decide which rules `auto` gives them."""
+    input:
+        jobs.needs("inspect"),
+        spec=jobs.spec("inspect"),
+    output:
+        jobs.path("{job}.json"),
+    log:
+        jobs.path("{job}.log"),
+    wildcard_constraints:
+        job=jobs.among("inspect"),
+    retries: 1
+    threads: jobs.cores("inspect")
+    resources:
+        **jobs.resources("inspect"),
+    params:
+        python=jobs.python,
+        launcher=lambda wildcards, resources: resources.get("launcher", ""),
+    shell:
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
+
+
 rule compare:
     """Compare two runs, round by round."""
     input:

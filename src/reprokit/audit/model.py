@@ -7,11 +7,14 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from reprokit.audit.placeholders import used
-from reprokit.core.noise.controls import Control
+from reprokit.core.noise.controls import Control, ControlKind
 from reprokit.core.rules import Rule
 from reprokit.report.results import Role
+
+SUGGESTED = "suggested.yaml"
 
 Label = str | int | float
 """A value of an axis, as results show it."""
@@ -181,6 +184,36 @@ class ComparisonResources:
     resources: tuple[tuple[str, int | str], ...] = ()
 
 
+@dataclass(frozen=True)
+class Inspected:
+    """One of the runs that `auto` looks at."""
+
+    side: Side
+    layout: str
+    """Equal for the repeats of one setting."""
+    control: ControlKind | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """The look that `auto` takes at all the runs of a case, before any two are compared."""
+
+    record: Path
+    suggested: Path
+    runs_inspected: tuple[Inspected, ...]
+    """The baseline comes first."""
+    checkpoints: tuple[Checkpoint, ...]
+    outputs: tuple[str, ...]
+    may_propose_rounds: bool
+    rules: tuple[Rule, ...]
+    """Those that hold in every comparison."""
+    resources: ComparisonResources
+
+    @property
+    def runs(self) -> list[Run]:
+        return [one.side.run for one in self.runs_inspected]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     """Two runs, what of them is compared, and under which rules."""
@@ -198,6 +231,7 @@ class Comparison:
     golden: str | None = None
     """If given, this copy takes the place of the reference's files."""
     noise: NoiseRuns | None = None
+    auto: Inspection | None = None
 
     @property
     def runs(self) -> list[Run]:
@@ -233,6 +267,7 @@ class Case:
     runs: tuple[Run, ...]
     comparisons: tuple[Comparison, ...]
     agreements: tuple[Agreement, ...]
+    auto: Inspection | None = None
 
 
 @dataclass(frozen=True)
@@ -243,6 +278,12 @@ class Audit:
     folder: Path
     cases: tuple[Case, ...]
     warnings: tuple[str, ...]
+    as_written: Mapping[str, Any] | None = None
+    """With `auto`: a config that holds this audit alone."""
+
+    @property
+    def suggested(self) -> Path:
+        return self.folder / SUGGESTED
 
 
 @dataclass(frozen=True)

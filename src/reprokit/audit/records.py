@@ -15,7 +15,7 @@ import msgspec
 from reprokit.core.result import Json
 from reprokit.launch.proof import Check
 from reprokit.launch.threads import Census
-from reprokit.report.results import RunState, SeenLayout
+from reprokit.report.results import Decision, RunState, SeenLayout
 
 Survey = dict[str, tuple[int, int] | None]
 """The size and time of each file in a folder by its name, and None for each folder below."""
@@ -115,7 +115,10 @@ class RunRecord(JobRecord):
     again: str | None = None
     """The command that makes it again."""
     started: float | None = None
+    ended: float | None = None
+    """With its `after`, once that has run."""
     seconds: float | None = None
+    process_ids: list[int] = field(default_factory=list)
     resumed_at: str | None = None
 
     seen: SeenLayout | None = None
@@ -158,6 +161,17 @@ class AgreementRecord(JobRecord):
     groups: list[int | None]
     """For each run, the number of the group that it agrees with; None if that cannot be told."""
     errors: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectionRecord(JobRecord):
+    """What `auto` has decided for one case."""
+
+    decisions: list[Decision] = field(default_factory=list)
+    leaves_no_value: bool = False
+    """Whether all the values that the runs wrote are bookkeeping, or in doubt."""
+    problem: str | None = None
+    errors: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,9 +37,8 @@ def main(arguments: Sequence[str]) -> int:
 
 def _bless(audit: Audit, parsed: argparse.Namespace, options: Sequence[str]) -> list[terminal.Row]:
     """Run each case's baseline and store it as the golden copy. Return the rows to print."""
-    planned = [
-        comparison for case in audit.cases for comparison in case.comparisons if comparison.golden
-    ]
+    every = (comparison for case in audit.cases for comparison in case.comparisons)
+    planned = [replace(comparison, noise=None) for comparison in every if comparison.golden]
     if not planned:
         raise UsageError(f"{parsed.name} has no `golden`; add that key, with a folder for the copy")
     runs = [comparison.candidate.run for comparison in planned]
@@ -56,6 +55,11 @@ def _bless(audit: Audit, parsed: argparse.Namespace, options: Sequence[str]) -> 
             draft = drafts.enter_context(golden.drafted(folder))
             old = golden.read_manifest(folder)
             hashed = parsed.fingerprint or bool(old and old.fingerprint and not parsed.files)
+            if hashed and comparison.auto:
+                raise UsageError(
+                    f"a fingerprint needs rules that stay as they are; bless {audit.suggested}, "
+                    "which the audit writes, or store the files"
+                )
             installed = BuildRecord.from_json(stored[software.record]).installed if software else {}
             _store(draft, comparison, records, installed, hashed=hashed)
             if old:

@@ -116,9 +116,10 @@ def _look_outside(watched: list[str], before: dict[str, str], results: Path, sta
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = subparser(NAME, "reprokit check --ranks 1,2,4 --rtol 1e-9 -- ./solver input.nml")
+    parser = subparser(NAME, "reprokit check --auto --ranks 1,2,4 -- ./solver input.nml")
     parser.usage = "reprokit check [options] -- COMMAND"
     add = parser.add_argument
+    add("--auto", action="store_true", help="measure the noise, set bookkeeping aside, and align")
     add("--ranks", type=_counts, metavar="1,2,4", help="put a launcher in front")
     add("--threads", type=_counts, metavar="1,2", help="set OMP_NUM_THREADS and its like")
     for flag, metavar, text in (
@@ -181,6 +182,7 @@ def _audit(options: argparse.Namespace, command: Command, *, has_stdin: bool) ->
         "outputs": options.output,
         "vary": dict([*counts, *options.vary]),
         "controls": dict(options.control),
+        "auto": options.auto,
         "rules": _rules(options),
     }
     return {key: value for key, value in audit.items() if value}

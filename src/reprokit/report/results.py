@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import StrEnum, auto
 from typing import Any, ClassVar, Literal
 
@@ -25,6 +25,33 @@ class Role(StrEnum):
     REPEAT = auto()
     RESTART = auto()
     GOLDEN = auto()
+
+
+class DecisionKind(StrEnum):
+    """What `auto` has found."""
+
+    BOOKKEEPING = auto()
+    ALIGNMENT = auto()
+    ROUNDS = auto()
+    DOUBT = auto()
+    """It cannot be judged. Leaving it out takes the user's word."""
+
+
+@dataclass(frozen=True)
+class Decision(Stored):
+    """One decision of `auto`, with the rule or the key of the config that says the same."""
+
+    kind: DecisionKind
+    key: str
+    _: KW_ONLY
+    match: list[str] = field(default_factory=list)
+    value: str | list[str] | None = None
+    axis: int | None = None
+    """Of `stitch`."""
+    reason: str
+    example: str | None = None
+    beside: list[str] | None = None
+    """The user's own values of that key at that place."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +123,8 @@ class ComparisonOutcome(Stored):
     free_rounds: list[RoundError] | None = None
     """If `rounds` were replayed: those of the free runs."""
     streams_not_compared: list[str] | None = None
+    in_doubt: list[str] | None = None
+    """The places at which it differs in what `auto` cannot judge."""
 
     @property
     def every_finding(self) -> list[Finding]:
@@ -312,6 +341,9 @@ class AuditResult(Stored):
     case: str | None = None
     baseline: AxisValues | None = None
     cases: list[CaseSummary] | None = None
+    decisions: list[Decision] | None = None
+    suggested: str | None = None
+    """With `auto`: the path of the config that holds the decisions as rules."""
 
     @property
     def passed(self) -> bool:

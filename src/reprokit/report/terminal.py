@@ -25,6 +25,13 @@ _CULPRITS_SHOWN = 5
 _ERRORS_SHOWN = 5
 _WARNINGS_SHOWN = 2
 _VARYING_SHOWN = 8
+_DECISIONS_SHOWN = 6
+_DECISIONS = {
+    "rounds": "rounds",
+    "alignment": "aligned",
+    "bookkeeping": "set aside",
+    "doubt": "cannot be judged",
+}
 _SCREEN = 24
 _LONGEST_LINE = 700
 _LONGEST_BAR = 40
@@ -189,10 +196,28 @@ def _audit(result: AuditResult) -> Iterator[Row]:
     logs = (run.log for run in crashed if run.log)
     for line in next(logs, "").splitlines()[-3:]:
         yield "", f"  | {line}"
+    yield from _decisions(result)
     yield from _left_out(result)
     yield from _warnings(result.warnings)
     for agreement in result.agreements:
         yield "", f"  {wording.agreement(agreement)}"
+
+
+def _decisions(result: AuditResult) -> Iterator[Row]:
+    """Yield a row for each kind of decision that `auto` made, with its places and their reasons."""
+    for kind, title in _DECISIONS.items():
+        reasons: dict[str, dict[str, None]] = {}
+        for decision in result.decisions or ():
+            if decision.kind == kind:
+                own = decision.reason.split(", ") if kind == "bookkeeping" else []
+                reasons.setdefault(wording.subject(decision), {}).update(dict.fromkeys(own))
+        places = [f"{place} ({', '.join(own)})" if own else place for place, own in reasons.items()]
+        if len(places) > _DECISIONS_SHOWN:
+            places[_DECISIONS_SHOWN:] = [f"and {len(places) - _DECISIONS_SHOWN:,} more"]
+        if places:
+            yield "auto", f"{title}: {'; '.join(places)}"
+    if result.suggested:
+        yield "auto", f"each decision is a rule in {result.suggested}"
 
 
 def _audit_summary(result: AuditResult) -> str:

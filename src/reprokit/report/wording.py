@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # a plain diff starts sooner without these records
         CaseSummary,
         ComparisonResult,
         ComparisonSides,
+        Decision,
         FirstDifference,
         RoundError,
         RunResult,
@@ -286,6 +287,19 @@ def cost(run: RunResult) -> str:
     if run.seen:
         parts += [f"{run.seconds:,.1f} s", f"{run.seen.peak_memory / 2**20:,.0f} MiB"]
     return ", ".join(parts)
+
+
+def reason(decision: Decision) -> str:
+    """Say why `auto` has decided so, with the line that it speaks of."""
+    return f"{decision.reason}: {decision.example}" if decision.example else decision.reason
+
+
+def subject(decision: Decision) -> str:
+    """Name what a decision is about: a place, a key at a place, or a pattern."""
+    place = ", ".join(glob.removeprefix("/") for glob in decision.match[:1])
+    if decision.key == "key":
+        return f"{place or '.'} by {', '.join(decision.value or ())}"
+    return place or str(decision.value)
 
 
 def the_rest(found: Diagnosis) -> str:

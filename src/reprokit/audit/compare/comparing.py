@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -57,7 +57,11 @@ def compare(comparison: Comparison, records: RunRecords) -> ComparisonOutcome:
     return _RunComparer(comparison, records).outcome()
 
 
-def agree(agreement: Agreement, records: RunRecords) -> AgreementRecord:
+def agree(
+    agreement: Agreement,
+    records: RunRecords,
+    compare_pair: Callable[[Comparison], ComparisonOutcome],
+) -> AgreementRecord:
     """Sort runs into groups: each joins the first group whose first member it passes against."""
     firsts: list[int] = []
     groups: list[int | None] = []
@@ -65,7 +69,7 @@ def agree(agreement: Agreement, records: RunRecords) -> AgreementRecord:
         group = None
         if not records[run.record].problem:
             for number, first in enumerate(firsts):
-                verdict = compare(pairs[first], records).verdict
+                verdict = compare_pair(pairs[first]).verdict
                 if verdict is not Verdict.DIFFERENT:
                     group = number if verdict.passed else None
                     break

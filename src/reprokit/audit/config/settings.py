@@ -52,6 +52,7 @@ class AuditConfig:
     combines_all: bool
     compares_to_previous: bool
     repeats: int
+    auto: bool
     rules: tuple[RuleEntry, ...]
     confirm: str | None
     resume: ResumeConfig | None
@@ -131,7 +132,8 @@ def _audit(written: Json, site_launcher: str | None) -> AuditConfig:
         combines_all=written.get("combine") == "all",
         compares_to_previous=written.get("compare_to") == "previous",
         repeats=written.get("repeats", 2),
-        rules=tuple(written.get("rules", ())),
+        auto=written.get("auto", False),
+        rules=(*([{"noise": True}] if written.get("auto") else []), *written.get("rules", ())),
         confirm=written.get("confirm"),
         resume=_resume(written["resume"]) if "resume" in written else None,
         golden=written.get("golden"),

@@ -23,6 +23,8 @@ from reprokit.audit.tracking.dependencies import Dependencies
 from reprokit.launch import environment, handshake, machine, proof, trace
 from reprokit.report.results import RunState
 
+_MOST_PROCESS_IDS = 10_000
+
 
 @dataclass(frozen=True)
 class Start:
@@ -83,7 +85,9 @@ def make(setup: Setup, start: Start | None = None) -> RunRecord:
         state=_state(refusal, failure),
         problem=refusal or failure,
         log=tail(run.folder / "stdout", run.folder / "stderr"),
+        ended=time.time(),
         seconds=round(main.seconds, 3),
+        process_ids=sorted({one.pid for one in processes if one.pid})[:_MOST_PROCESS_IDS],
         seen=verifier.summary(),
         census=verifier.census(),
         checks=checks,
@@ -122,6 +126,7 @@ def run_after(run: Run, made: RunRecord, excluded_paths: Sequence[str]) -> RunRe
     record = replace(
         made,
         after=setup.filled(run.after),
+        ended=time.time(),
         after_depends=_with_reads(setup, dependencies, snapshot, [step], started),
         warnings=made.warnings + step.warnings,
         files=files,

@@ -28,6 +28,8 @@ from reprokit.formats.registry import BUILT_IN, recognise
 
 Parts = tuple[str, ...]
 STREAMS = ("stdout", "stderr")
+EVERYTHING = (".", "stdout")
+"""As `outputs`: all that a run writes, apart from its checkpoints."""
 _DEEPEST = 16
 _JOB_MARK = BUILT_IN["checkpoint"].marks[0]
 _OF_A_JOB = re.compile(
@@ -209,7 +211,10 @@ def collect(
         ]
         checkpoints = [Checkpoint(name.replace(_JOB_MARK, "round.{round}")) for name in marks]
         outputs = outputs or ["stdout"]
+    takes_the_rest = bool(checkpoints) and "." in outputs
     for output in outputs:
+        if takes_the_rest and output == ".":
+            continue
         if output in streams:
             name = _stream_name(output, files)
             collection.rounds[FINAL][(name,)] = formats.at(streams[output])
@@ -221,6 +226,10 @@ def collect(
             collection.add_stream(checkpoint, streams[checkpoint.pattern])
         else:
             collection.add(checkpoint)
+    if takes_the_rest:
+        taken = collection.files_of(collection.rounds)
+        if rest := {name: path for name, path in files.items() if name not in taken}:
+            collection.add(Checkpoint("."), rest)
     return collection
 
 

@@ -5,15 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from reprokit.audit.config import axes
 from reprokit.audit.config.axes import Point
 from reprokit.audit.config.settings import AuditConfig, ResumeConfig, RuleEntry
 from reprokit.audit.model import (
+    SUGGESTED,
     Agreement,
     Case,
+    Checkpoint,
     Comparison,
+    Inspected,
+    Inspection,
     Label,
     NoiseRuns,
     Recipe,
@@ -64,6 +69,7 @@ def plan_case(
         runs=tuple(distinct(run for comparison in comparisons for run in comparison.runs)),
         comparisons=comparisons,
         agreements=tuple(planner.agreements()),
+        auto=planner.inspection,
     )
 
 
@@ -109,6 +115,19 @@ def _check_resumed_layouts(audit: AuditConfig, resume: ResumeConfig, runs: list[
 
 
 @dataclass(frozen=True)
+class _Selection:
+    """The patterns for several runs, and the placeholders that are left in them."""
+
+    checkpoints: tuple[Checkpoint, ...]
+    outputs: tuple[str, ...]
+    left: set[str]
+
+    def side(self, one: Resolved) -> Side:
+        names = _filled_names(one)
+        return Side(one.run, {name: names[name] for name in sorted(self.left & names.keys())})
+
+
+@dataclass(frozen=True)
 class _Planner:
     """Pairs up the runs of one case."""
 
@@ -135,6 +154,53 @@ class _Planner:
         if self.audit.repeats == 1 and any(comparison.noise for comparison in planned):
             # A race in the baseline is in its controls too, and must not become its own excuse.
             yield self._compare(Role.REPEAT, self._at(self.baseline), self._at(self.baseline, 2))
+
+    @cached_property
+    def inspection(self) -> Inspection | None:
+        """With `auto`, the look at all the runs that start from the beginning."""
+        if not self.audit.auto:
+            return None
+        baseline, runs = self._at(self.baseline), self._every_run()
+        selection = self._selection(baseline, [one for one, _ in runs])
+        entries = _filled_rules(self.audit.rules, baseline.names, selection.left)
+        has_patterns = self.audit.checkpoints or self.audit.outputs
+        return Inspection(
+            record=self.folder / "comparisons" / "auto.json",
+            suggested=(self.folder.parent if self.name else self.folder) / SUGGESTED,
+            runs_inspected=tuple(
+                Inspected(selection.side(one), one.identity, control) for one, control in runs
+            ),
+            checkpoints=selection.checkpoints,
+            outputs=selection.outputs,
+            may_propose_rounds=not (has_patterns or self.audit.resume or self.audit.golden),
+            rules=self._rules_in_force(entries, set(), Role.VARY),
+            resources=replace(self.audit.comparing, ranks=1),
+        )
+
+    def _every_run(self) -> list[tuple[Resolved, ControlKind | None]]:
+        """Return the runs that start from the beginning, each with its kind if it is a control."""
+        runs: list[tuple[Resolved, ControlKind | None]] = []
+        for point in self.resolved:
+            count = max(self.audit.repeats, 2) if point == self.baseline else self.audit.repeats
+            runs += [(self._at(point, repeat), None) for repeat in range(1, count + 1)]
+        controls = self._controls(with_rounding=True).items()
+        return runs + [(one, x.kind) for x, one in controls if x.kind is not ControlKind.REPEAT]
+
+    def _selection(self, one: Resolved, others: Sequence[Resolved]) -> _Selection:
+        """Fill in the patterns. A placeholder that differs between the runs is left to each."""
+        of_others = [_filled_names(other) for other in others]
+        shared = {
+            name: text
+            for name, text in _filled_names(one).items()
+            if all(names.get(name) == text for names in of_others)
+        }
+        checkpoints, outputs = (
+            fill(self.audit.checkpoints, shared),
+            fill(self.audit.outputs, shared),
+        )
+        patterns.check(checkpoints, outputs)
+        left = used([outputs, [checkpoint.pattern for checkpoint in checkpoints]], {})
+        return _Selection(checkpoints, outputs, left)
 
     def agreements(self) -> Iterator[Agreement]:
         """Yield an agreement for each axis of versions, which can go good, bad and good again."""
@@ -278,23 +344,11 @@ class _Planner:
         with_rounding, baseline = asks_for_noise(rules(set())), self._at(self.baseline)
         is_measured = with_rounding or self.users_controls
         controls = self._controls(with_rounding=with_rounding) if is_measured else {}
-
-        # A placeholder that differs between the runs stays in the patterns, for each to fill.
-        others = [_filled_names(one) for one in (reference, *controls.values())]
-        shared = {
-            name: text
-            for name, text in _filled_names(candidate).items()
-            if all(names.get(name) == text for names in others)
-        }
-        checkpoints = fill(self.audit.checkpoints, shared)
-        outputs = fill(self.audit.outputs, shared)
-        patterns.check(checkpoints, outputs)
-        left = used([outputs, [checkpoint.pattern for checkpoint in checkpoints]], {})
-
-        def side(one: Resolved) -> Side:
-            names = _filled_names(one)
-            return Side(one.run, {name: names[name] for name in sorted(left & names.keys())})
-
+        others = [reference, *controls.values()]
+        if self.audit.auto:  # its rules must name the same places in every comparison
+            others += [one for one, _ in self._every_run()]
+        selection = self._selection(candidate, others)
+        side = selection.side
         control_sides = tuple((control, side(one)) for control, one in controls.items())
         first = role.value if role is Role.GOLDEN else reference.run.folder.name
         return Comparison(
@@ -302,12 +356,13 @@ class _Planner:
             role=role,
             reference=side(reference),
             candidate=side(candidate),
-            checkpoints=checkpoints,
-            outputs=outputs,
-            rules=rules(left),
+            checkpoints=selection.checkpoints,
+            outputs=selection.outputs,
+            rules=rules(selection.left),
             expected_by=self._expected_by(reference.point + candidate.point),
             resources=self.audit.comparing,
             noise=NoiseRuns(side(baseline), control_sides) if controls else None,
+            auto=self.inspection,
         )
 
     @property

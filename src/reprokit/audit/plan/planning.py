@@ -45,7 +45,7 @@ def make_plan(written: Json, module_prefix: str = "") -> Plan:
     if not names:
         raise UsageError("the config has no `audits` and no `diffs`; add one")
     _check_folder_names(names, "audits, diffs and checks")
-    audits = [_audit(name, audit, site) for name, audit in config.audits.items()]
+    audits = [_audit(name, audit, site, written) for name, audit in config.audits.items()]
     diffs = [_diff(name, diff, site) for name, diff in config.diffs.items()]
     checks = [_saved_check(name, check, site) for name, check in config.checks.items()]
     return Plan(results, tuple(audits), (*diffs, *checks))
@@ -100,7 +100,7 @@ def _saved_check(name: str, config: CheckConfig, site: ConfigSite) -> Diff:
     return Diff(name, folder, path, None, (), config.expect, ComparisonResources())
 
 
-def _audit(name: str, config: AuditConfig, site: ConfigSite) -> Audit:
+def _audit(name: str, config: AuditConfig, site: ConfigSite, written: Json) -> Audit:
     folder = site.results / name
     with errors_under(f"audits.{name}"):
         _check_axes_are_apart(config)
@@ -119,7 +119,9 @@ def _audit(name: str, config: AuditConfig, site: ConfigSite) -> Audit:
         )
         for run in (run for case in cases for run in case.runs):
             resources.check(run)
-    return Audit(name, folder, cases, warnings)
+    shared = {key: written[key] for key in ("results", "launcher") if key in written}
+    alone = shared | {"audits": {name: written["audits"][name]}}
+    return Audit(name, folder, cases, warnings, alone if config.auto else None)
 
 
 def _check_axes_are_apart(config: AuditConfig) -> None:

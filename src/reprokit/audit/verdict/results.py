@@ -12,7 +12,7 @@ from reprokit import __version__
 from reprokit.audit.execute import verify
 from reprokit.audit.model import Agreement, Audit, Case, Comparison, Diff, Run
 from reprokit.audit.outputs import golden
-from reprokit.audit.records import AgreementRecord, BuildRecord, RunRecords
+from reprokit.audit.records import AgreementRecord, BuildRecord, InspectionRecord, RunRecords
 from reprokit.audit.verdict import gate, run_results
 from reprokit.audit.verdict.diagnosis import explain
 from reprokit.core.diff_result import DiffResult, Gate
@@ -26,6 +26,8 @@ from reprokit.report.results import (
     ComparisonOutcome,
     ComparisonResult,
     ComparisonSides,
+    Decision,
+    DecisionKind,
     GroupedValue,
     RunResult,
     RunState,
@@ -42,6 +44,7 @@ class AuditRecords:
     runs: RunRecords
     comparisons: Mapping[Path, ComparisonOutcome]
     agreements: Mapping[Path, AgreementRecord]
+    inspections: Mapping[Path, InspectionRecord]
     invocation: str
 
     def installed_for(self, run: Run) -> Mapping[str, str]:
@@ -69,6 +72,9 @@ def of_case(audit: Audit, case: Case, records: AuditRecords) -> AuditResult:
     agreements = [_agreement(x, case, records.agreements[x.record]) for x in case.agreements]
     judged = gate.judge([comparison for comparison in found if not comparison.expect], expected)
     result = _result(audit.name, comparisons, runs, agreements, warnings, judged)
+    if case.auto:
+        decisions = _needed(records.inspections[case.auto.record].decisions, comparisons)
+        result = replace(result, decisions=decisions, suggested=str(case.auto.suggested))
     return replace(result, case=case.name, folder=case.folder.name, baseline=case.baseline)
 
 
@@ -85,6 +91,9 @@ def of_cases(name: str, cases: Sequence[AuditResult]) -> AuditResult:
             for case in cases
         ),
     )
+    if cases[0].suggested:
+        every = {repr(one): one for case in cases for one in case.decisions or ()}
+        whole = replace(whole, decisions=list(every.values()), suggested=cases[0].suggested)
     return replace(whole, cases=list(map(_summary, cases)))
 
 
@@ -136,6 +145,12 @@ def _result(
         agreements=agreements,
         runs=runs,
     )
+
+
+def _needed(decisions: list[Decision], comparisons: list[ComparisonResult]) -> list[Decision]:
+    """Drop the doubts about places at which every comparison passes all the same."""
+    places = {place for comparison in comparisons for place in comparison.in_doubt or ()}
+    return [x for x in decisions if x.kind is not DecisionKind.DOUBT or x.match[0] in places]
 
 
 def _summary(case: AuditResult) -> CaseSummary:

@@ -10,10 +10,10 @@ from pathlib import Path
 from reprokit import __version__, formats
 from reprokit.audit.compare import comparing
 from reprokit.audit.compare.summary import summarise
-from reprokit.audit.model import Agreement, Comparison, ComparisonResources, Diff
+from reprokit.audit.model import Agreement, Comparison, ComparisonResources, Diff, Inspection
 from reprokit.audit.plan import resources
 from reprokit.audit.plan.resources import Demand
-from reprokit.audit.records import AgreementRecord, ComparedFiles
+from reprokit.audit.records import AgreementRecord, ComparedFiles, InspectionRecord, RunRecords
 from reprokit.audit.tracking import file_stamps
 from reprokit.audit.workflow import mpi_compare
 from reprokit.audit.workflow.job import Circumstances, Context, Job, Storable
@@ -82,7 +82,7 @@ class ComparingJob(Job):
 class _RunsJob(ComparingJob):
     """A job that compares runs of an audit."""
 
-    planned: Comparison | Agreement
+    planned: Comparison | Agreement | Inspection
 
     @property
     def output(self) -> Path:
@@ -101,11 +101,52 @@ class _RunsJob(ComparingJob):
 
 
 @dataclass(frozen=True)
+class InspectJob(_RunsJob):
+    """Decides, for `auto`, which rules the runs of a case need."""
+
+    planned: Inspection
+    rule = "inspect"
+
+    def cache_key(self, now: Circumstances) -> object:
+        planned = self.planned
+        names = [one.side.names for one in planned.runs_inspected]
+        selection = planned.checkpoints, planned.outputs, planned.may_propose_rounds
+        return __version__, names, selection, planned.rules
+
+    def compare(self, context: Context) -> InspectionRecord:
+        from reprokit.audit.auto import inspection
+
+        return inspection.inspect(self.planned, records_of(self.planned.runs, context))
+
+    def failed(self, problem: str) -> InspectionRecord:
+        return InspectionRecord(problem=problem, errors=1)
+
+
+def _compare(planned: Comparison, records: RunRecords, context: Context) -> ComparisonOutcome:
+    """Compare two runs, under the decisions of `auto` if there are any."""
+    if not planned.auto:
+        return comparing.compare(planned, records)
+    from reprokit.audit.auto import judging
+
+    found = InspectionRecord.from_json(context.output_of(InspectJob(planned.auto)))
+    if found.problem:
+        raise UsageError(f"`auto` could not look at the runs: {found.problem}")
+    return judging.compare(planned, records, found)
+
+
+def _inspections(planned: Comparison) -> list[Job]:
+    return [InspectJob(planned.auto)] if planned.auto else []
+
+
+@dataclass(frozen=True)
 class CompareJob(_RunsJob):
     """Compares two runs."""
 
     planned: Comparison
     rule = "compare"
+
+    def needs(self) -> Sequence[Job]:
+        return [*super().needs(), *_inspections(self.planned)]
 
     def files_to_stamp(self) -> Sequence[str]:
         return [self.planned.golden] if self.planned.golden else []
@@ -118,7 +159,7 @@ class CompareJob(_RunsJob):
         return __version__, sides, selection, planned.rules, planned.golden, controls
 
     def compare(self, context: Context) -> ComparisonOutcome:
-        return comparing.compare(self.planned, records_of(self.planned.runs, context))
+        return _compare(self.planned, records_of(self.planned.runs, context), context)
 
     def failed(self, problem: str) -> ComparisonOutcome:
         return summarise(_failure(problem), {}, {})
@@ -131,11 +172,15 @@ class AgreeJob(_RunsJob):
     planned: Agreement
     rule = "agree"
 
+    def needs(self) -> Sequence[Job]:
+        return [*super().needs(), *_inspections(self.planned.pairs[1][0])]
+
     def cache_key(self, now: Circumstances) -> object:
         return [CompareJob(pairs[0]).cache_key(now) for pairs in self.planned.pairs[1:]]
 
     def compare(self, context: Context) -> AgreementRecord:
-        return comparing.agree(self.planned, records_of(self.planned.runs, context))
+        records = records_of(self.planned.runs, context)
+        return comparing.agree(self.planned, records, lambda pair: _compare(pair, records, context))
 
     def failed(self, problem: str) -> AgreementRecord:
         return AgreementRecord(

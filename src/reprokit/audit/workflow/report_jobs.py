@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from reprokit import __version__
+from reprokit import __version__, own_files
 from reprokit.audit.model import Audit, Diff, Plan
-from reprokit.audit.records import AgreementRecord, BuildRecord
+from reprokit.audit.records import AgreementRecord, BuildRecord, InspectionRecord
 from reprokit.audit.verdict import reports, results
 from reprokit.audit.verdict.gate import PASSED
-from reprokit.audit.workflow.comparison_jobs import AgreeJob, CompareJob, DiffJob
+from reprokit.audit.workflow.comparison_jobs import AgreeJob, CompareJob, DiffJob, InspectJob
 from reprokit.audit.workflow.job import Circumstances, Context, Job
 from reprokit.audit.workflow.run_jobs import last_job_of, records_of
 from reprokit.audit.workflow.software_jobs import BuildJob
@@ -82,7 +82,13 @@ class AuditReportJob(ReportJob):
 
     def needs(self) -> Sequence[Job]:
         runs = [last_job_of(run) for case in self.planned.cases for run in case.runs]
-        return [*self._builds(), *runs, *self._comparisons(), *self._agreements()]
+        return [
+            *self._builds(),
+            *runs,
+            *self._inspections(),
+            *self._comparisons(),
+            *self._agreements(),
+        ]
 
     def result(self, context: Context) -> SavedResult:
         audit, read = self.planned, context.output_of
@@ -93,9 +99,17 @@ class AuditReportJob(ReportJob):
                 j.output: ComparisonOutcome.from_json(read(j)) for j in self._comparisons()
             },
             agreements={j.output: AgreementRecord.from_json(read(j)) for j in self._agreements()},
+            inspections={
+                j.output: InspectionRecord.from_json(read(j)) for j in self._inspections()
+            },
             invocation=context.invocation,
         )
         cases = {case.folder: results.of_case(audit, case, records) for case in audit.cases}
+        if audit.as_written:
+            from reprokit.audit.auto import suggested
+
+            decisions = [case.decisions or [] for case in cases.values()]
+            own_files.write(audit.suggested, suggested.text(dict(audit.as_written), decisions))
         if audit.cases[0].name is None:
             return cases[audit.folder]
         for folder, case in cases.items():
@@ -105,6 +119,9 @@ class AuditReportJob(ReportJob):
     def _builds(self) -> list[BuildJob]:
         every = (run.recipe.software for case in self.planned.cases for run in case.runs)
         return [BuildJob(software) for software in dict.fromkeys(every) if software]
+
+    def _inspections(self) -> list[InspectJob]:
+        return [InspectJob(case.auto) for case in self.planned.cases if case.auto]
 
     def _comparisons(self) -> list[CompareJob]:
         return [CompareJob(one) for case in self.planned.cases for one in case.comparisons]

@@ -90,6 +90,7 @@ def check(plan: Plan) -> None:
     written = [plan.results / name for name in _OVERVIEW]
     written += [folder / name for folder in _folders(plan) for name in _REPORTS]
     written += [diff.record for diff in plan.diffs]
+    written += [audit.suggested for audit in plan.audits if audit.as_written]
     for path in written:
         if _is_among(path, taken):
             raise UsageError(f"{path} would be written, but is an input or lies in one; {_FIX}")

@@ -1,0 +1,280 @@
+"""Tells bookkeeping from results: by how a value differs between runs, and by what it is called.
+
+A label alone never decides, and neither does variation alone. What is left in doubt is no
+bookkeeping, and the user is asked about it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from reprokit.audit.auto import vocabulary, witnesses
+from reprokit.audit.auto.tokens import CLOCK, SECONDS, Form, Token
+from reprokit.audit.auto.witnesses import SCATTER, Witness
+from reprokit.core.diagnosis.growth import SATURATED
+from reprokit.core.noise.controls import ControlKind
+from reprokit.core.noise.model import REMAINDER
+
+_SLACK = 2
+"""In seconds, on either side of a run."""
+_FEW_DIGITS = 3
+"""A timing that has no more may come out the same in several runs."""
+
+
+class Ruling(NamedTuple):
+    """What a value is, as a phrase such as "a wall time"."""
+
+    reason: str
+    is_doubt: bool = False
+
+
+@dataclass(frozen=True)
+class Value:
+    """One value as each run has it, perhaps several times, with the words around it."""
+
+    tokens: Mapping[Witness, Sequence[Token]]
+    label: str
+    """The words before it, or its name."""
+    after: str = ""
+    title: str = ""
+    """That of its table, or the names of the groups above it."""
+    is_in_log: bool = True
+
+    @cached_property
+    def every(self) -> list[tuple[Witness, Token]]:
+        return [(witness, token) for witness, own in self.tokens.items() for token in own]
+
+    @cached_property
+    def numbers(self) -> dict[Witness, list[float]]:
+        return {witness: [token.number for token in own] for witness, own in self.tokens.items()}
+
+    @property
+    def unit(self) -> str:
+        return self.every[0][1].unit
+
+    @cached_property
+    def differs(self) -> bool:
+        return witnesses.differs({w: [x.text for x in own] for w, own in self.tokens.items()})
+
+    @cached_property
+    def scatters(self) -> bool:
+        """Whether it varies from run to run, as nothing that is computed without a race does."""
+        return witnesses.are_apart(witnesses.repeats(self.numbers), SCATTER)
+
+    @cached_property
+    def follows_rounding(self) -> bool:
+        """Whether it repeats, and a control that rounds otherwise changes it: it is computed."""
+        rounded = witnesses.with_controls(self.numbers, ControlKind.ROUNDING)
+        return not self.scatters and witnesses.are_apart(rounded, 0)
+
+    @property
+    def is_whole(self) -> bool:
+        return all(token.number.is_integer() for _, token in self.every)
+
+    @property
+    def has_few_digits(self) -> bool:
+        return all(float(f"{x.number:.{_FEW_DIGITS}g}") == x.number for _, x in self.every)
+
+
+def judge(value: Value) -> Ruling | None:
+    """Say what a value is if it is bookkeeping, or may be. None for what is to be compared."""
+    form = value.every[0][1].form
+    if form is Form.RUN:
+        return Ruling("the run's own path")
+    if form is Form.HOST:
+        is_named = value.differs or vocabulary.HOST.search(value.label)
+        return Ruling("a host") if is_named else None
+    if form is Form.MOMENT:
+        return _of_moment(value)
+    for reason, is_so in (
+        ("a date", _is_stamp),
+        ("a process id", _is_process_id),
+        ("the count of ranks or threads", _is_count_of_workers),
+        ("memory", _is_memory),
+        ("a wall or CPU time", _is_timing),
+        ("a rate", _is_rate),
+    ):
+        if is_so(value):
+            return Ruling(reason)
+    doubt = _doubt(value) if value.differs else None
+    return Ruling(doubt, is_doubt=True) if doubt else None
+
+
+def _of_moment(value: Value) -> Ruling | None:
+    if all(_is_now(token.text, witness) for witness, token in value.every):
+        return Ruling("a date")
+    if value.differs and vocabulary.BUILT.search(value.label):
+        return Ruling("the date of a build")
+    if not all(re.fullmatch(r"[\d: ]+(\.\d+)?", token.text) for _, token in value.every):
+        return None
+    spans = {w: [_as_seconds(token) for token in own] for w, own in value.tokens.items()}
+    return Ruling("a wall or CPU time") if _is_timing(replace(value, tokens=spans)) else None
+
+
+def _as_seconds(token: Token) -> Token:
+    parts = reversed(token.text.split(":"))
+    return Token(token.text, Form.NUMBER, sum(float(x) * 60**i for i, x in enumerate(parts)), "s")
+
+
+def _moments(witness: Witness) -> Iterator[datetime]:
+    """Yield each minute of a run, in local time and in UTC."""
+    first, last = (int(time // 60) for time in (witness.started - _SLACK, witness.ended + _SLACK))
+    for minute in range(first, last + 1):
+        yield datetime.fromtimestamp(60 * minute)
+        yield datetime.fromtimestamp(60 * minute, UTC)
+
+
+def _is_now(text: str, witness: Witness) -> bool:
+    """Tell whether a date or a time of day lies within a run. A simulated one hardly does."""
+    clock = re.search(CLOCK, text, re.IGNORECASE)
+    date = text.replace(clock[0], " ") if clock else text
+    numbers = set(
+        map(int, re.findall(r"\d+", re.sub(r"[-+]\d\d:?\d\d$", "", date) if clock else date))
+    )
+    for now in _moments(witness):
+        is_today = not numbers or (
+            now.day in numbers and numbers <= {now.day, now.month, now.year, now.year % 100}
+        )
+        if is_today and not clock:
+            return True
+        if is_today and clock:
+            hour, minute = map(int, filter(None, clock.groups()))
+            if minute == now.minute and hour in (now.hour, now.hour % 12 or 12):
+                return True
+    return False
+
+
+def _is_stamp(value: Value) -> bool:
+    """Tell whether a number is the run's time: since 1970, or with its digits run together."""
+
+    def is_now(witness: Witness, token: Token) -> bool:
+        start, end = witness.started - _SLACK, witness.ended + _SLACK
+        if any(start <= token.number / unit <= end for unit in (1, 1e3, 1e6, 1e9)):
+            return True
+        digits = token.text.partition(".")[0]
+        return len(digits) in (8, 12, 14) and any(
+            now.strftime("%Y%m%d%H%M").startswith(digits[:12]) for now in _moments(witness)
+        )
+
+    return all(is_now(*pair) for pair in value.every)
+
+
+def _is_process_id(value: Value) -> bool:
+    if not (value.is_whole and value.differs):
+        return False
+    was_seen = all(token.number in witness.process_ids for witness, token in value.every)
+    never_repeats = all(one != other for one, other in witnesses.repeats(value.numbers))
+    is_named = vocabulary.PROCESS_ID.search(value.label)
+    return bool(witnesses.repeats(value.numbers)) and never_repeats and bool(was_seen or is_named)
+
+
+def _is_count_of_workers(value: Value) -> bool:
+    if not (value.is_whole and value.differs):
+        return False
+    near = " ".join([*value.label.split()[-3:], value.unit, *value.after.split()[:2]])
+    as_asked = [
+        (x.number == w.ranks, x.number == w.threads, x.number == w.ranks * w.threads)
+        for w, x in value.every
+    ]
+    if any(map(all, zip(*as_asked, strict=True))) and vocabulary.WORKERS.search(near):
+        return True
+    is_grid = vocabulary.GRID.search(
+        f"{near} {value.after} {'' if value.is_in_log else value.title}"
+    )
+    return bool(is_grid) and all(
+        token.number > 0 and (witness.ranks * witness.threads) % token.number == 0
+        for witness, token in value.every
+    )
+
+
+def _is_memory(value: Value) -> bool:
+    is_in_bytes = value.unit.endswith(("b", "byte", "bytes"))
+    if is_in_bytes:
+        is_named = vocabulary.MEMORY.search(f"{value.label} {' '.join(value.after.split()[:2])}")
+        return value.differs and bool(is_named)
+    is_plain = not (value.unit or value.follows_rounding)
+    return value.differs and is_plain and bool(vocabulary.MEMORY_ITSELF.search(value.label))
+
+
+def _is_timing(value: Value) -> bool:
+    label, has_unit = value.label, value.unit[:2] in SECONDS
+    if has_unit or value.unit == "%":
+        is_clock = vocabulary.CLOCK_BESIDE_A_UNIT.search(f"{label} {value.after.partition(' ')[0]}")
+    else:
+        is_clock = None if value.unit else vocabulary.CLOCK.search(label)
+    is_listed = vocabulary.TIMINGS.search(value.title) and not value.is_whole
+    if is_clock or (is_listed and not vocabulary.SIMULATED.search(label)):
+        return value.scatters or (
+            value.has_few_digits and (value.unit == "%" or _fits_the_run(value))
+        )
+    if vocabulary.SIMULATED.search(" ".join(label.split()[-3:])):
+        return False
+    is_named = has_unit or (not value.unit and vocabulary.ELAPSED.search(label))
+    return bool(is_named) and _varies_like_a_timing(value)
+
+
+def _varies_like_a_timing(value: Value) -> bool:
+    """Tell whether a value is no longer than its run, and never settles to one value."""
+    rounded = witnesses.with_controls(value.numbers, ControlKind.ROUNDING)
+    by_chance = value.has_few_digits and witnesses.are_apart(rounded, SCATTER)
+    return (value.scatters or by_chance) and _fits_the_run(value)
+
+
+def _fits_the_run(value: Value) -> bool:
+    """Tell whether a value, as a time, is no more than all of its run's cores had together."""
+    named = next((word for word in value.label.split()[-1:] if word in SECONDS), "s")
+    return all(
+        0
+        <= token.number * SECONDS.get(token.unit[:2] or named, 1)
+        <= 1.2 * (witness.ended - witness.started) * witness.ranks * witness.threads
+        for witness, token in value.every
+    )
+
+
+def _is_rate(value: Value) -> bool:
+    beside = f"{value.unit} {value.after}".strip()
+    is_named = (
+        vocabulary.PER_SECOND.match(beside)
+        or vocabulary.PER_SECOND.search(" ".join(value.label.split()[-4:]))
+        or vocabulary.SPEED.search(value.label)
+        or vocabulary.SPEED.match(" ".join(beside.split()[:1]))
+    )
+    return bool(is_named) and value.scatters
+
+
+def _doubt(value: Value) -> str | None:
+    """Say why a value that differs, and is no bookkeeping, cannot be called a result either."""
+    controls = witnesses.with_controls(value.numbers, ControlKind.ROUNDING, ControlKind.USER)
+    is_count = all(re.fullmatch(r"[-+]?\d+", token.text) for _, token in value.every)
+    may_flip = value.is_in_log or vocabulary.ITERATIONS.search(value.label)
+    if is_count and may_flip and not value.scatters and witnesses.are_apart(controls, 0):
+        return "a count, such as of iterations, that a control changes too"
+    if value.is_in_log and _is_swallowed(value):
+        return "a number of which rounding alone leaves no digit"
+    if value.follows_rounding:
+        return None
+    is_time = vocabulary.TIME.search(value.label) or vocabulary.ELAPSED.search(value.label)
+    if value.scatters and is_time and not vocabulary.SIMULATED.search(value.label):
+        return "a time that varies from run to run: a timing, or else a race"
+    near = " ".join([*value.label.split()[-2:], *value.after.split()[:1]])
+    is_own = (value.is_whole or value.unit) and vocabulary.OF_THE_LAYOUT.search(
+        f"{near} {value.unit}"
+    )
+    if is_own or vocabulary.OF_THE_LAYOUT.search(value.title):
+        return "a number that may only tell how the work was shared out, or what it cost"
+    return None
+
+
+def _is_swallowed(value: Value) -> bool:
+    """Tell whether a lone number is all noise, and too large to pass as a remainder."""
+    rounded = witnesses.with_controls(value.numbers, ControlKind.ROUNDING)
+    is_lone = all(len(own) == 1 for own in value.tokens.values())
+    is_large = any(abs(token.number) > REMAINDER / 2 for _, token in value.every)
+    return (
+        is_lone and is_large and value.follows_rounding and witnesses.are_apart(rounded, SATURATED)
+    )

@@ -1,0 +1,86 @@
+"""Makes a comparison under the decisions. What they leave in doubt never lets it pass."""
+
+from __future__ import annotations
+
+import fnmatch
+import shlex
+from collections import defaultdict
+from dataclasses import replace
+
+from reprokit.audit.auto.rules import with_decisions
+from reprokit.audit.compare import comparing
+from reprokit.audit.model import Checkpoint, Comparison
+from reprokit.audit.outputs.rounds import EVERYTHING
+from reprokit.audit.records import InspectionRecord, RunRecords
+from reprokit.core.finding import Finding, Verdict
+from reprokit.report import wording
+from reprokit.report.results import ComparisonOutcome, Decision, DecisionKind
+
+_NO_VALUE = (
+    "nothing is left to compare but words, once the bookkeeping is set aside; have the program "
+    "write its results"
+)
+
+
+def compare(
+    comparison: Comparison, records: RunRecords, found: InspectionRecord
+) -> ComparisonOutcome:
+    """Compare two runs. If that fails only where there is doubt, the verdict is `error`."""
+    assert comparison.auto
+    doubts = [one for one in found.decisions if one.kind is DecisionKind.DOUBT]
+    sure = [one for one in found.decisions if one.kind is not DecisionKind.DOUBT]
+    outcome = _under(comparison, records, sure)
+    failed = {finding.path for finding in outcome.every_finding if finding.verdict.failed}
+    needed = [doubt for doubt in doubts if any(_lies_at(path, doubt) for path in failed)]
+    problems = (
+        [Finding(".", Verdict.ERROR, "nothing_compared", _NO_VALUE)]
+        if found.leaves_no_value
+        else []
+    )
+    if needed:
+        outcome = _under(comparison, records, [*sure, *needed])
+        outcome = replace(outcome, in_doubt=sorted({one.match[0] for one in needed}))
+        problems += _not_judged(needed, shlex.quote(str(comparison.auto.suggested)))
+    if outcome.verdict is Verdict.DIFFERENT or not problems:
+        return outcome
+    return replace(
+        outcome,
+        verdict=Verdict.ERROR,
+        errors=outcome.errors + len(problems),
+        findings=[*outcome.findings, *problems],
+    )
+
+
+def _under(
+    comparison: Comparison, records: RunRecords, decisions: list[Decision]
+) -> ComparisonOutcome:
+    comparison = replace(comparison, rules=with_decisions(comparison.rules, decisions))
+    patterns = [str(one.value) for one in decisions if one.kind is DecisionKind.ROUNDS]
+    if patterns:
+        checkpoints = tuple(map(Checkpoint, patterns))
+        comparison = replace(comparison, checkpoints=checkpoints, outputs=EVERYTHING)
+    outcome = comparing.compare(comparison, records)
+    # A decision is made for all the runs, so it may well meet nothing in these two.
+    own = tuple(f"{glob!r} in a rule met" for one in decisions for glob in one.match)
+    return replace(outcome, warnings=[x for x in outcome.warnings if not x.startswith(own)])
+
+
+def _lies_at(path: str, decision: Decision) -> bool:
+    globs = (glob + ending for glob in decision.match for ending in ("", "[/@]*"))
+    return any(fnmatch.fnmatchcase(f"/{path}", glob) for glob in globs)
+
+
+def _not_judged(doubts: list[Decision], suggested: str) -> list[Finding]:
+    by_place: dict[str, list[Decision]] = defaultdict(list)
+    for doubt in doubts:
+        by_place[doubt.match[0].removeprefix("/")].append(doubt)
+    findings = []
+    for place, (first, *others) in by_place.items():
+        what = first.reason + (f', as in "{first.example}"' if first.example else "")
+        if others:
+            what += f", and {wording.counted(len(others), 'other kind')} of line"
+        step = f"if you agree to leave that out, go on with `reprokit audit {suggested}`"
+        findings.append(
+            Finding(place, Verdict.ERROR, "not_judged", f"cannot be judged: {what}; {step}")
+        )
+    return findings

@@ -1,0 +1,108 @@
+"""Finds the columns under which the runs provably have the same rows, in another order."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+
+import numpy as np
+
+from reprokit.audit.auto import vocabulary, witnesses
+from reprokit.audit.auto.walking import Visit
+from reprokit.core.blocks import whole
+from reprokit.core.compare.comparer import Comparer
+from reprokit.core.rules import parse_rules
+from reprokit.core.tree import LIST, TEXT, Array, Group, Node, Values, is_masked, opened
+
+_MOST_MEMBERS, _MOST_COLUMNS, _LONGEST_KEY = 200, 6, 3
+_MOST_FLOATS = 1 << 20
+"""A longer column of floats is not tried as a key."""
+_AGREEMENT = 1e-4
+"""Under a key that is not named as one, the other columns must agree to this share."""
+
+_Columns = Mapping[str, Values]
+
+
+def find(visit: Visit) -> tuple[str, ...] | None:
+    """Return the key of a group whose rows some run has in another order than the baseline."""
+    baseline, *others = witnesses.compared(visit.nodes).values()
+    if not isinstance(baseline, Group) or baseline.type == LIST or visit.settings.key:
+        return None
+    if not 2 <= len(baseline.children) <= _MOST_MEMBERS:
+        return None
+    with suppress(Exception):  # the comparison will say what is wrong
+        own = _columns(baseline, visit)
+        for other in others if own else ():
+            for key in _keys(own, _columns(other, visit)):
+                if _pairs_rows(key, baseline, other):
+                    return key
+    return None
+
+
+def _columns(group: Node, visit: Visit) -> _Columns:
+    """Read the members that could be part of a key."""
+    columns = {}
+    for name, tree in group.children.items():
+        if not isinstance(name, str):
+            continue
+        with ExitStack() as own:
+            node = opened(tree, visit.settings, own)
+            if not (isinstance(node, Array) and len(node.shape) == 1 and node.size > 1):
+                continue
+            is_small = node.size <= _MOST_FLOATS or vocabulary.IDENTIFIER.search(_words(name))
+            if node.type == TEXT or "int" in node.type or (node.numeric and is_small):
+                values = node.flat(whole(node.shape))
+                if not is_masked(values):
+                    columns[name] = np.array(values)
+    return columns
+
+
+def _keys(one: _Columns, other: _Columns) -> Iterator[tuple[str, ...]]:
+    """Yield the columns that name each row once on both sides, and in another order."""
+    shared = [name for name in one if name in other and one[name].shape == other[name].shape]
+    if all(np.array_equal(one[name], other[name]) for name in shared):
+        return
+    same = [name for name in shared if np.array_equal(np.sort(one[name]), np.sort(other[name]))]
+    same.sort(key=lambda name: (not _is_named_as_key(name), one[name].dtype.kind == "f"))
+    for length in range(1, _LONGEST_KEY + 1):
+        for key in itertools.combinations(same[:_MOST_COLUMNS], length):
+            if len({len(one[name]) for name in key}) > 1:
+                continue
+            rows, other_rows = (_row_codes(key, side) for side in (one, other))
+            is_unique = len(np.unique(rows)) == len(rows)
+            if is_unique and np.array_equal(np.sort(rows), np.sort(other_rows)):
+                if not np.array_equal(rows, other_rows):
+                    yield key
+                return
+
+
+def _row_codes(key: tuple[str, ...], columns: _Columns) -> Values:
+    """Number each row by its values in these columns. Both sides have the same values."""
+    codes = np.zeros(len(columns[key[0]]), np.int64)
+    for name in key:
+        distinct, positions = np.unique(columns[name], return_inverse=True)
+        codes = codes * len(distinct) + positions
+    return codes
+
+
+def _pairs_rows(key: tuple[str, ...], one: Node, other: Node) -> bool:
+    """Tell whether a key identifies rows. It might be a result that a fault has shuffled."""
+    rules = parse_rules([{"key": list(key), "scaled": _AGREEMENT}])
+    plain = Comparer(parse_rules([{"scaled": _AGREEMENT}])).compare(one, other)
+    keyed = Comparer(rules).compare(one, other)
+    before, after = (
+        {f.path for f in result.findings if f.verdict.failed} for result in (plain, keyed)
+    )
+    moved_along = before - set(key)
+    if keyed.errors > plain.errors or not moved_along:
+        return False
+    return bool(moved_along - after) or all(map(_is_named_as_key, key))
+
+
+def _is_named_as_key(name: str) -> bool:
+    return bool(vocabulary.IDENTIFIER.search(_words(name)))
+
+
+def _words(name: str) -> str:
+    return vocabulary.words_of(name.partition(".")[0])

@@ -1,0 +1,143 @@
+"""Finds the bookkeeping among values that have names, and the files of unknown format."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from reprokit.audit.auto import bookkeeping, vocabulary, witnesses
+from reprokit.audit.auto.bookkeeping import Ruling, Value
+from reprokit.audit.auto.logs import Log
+from reprokit.audit.auto.tokens import Form, Splitter, Token
+from reprokit.audit.auto.vocabulary import words_of
+from reprokit.audit.auto.walking import Globs, Visit
+from reprokit.audit.auto.witnesses import Witness
+from reprokit.core.blocks import grid, whole
+from reprokit.core.place import Place, in_attribute
+from reprokit.core.tree import TEXT, Array, Lines, Node, Values, is_masked
+
+MOST_VALUES = 10_000
+"""Bookkeeping is sought in arrays of up to so many values, and in so many of all the rounds'."""
+_UNKNOWN_FORMAT = (
+    "a file of unknown format that differs; if it holds results, name its `reader` and `dtype`"
+)
+
+
+@dataclass
+class _Numbers:
+    place: Place
+    tokens: dict[Witness, list[Token]] = field(default_factory=lambda: defaultdict(list))
+
+
+class Leaves:
+    """The named values of all the runs, in all the rounds."""
+
+    def __init__(self, splitter: Splitter) -> None:
+        self.values_left = 0
+        """How many leaves were found to be no bookkeeping."""
+        self._splitter = splitter
+        self._numbers: dict[Globs, _Numbers] = {}
+        self._strings: dict[Globs, Log] = {}
+        self._unknown: dict[Globs, bool] = {}
+        """Each file of unknown format, with whether it differs."""
+
+    def add(self, visit: Visit) -> None:
+        """Take in one place, if it is a leaf and no log's text."""
+        baseline = next(iter(visit.nodes.values()))
+        with suppress(Exception):  # the comparison will say what cannot be read
+            if isinstance(baseline, Array) and baseline.type == "byte" and visit.is_file:
+                self._add_bytes(visit)
+            elif isinstance(baseline, Lines):
+                self._add_strings(visit)
+            elif isinstance(baseline, Array) and baseline.size > MOST_VALUES:
+                self.values_left += 1
+            elif isinstance(baseline, Array) and baseline.type == TEXT:
+                self._add_strings(visit)
+            elif isinstance(baseline, Array) and baseline.numeric:
+                self._add_numbers(visit)
+            elif isinstance(baseline, Array):
+                self.values_left += 1
+
+    def rulings(self) -> Iterator[tuple[Globs, Ruling]]:
+        """Yield the leaves that are to be set aside, and those that cannot be judged."""
+        for globs, differs in self._unknown.items():
+            if differs:
+                yield globs, Ruling(_UNKNOWN_FORMAT, is_doubt=True)
+            else:
+                self.values_left += 1
+        for globs, numbers in self._numbers.items():
+            if ruling := _of_numbers(numbers):
+                yield globs, ruling
+            elif not in_attribute(numbers.place):
+                self.values_left += 1
+        for globs, log in self._strings.items():
+            found = list(log.rulings())
+            is_only_values = all(one.key == "ignore_text" and not one.is_doubt for one in found)
+            if found and is_only_values and log.agrees_otherwise():
+                yield globs, Ruling(", ".join(dict.fromkeys(one.reason for one in found)))
+            else:
+                self.values_left += log.values_left
+
+    def _add_bytes(self, visit: Visit) -> None:
+        if not visit.settings.reader:
+            hashes = {w: _hash_of(node) for w, node in witnesses.compared(visit.nodes).items()}
+            self._unknown[visit.globs] = self._unknown.get(visit.globs) or witnesses.differs(hashes)
+
+    def _add_strings(self, visit: Visit) -> None:
+        log = self._strings.setdefault(visit.globs, Log(self._splitter))
+        name = str(visit.place[-1]).removeprefix("@") if visit.place else ""
+        for witness, node in visit.nodes.items():
+            if isinstance(node, Lines):
+                texts = [line.text for line in node.read()]
+            else:
+                texts = [line for text in _values_of(node) for line in str(text).splitlines()]
+            log.add(witness, enumerate(f"{words_of(name)}: {text}" for text in texts))
+
+    def _add_numbers(self, visit: Visit) -> None:
+        numbers = self._numbers.setdefault(visit.globs, _Numbers(visit.place))
+        if not _may_be_bookkeeping(visit):
+            return
+        for witness, node in visit.nodes.items():
+            own = numbers.tokens[witness]
+            if len(own) < MOST_VALUES:
+                own += [Token(str(x), Form.NUMBER, float(x)) for x in _values_of(node)]
+
+
+def _may_be_bookkeeping(visit: Visit) -> bool:
+    """Spare the reading of arrays that are named as no bookkeeping is."""
+    if getattr(next(iter(visit.nodes.values())), "size", 0) <= 1:
+        return True
+    return bool(vocabulary.OF_ANY_BOOKKEEPING.search(" ".join(_label_and_title(visit.place))))
+
+
+def _of_numbers(numbers: _Numbers) -> Ruling | None:
+    tokens = {witness: own for witness, own in numbers.tokens.items() if own}
+    if not witnesses.compared(tokens):
+        return None
+    label, title = _label_and_title(numbers.place)
+    return bookkeeping.judge(Value(tokens, label, title=title, is_in_log=False))
+
+
+def _label_and_title(place: Place) -> tuple[str, str]:
+    """Return the words of a leaf's name, and those of the two groups or the file above it."""
+    names = [name for name in (words_of(str(name).rsplit(".", 1)[0]) for name in place) if name]
+    return " ".join(names[-1:]), " ".join(names[-3:-1])
+
+
+def _values_of(node: Node) -> list[float]:
+    if not (isinstance(node, Array) and 0 < node.size <= MOST_VALUES):
+        return []
+    values: Values = node.flat(whole(node.shape))
+    shown: list[float] = (values.compressed() if is_masked(values) else values).tolist()  # type: ignore[attr-defined]
+    return shown
+
+
+def _hash_of(node: Node) -> bytes:
+    found = hashlib.sha256()
+    if isinstance(node, Array):
+        for block in grid(node.shape):
+            found.update(node.flat(block).tobytes())
+    return found.digest()

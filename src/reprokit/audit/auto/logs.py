@@ -1,0 +1,272 @@
+"""Holds the runs' logs side by side, one kind of line at a time."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from reprokit.audit.auto import bookkeeping, tokens, vocabulary, witnesses
+from reprokit.audit.auto.bookkeeping import Ruling, Value
+from reprokit.audit.auto.tokens import Form, Kind, Splitter, Token
+from reprokit.audit.auto.vocabulary import words_of
+from reprokit.audit.auto.witnesses import Witness
+from reprokit.core.noise.controls import ControlKind
+
+MOST_KINDS, MOST_OF_A_KIND = 20_000, 2_000
+"""Further lines are not looked at. They are compared all the same."""
+_HEADING_LINES = 3
+_HAS_WORD = re.compile(r"[^\W\d_]")
+_OVER_RANKS = re.compile(r"(?=.*\b(?:ave|avg|mean)\b)(?=.*\bmax\b)(?=.*\bmin\b)")
+_PER_RANK = "statistics over the ranks"
+
+
+class LineRuling(NamedTuple):
+    """A ruling on some values of a kind of line, on the whole of it, or on the lines' order."""
+
+    key: str
+    """Of the rule that follows it."""
+    expression: str
+    reason: str
+    is_doubt: bool
+    example: str
+
+
+@dataclass
+class _Lines:
+    """The lines of one kind, in all the runs."""
+
+    example: str
+    heading: tuple[str, ...]
+    """The lines without values above the table that each of them is a row of."""
+    counts: Counter[Witness] = field(default_factory=Counter)
+    rows: dict[Witness, list[list[Token]]] = field(default_factory=lambda: defaultdict(list))
+    before: dict[Witness, Kind | None] = field(default_factory=dict)
+    """The kind of the line above the first."""
+
+    def column(self, position: int) -> dict[Witness, list[Token]]:
+        return {witness: [row[position] for row in rows] for witness, rows in self.rows.items()}
+
+
+class Log:
+    """One text, as each run wrote it in all the rounds."""
+
+    def __init__(self, splitter: Splitter) -> None:
+        self.values_left = 0
+        """How many values were found to be no bookkeeping."""
+        self._splitter = splitter
+        self._kinds: dict[Kind, _Lines] = {}
+        self._order: dict[Witness, list[Kind]] = {}
+        self._rulings: dict[Kind, dict[int, Ruling]] = {}
+
+    def add(self, witness: Witness, lines: Iterable[tuple[int, str]]) -> None:
+        """Take in a run's numbered lines. The baseline's must come first."""
+        order = self._order.setdefault(witness, [])
+        heading: list[str] = []
+        last_number, is_in_table = 0, False
+        for number, text in lines:
+            if is_in_table and number > last_number + 1:
+                heading, is_in_table = [], False
+            last_number = number
+            if not re.search(r"\w", text):  # a horizontal line
+                continue
+            kind, values = self._splitter.split(text)
+            is_row = bool(values) and not any(map(_HAS_WORD.search, kind.words[1:]))
+            if not values:
+                heading = [text] if is_in_table else [*heading, text][-_HEADING_LINES:]
+            elif not is_row or "=" in kind.words[0]:
+                heading = []
+            is_in_table = is_row
+            if self._is_worth_keeping(kind, values):
+                self._keep(witness, kind, values, text, tuple(heading), order)
+
+    def rulings(self) -> Iterator[LineRuling]:
+        """Yield what is to be set aside, and what cannot be judged."""
+        for kind in self._kinds:
+            self._rulings[kind] = self._judge_values(kind)
+        left_out = {kind: why for kind in self._kinds if (why := self._why_left_out(kind))}
+        for kind, lines in self._kinds.items():
+            found = self._rulings[kind]
+            if not witnesses.compared(lines.counts):
+                continue
+            yield from self._of_values(kind, {i: x for i, x in found.items() if not x.is_doubt})
+            if kind in left_out:
+                expression = self._expression(kind, ())
+                yield LineRuling("ignore_lines", expression, left_out[kind], True, lines.example)
+                continue
+            yield from self._of_values(kind, {i: x for i, x in found.items() if x.is_doubt})
+            has_hash = any(re.search(r"\d", words) for words in kind.words)
+            self.values_left += len(kind.forms) - len(found) + has_hash
+        kept = {w: [k for k in order if k not in left_out] for w, order in self._order.items()}
+        if witnesses.differs(kept) and not witnesses.differs(
+            {w: Counter(x) for w, x in kept.items()}
+        ):
+            yield LineRuling("unordered", "", "the same lines in another order", True, "")
+
+    def agrees_otherwise(self) -> bool:
+        """Tell whether the runs have the same lines, but for the values that were ruled on."""
+        return not witnesses.differs(self._order) and not any(
+            self._value(kind, position).differs
+            for kind, found in self._rulings.items()
+            for position in set(range(len(kind.forms))) - found.keys()
+        )
+
+    def _is_worth_keeping(self, kind: Kind, values: list[Token]) -> bool:
+        """Leave out rows of nothing but numbers. Those are data, and never bookkeeping."""
+        is_bare = all(token.form is Form.NUMBER and not token.unit for token in values)
+        if is_bare and not any(map(_HAS_WORD.search, kind.words)):
+            self.values_left += len(values)
+            return False
+        return kind in self._kinds or len(self._kinds) < MOST_KINDS
+
+    def _keep(
+        self,
+        witness: Witness,
+        kind: Kind,
+        values: list[Token],
+        text: str,
+        heading: tuple[str, ...],
+        order: list[Kind],
+    ) -> None:
+        lines = self._kinds.setdefault(kind, _Lines(text.strip(), heading))
+        if words_of(" ".join(heading)) != words_of(" ".join(lines.heading)):
+            lines.heading = tuple(line for line in lines.heading if line in heading)
+        lines.before.setdefault(witness, order[-1] if order else None)
+        lines.counts[witness] += 1
+        if lines.counts[witness] <= MOST_OF_A_KIND:
+            lines.rows[witness].append(values)
+            order.append(kind)
+
+    def _judge_values(self, kind: Kind) -> dict[int, Ruling]:
+        lines, found = self._kinds[kind], {}
+        values = [self._value(kind, position) for position in range(len(kind.forms))]
+        is_per_rank = self._is_per_rank(kind)
+        for position, value in enumerate(values if witnesses.compared(lines.counts) else ()):
+            if ruling := bookkeeping.judge(value):
+                found[position] = ruling
+            elif is_per_rank and value.differs:
+                found[position] = Ruling(_PER_RANK, is_doubt=True)
+        return found
+
+    def _value(self, kind: Kind, position: int) -> Value:
+        """Return one of a line's values with its own words. Those of its neighbours are not."""
+        lines = self._kinds[kind]
+        column, cells = lines.column(position), lines.example.split()
+        header = lines.heading[-1].split() if lines.heading else []
+        first_value = len(cells) - len(kind.forms)
+        if len(header) == len(cells) and len(kind.forms) > 1 and first_value >= 0:
+            title = words_of(" ".join(lines.heading[:-1]))
+            return Value(column, words_of(header[first_value + position]), title=title)
+        own = position
+        while own and not _HAS_WORD.search(re.sub(r"\b(?:by|x)\b", "", kind.words[own])):
+            own -= 1
+        last = position + 1
+        while last < len(kind.forms) and kind.words[last] in ("by", "x", "|"):
+            last += 1
+        label = re.split(r"[,;|](?=.*[^\W\d_])", kind.words[own])[-1]
+        after = re.split(r"[,;|]", kind.words[last])[0]
+        labels_next = last < len(kind.forms) and after == kind.words[last]
+        if own and label == kind.words[own] and not label.endswith((":", "=")):
+            follows_unit = any(
+                token.unit for token in next(iter(lines.rows.values()))[0][own - 1 : own]
+            )
+            label = label.partition(" ")[2] if follows_unit and " " in label else label
+        if labels_next and (after.endswith((":", "=")) or not _has_unit(column)):
+            after = ""
+        return Value(column, words_of(label), words_of(after), words_of(" ".join(lines.heading)))
+
+    def _is_per_rank(self, kind: Kind) -> bool:
+        """Tell whether a line gives a least, a mean and a most that are one number on one rank.
+
+        A line of counts right below such a one goes with it.
+        """
+
+        def is_so(one: Kind | None) -> bool:
+            if not one or not _OVER_RANKS.match(words_of(" ".join(one.words))):
+                return False
+            rows = (
+                row for w, rows in self._kinds[one].rows.items() if w.ranks == 1 for row in rows
+            )
+            spreads = [len({token.number for token in row}) for row in rows]
+            return set(spreads) == {1}
+
+        rows = (row for rows in self._kinds[kind].rows.values() for row in rows)
+        are_counts = len(kind.forms) > 2 and all(x.text.isdigit() for row in rows for x in row)
+        return is_so(kind) or (are_counts and all(map(is_so, self._kinds[kind].before.values())))
+
+    def _why_left_out(self, kind: Kind) -> str | None:
+        """Say why the lines of a kind cannot be paired. None if they can, or if that is a fault."""
+        lines = self._kinds[kind]
+        counts = {witness: lines.counts[witness] for witness in self._order}
+        own = witnesses.compared(counts)
+        controls = witnesses.with_controls(counts, ControlKind.ROUNDING, ControlKind.USER)
+        follows_controls = any(one != other for one, other in controls)
+        if not witnesses.differs(counts):
+            of_user = witnesses.with_controls(counts, ControlKind.USER)
+            positions = set(range(len(kind.forms))) - self._rulings[kind].keys()
+            differs = any(self._value(kind, i).differs for i in positions if lines.rows)
+            is_unmeasured = any(one != other for one, other in of_user)
+            return (
+                "lines of which a control prints more or fewer"
+                if is_unmeasured and differs
+                else None
+            )
+        if not all(own.values()):
+            return None if self._is_reworded(kind) else "lines that only some of the runs print"
+        if len({count / witness.ranks for witness, count in own.items()}) == 1:
+            return "lines that each rank prints"
+        if follows_controls or self._is_of_the_layout(kind):
+            return "lines that some of the runs print more often"
+        return None
+
+    def _is_of_the_layout(self, kind: Kind) -> bool:
+        lines = self._kinds[kind]
+        is_ruled = bool(kind.forms) and len(self._rulings[kind]) == len(kind.forms)
+        text = words_of(" ".join([lines.example, *lines.heading]))
+        return is_ruled or bool(vocabulary.OF_THE_LAYOUT.search(text))
+
+    def _is_reworded(self, kind: Kind) -> bool:
+        """Tell whether other runs print another line in its place, as `failed` for `passed`."""
+        if self._is_of_the_layout(kind):
+            return False
+        block = [one for one in self._unshared() if self._anchor(one) == self._anchor(kind)]
+        is_of_layout = any(map(self._is_of_the_layout, block))
+        own, first_word = self._printers(kind), words_of(" ".join(kind.words)).split()[:1]
+        return any(
+            not is_of_layout or words_of(" ".join(other.words)).split()[:1] == first_word
+            for other in block
+            if own.isdisjoint(self._printers(other)) and not self._is_of_the_layout(other)
+        )
+
+    def _printers(self, kind: Kind) -> set[Witness]:
+        return set(witnesses.compared(self._kinds[kind].counts))
+
+    def _unshared(self) -> list[Kind]:
+        every = len(witnesses.compared(self._order))
+        return [kind for kind in self._kinds if 0 < len(self._printers(kind)) < every]
+
+    def _anchor(self, kind: Kind) -> Kind | None:
+        """Return the nearest line above that all the runs print."""
+        witness = next(iter(witnesses.compared(self._kinds[kind].counts)))
+        every, above = len(witnesses.compared(self._order)), self._kinds[kind].before[witness]
+        while above and len(self._printers(above)) < every:
+            above = self._kinds[above].before[witness]
+        return above
+
+    def _of_values(self, kind: Kind, found: Mapping[int, Ruling]) -> Iterator[LineRuling]:
+        if found:
+            reason = ", ".join(dict.fromkeys(ruling.reason for ruling in found.values()))
+            is_doubt = next(iter(found.values())).is_doubt
+            expression = self._expression(kind, found.keys())
+            yield LineRuling("ignore_text", expression, reason, is_doubt, self._kinds[kind].example)
+
+    def _expression(self, kind: Kind, captured: Iterable[int]) -> str:
+        columns = (self._kinds[kind].column(position) for position in range(len(kind.forms)))
+        samples = [[token for own in column.values() for token in own] for column in columns]
+        return tokens.expression(kind, samples, set(captured))
+
+
+def _has_unit(column: Mapping[Witness, list[Token]]) -> bool:
+    return any(token.unit for own in column.values() for token in own)

@@ -1,0 +1,102 @@
+"""Writes `suggested.yaml`: the audit's config, with each decision as a rule and its reason."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import yaml
+
+from reprokit.audit.auto.rules import Entry, entries
+from reprokit.audit.outputs.rounds import EVERYTHING
+from reprokit.core.result import Json
+from reprokit.report import wording
+from reprokit.report.results import Decision, DecisionKind
+
+_HEADING = """\
+# Written anew by each `reprokit` run with `auto`. Copy it, and go on with `reprokit audit`.
+# Run it from the same working directory. Read what says CHECK first: `auto` could not judge that,
+# and this config leaves it out.
+"""
+_PLAIN_KEY = re.compile(r"(?!(?:null|true|false|yes|no|on|off)$)[a-z_][\w-]*", re.IGNORECASE)
+_INDENT = "  "
+
+
+def text(config: Json, cases: Sequence[Sequence[Decision]]) -> str:
+    """Write the config of one audit, given the decisions for each of its cases."""
+    ((name, written),) = config["audits"].items()
+    audit = {key: value for key, value in written.items() if key not in ("auto", "rules")}
+    lines = list(_block({**config, "audits": {name: audit}}, 0))
+    patterns = [[x.value for x in case if x.kind is DecisionKind.ROUNDS] for case in cases]
+    if patterns[0] and all(one == patterns[0] for one in patterns):
+        lines.append(
+            f"{_INDENT * 2}# These names count up. The outputs are all else that it writes."
+        )
+        lines += _block({"checkpoints": patterns[0], "outputs": list(EVERYTHING)}, 2)
+    before, after = entries(decision for case in cases for decision in case)
+    rules = [
+        "# Rounding is allowed for as far as two controls show it.",
+        "- {noise: true}",
+        *(line for entry in before for line in _rule(entry)),
+        *(["# Your own rules."] if written.get("rules") else []),
+        *(f"- {_flow(rule)}" for rule in written.get("rules", ())),
+        *(line for entry in after for line in _rule(entry)),
+    ]
+    lines += [f"{_INDENT * 2}rules:", *(_INDENT * 3 + line for line in rules)]
+    return _HEADING + "\n".join(lines) + "\n"
+
+
+def _rule(entry: Entry) -> Iterator[str]:
+    match = entry.match[0] if len(entry.match) == 1 else list(entry.match)
+    if not entry.is_of_lines:
+        yield from dict.fromkeys(map(_comment, entry.decisions))
+        yield f"- {_flow(({'match': match} if match else {}) | {entry.key: entry.value})}"
+        return
+    yield f"- match: {_flow(match)}"
+    yield f"  {entry.key}:"
+    for expression in entry.users_own:
+        yield f"    - {_flow(expression)} # your own"
+    for decision in entry.decisions:
+        yield f"    {_comment(decision)}"
+        yield f"    - {_flow(decision.value)}"
+
+
+def _comment(decision: Decision) -> str:
+    said = wording.visible(wording.reason(decision))
+    return (
+        f"# CHECK: {said}"
+        if decision.kind is DecisionKind.DOUBT
+        else f"# {said[0].upper()}{said[1:]}"
+    )
+
+
+def _block(mapping: Mapping[str, object], depth: int) -> Iterator[str]:
+    for key, value in mapping.items():
+        if isinstance(value, Mapping) and value:
+            yield f"{_INDENT * depth}{_key(key)}:"
+            yield from _block(value, depth + 1)
+        else:
+            yield f"{_INDENT * depth}{_key(key)}: {_flow(value)}"
+
+
+def _flow(value: object) -> str:
+    """Write a value on one line. Text is quoted, and a number keeps the config's spelling."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_key(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if isinstance(value, str):
+        style = "'" if value.isprintable() else '"'
+        return yaml.safe_dump(
+            value, default_style=style, width=math.inf, allow_unicode=True
+        ).strip()
+    return (
+        {None: "null", True: "true", False: "false"}[value]
+        if isinstance(value, bool | None)
+        else str(value)
+    )
+
+
+def _key(key: str) -> str:
+    return key if _PLAIN_KEY.fullmatch(key) else _flow(key)

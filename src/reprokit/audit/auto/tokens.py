@@ -1,0 +1,153 @@
+"""Splits a line into its words and its values, and writes the expression that finds it again."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+RUN_ID = r"r\d+t\d+-[0-9a-f]{12}-\w+"
+"""The name of a run's folder, which is all that differs between the runs' paths."""
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}"
+CLOCK = (
+    r"(\d{1,2})(?:: ?(\d{1,2}): ?\d{1,2}(?:[.,]\d+)?|:(\d\d)(?!\.)|h(\d\d)(?:m\d\ds)?)"
+    r"(?: ?[ap]m\b)?"
+)
+"""Its groups that match are the hour and the minute."""
+_DATE = (
+    r"\d{4}[-/.] ?\d{1,2}[-/.] ?\d{1,2}|\d{1,2}[-/.] ?\d{1,2}[-/.]\d{4}|\d\d/\d\d/\d\d"
+    rf"|\d{{1,2}}[-. ]{{0,2}}{_MONTH}[-. ]{{0,2}}\d{{4}}"
+    rf"|{_MONTH}\.? +\d{{1,2}}(?!\.?\d)(?:,? +\d{{4}})?"
+)
+_MOMENT = (
+    rf"(?<![\w.])(?:{_WEEKDAY}[,.]? +)?"
+    rf"(?:(?:{_DATE})(?:[ T,_]+(?:at +)?{CLOCK}(?:(?: [a-z]{{3,4}})? \d{{4}}(?![\d.]))?)?|{CLOCK})"
+    r"(?:z\b|[-+]\d\d:?\d\d)?(?!\d)"
+)
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?"
+_DURATION = r"(?:\d+h ?)?(?:\d+m ?)?[\d.]+ ?(?:[mnu]?s|sec[a-z]*|min[a-z]*|m|h[a-z]*)"
+_UNIT = (
+    r"[mnuµ]?s|secs?|seconds?|mins?|minutes?|hours?|%|[kmgt]i?b|[kmg]?bytes?"
+    r"|(?:mpi |openmp )?(?:process(?:es|ors?)?|(?:proc|rank|thread|task|core|cpu|worker)s?)"
+)
+SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "se": 1, "mi": 60, "ho": 3600}
+"""By the first two letters of a unit."""
+
+
+class Form(StrEnum):
+    """What a value looks like."""
+
+    RUN = auto()
+    HOST = auto()
+    MOMENT = auto()
+    """A date, a time of day, or both."""
+    NUMBER = auto()
+
+
+class Token(NamedTuple):
+    """One value in a line."""
+
+    text: str
+    form: Form
+    number: float = 0.0
+    unit: str = ""
+    """In lower case, if it is one of time, memory or workers."""
+
+
+class Kind(NamedTuple):
+    """What the lines of one kind have in common."""
+
+    words: tuple[str, ...]
+    """What stands before, between and after the values."""
+    forms: tuple[Form, ...]
+
+
+class Splitter:
+    """Splits lines, given the hosts on which the runs were."""
+
+    def __init__(self, hosts: Collection[str]) -> None:
+        names = sorted({name for host in hosts for name in (host, host.partition(".")[0])})
+        host = "|".join(map(re.escape, reversed(names))) or "(?!)"
+        self._value = re.compile(
+            rf"(?P<run>{RUN_ID})|(?P<host>(?<![\w.-])(?-i:{host})(?![\w-]))"
+            rf"|(?P<span>(?<![\w.])(?:\d+h ?\d+m(?: ?[\d.]+s)?|\d+m ?[\d.]+s)\b)"
+            rf"|(?P<moment>{_MOMENT})"
+            rf"|(?P<number>(?:(?=[-+])|(?<![\w.]))(?>{_NUMBER})(?!\.\d)|(?<=[a-z_])\d{{3,}}\b)"
+            rf"(?: {{0,2}}(?P<unit>{_UNIT})(?![\w/]))?",
+            re.IGNORECASE,
+        )
+
+    def split(self, line: str) -> tuple[Kind, list[Token]]:
+        words, tokens, position = [], [], 0
+        for found in self._value.finditer(line):
+            words.append(" ".join(line[position : found.start()].split()))
+            tokens.append(_token(found))
+            position = found.end()
+        words.append(" ".join(line[position:].split()))
+        return Kind(tuple(words), tuple(token.form for token in tokens)), tokens
+
+
+def _token(found: re.Match[str]) -> Token:
+    if found["number"]:
+        number = float(found["number"].lower().replace("d", "e"))
+        return Token(found[0], Form.NUMBER, number, (found["unit"] or "").lower())
+    if found["span"]:
+        parts = re.findall(r"(\d+(?:\.\d*)?)([hms])", found[0].lower())
+        seconds = sum(float(x) * {"h": 3600, "m": 60, "s": 1}[unit] for x, unit in parts)
+        return Token(found[0], Form.NUMBER, seconds, "s")
+    return Token(
+        found[0], Form.RUN if found["run"] else Form.HOST if found["host"] else Form.MOMENT
+    )
+
+
+def expression(kind: Kind, values: Sequence[Sequence[Token]], captured: Collection[int]) -> str:
+    """Write a regular expression for a kind of line, with groups for the values that are captured.
+
+    `values` are samples of each. The expression holds all the line's words, so it meets no other.
+    """
+    parts = ["^"]
+    for position, words in enumerate(kind.words):
+        if words:
+            parts += [r"\s*", r"\s+".join(map(_escaped, words.split()))]
+        if position < len(values):
+            shape = _shape(values[position])
+            parts += [r"\s*", f"({shape})" if position in captured else shape]
+    return "".join([*parts, r"\s*$"])
+
+
+def _escaped(word: str) -> str:
+    return re.sub(r"[][(){}?*+|^$\\.]", r"\\\g<0>", word)
+
+
+def _shape(samples: Sequence[Token]) -> str:
+    """Write an expression for values like these. It never gives back a digit, and so is quick."""
+    form, texts = samples[0].form, {sample.text for sample in samples}
+    if form is Form.RUN:
+        return RUN_ID
+    if form is Form.HOST:
+        return r"[\w.-]+"
+    if form is Form.MOMENT:
+        shapes = sorted(set(map(_shape_of_moment, texts)))
+        return shapes[0] if len(shapes) == 1 else f"(?:{'|'.join(shapes)})"
+    parts = [re.match(rf"({_NUMBER})\s*(.*)", text, re.IGNORECASE) for text in texts]
+    numbers, units = ({part[i] for part in parts if part} for i in (1, 2))
+    if any(re.search(r"\d", unit) for unit in units):
+        return _DURATION
+    shape = r"[\d.]++"
+    if not all(re.fullmatch(r"[\d.]+", number) for number in numbers):
+        shape = r"[-+]?[\d.]++(?:[eEdD][-+]?\d++)?"
+    if units == {""}:
+        return shape
+    choices = "|".join(map(_escaped, sorted(units, reverse=True)))
+    return rf"{shape}\s*{choices}" if len(units) == 1 else rf"{shape}\s*(?:{choices})"
+
+
+def _shape_of_moment(text: str) -> str:
+    pieces = re.findall(r"\d+|[^\W\d_]+|\S", text)
+    shapes = (
+        r"\d++" if x.isdigit() else "[A-Za-z]+" if x.isalpha() else _escaped(x) for x in pieces
+    )
+    return r"\s*".join(shapes)

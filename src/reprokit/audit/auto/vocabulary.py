@@ -1,0 +1,74 @@
+"""The words with which programs label their bookkeeping. None is particular to one program."""
+
+from __future__ import annotations
+
+import re
+
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_WORD = re.compile(r"[^\W\d_]+|[%/]")
+
+
+def words_of(text: str) -> str:
+    """Return a label as lower-case words with one blank between them: `wallTime_s` has three."""
+    return " ".join(_WORD.findall(_CAMEL.sub(" ", text))).lower()
+
+
+def _any_of(words: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\S)(?:{words})(?!\S)")
+
+
+def _ending_in(words: str) -> re.Pattern[str]:
+    """Match a label whose subject is one of these: only a unit or a small word may follow it."""
+    fillers = "of|is|was|in|at|up|to|now|so|far|total|used|time|spent|[mnu]?s|secs?|seconds|min|%"
+    return re.compile(rf"(?<!\S)(?:{words})(?: (?:{fillers}))*$")
+
+
+_WORKERS = (
+    "n?ranks?|n?procs?|n?process(?:es|ors?)?|n?threads?|n?tasks?|n?cpus?|n?cores?|workers?|"
+    "n?pes?|np"
+)
+WORKERS = _any_of(rf"{_WORKERS}|mpi|omp|open ?mp|(?:world|comm) size|(?:sub)?domains|partitions")
+GRID = _any_of("parallel|parallelization|decomposition|topology|(?:mpi|process(?:or)?) grid")
+HOST = _any_of("host|hostname|machine|node|on")
+PROCESS_ID = _ending_in("pid|ppid|tid|(?:process|thread|job) ?id")
+BUILT = _any_of(r"built|build|compil\w+")
+MEMORY = _any_of(r"mem|memory|ram|rss|maxrss|vmem|vm ?hwm|heap|resident|alloc\w*|peak")
+MEMORY_ITSELF = _ending_in(
+    r"(?:mem|memory|ram|rss|maxrss|heap)(?: (?:usage|use|peak|size|allocat\w+|min|avg|max|/))*"
+    r"(?: (?:[kmg]i? ?b|[kmg]?bytes))?"
+)
+
+_CLOCKS = "cpu|cputime|walltime|wallclock|wall (?:clock|time)|clock ?time"
+CLOCK = _ending_in(rf"{_CLOCKS}|^wall")
+CLOCK_BESIDE_A_UNIT = _any_of(rf"{_CLOCKS}|wall")
+ELAPSED = _ending_in(
+    r"elapsed|took|taken|duration|latency|timer|timing|runtime|seconds|secs?|[mu]s|"
+    r"(?:total|execution|run|real|user|system|loop|solver?|solution|setup|init\w*|assembly|"
+    r"comput\w+|comm\w*|io|read\w*|writ\w+|iter\w*|kernel|mpi) time|time (?:for|per|spent|to) .*"
+)
+TIME = _any_of("time|times")
+SIMULATED = _any_of(
+    r"t|dt|tau|simulat\w+|sim|physical|model|current|final|end|start|time ?step|delta|period|"
+    r"residence|arrival|relaxation|decay|crossing|travel|free|life ?time|half|delay"
+)
+SPEED = _ending_in(r"performance|throughput|speed ?up|[kmgt]?flops|[mg]lups|imbalance|imb\w* \w+")
+PER_SECOND = re.compile(
+    r"(?<!\S)(?!met(?:er|re)s|grams|moles|lit(?:er|re)s|radians|degrees)"
+    r"(?:\w{3,}s|it|iter|[kmg]i? ?b|[kmgt]?flop|[fnp]s|tau|hour) (?:/|per) "
+    r"(?:s|sec|second|min|hour|day|ns)(?!\S)"
+)
+TIMINGS = _any_of(r"timings?|timers?|profil(?:e|ing) (?:info|summary|report)|profiling|performance")
+"""In the title of a table or the name of a group, all of whose numbers are timings."""
+OF_THE_LAYOUT = _any_of(
+    rf"{_WORKERS}|mpi|open ?mp|parallel\w*|decomp\w*|(?:sub)?domains?|partition\w*|distribut\w+|"
+    r"n?ghosts?|halos?|n?local|imbalance|imb|balanc\w+|communicat\w+|messages|calls|"
+    r"[kmg]?flops|cycles|memory|ram|[kmg]i? ?b|[kmg]?bytes|wall|cpu|run time|timings?|timers?"
+)
+"""In text that may only tell how the work was shared out, or what it cost."""
+ITERATIONS = _any_of(r"n?iter\w*|its|n?steps|n?cycles|n?evals|evaluations|nfev|calls")
+OF_ANY_BOOKKEEPING = re.compile(
+    r"time|timing|stamp|date|clock|wall|cpu|elapsed|took|duration|latency|sec|\b[mu]s\b|\bper\b|/|"
+    r"perform|through|speed|flop|lups|mem|rss|ram\b|heap|pid|rank|proc|thread|iter|step|call|cycle"
+)
+"""Part of the name of any array that is worth a closer look."""
+IDENTIFIER = re.compile(r"(?<!\S)(?:[gu]?ids?|tag|index|idx|label|name|key|number|node|atom|cell)$")
