@@ -22,6 +22,7 @@ from reprokit.core.noise.model import REMAINDER
 
 _SLACK = 2
 """In seconds, on either side of a run."""
+_MANY = 100
 _FEW_DIGITS = 3
 """A timing that has no more may come out the same in several runs."""
 
@@ -256,6 +257,8 @@ def _doubt(value: Value) -> str | None:
         return "a count, such as of iterations, that a control changes too"
     if value.is_in_log and _is_swallowed(value):
         return "a number of which rounding alone leaves no digit"
+    if _is_wrapped(value):
+        return "positions that differ by a whole period, as in a periodic box"
     if value.follows_rounding:
         return None
     is_time = vocabulary.TIME.search(value.label) or vocabulary.ELAPSED.search(value.label)
@@ -271,10 +274,24 @@ def _doubt(value: Value) -> str | None:
 
 
 def _is_swallowed(value: Value) -> bool:
-    """Tell whether a lone number is all noise, and too large to pass as a remainder."""
-    rounded = witnesses.with_controls(value.numbers, ControlKind.ROUNDING)
-    is_lone = all(len(own) == 1 for own in value.tokens.values())
-    is_large = any(abs(token.number) > REMAINDER / 2 for _, token in value.every)
-    return (
-        is_lone and is_large and value.follows_rounding and witnesses.are_apart(rounded, SATURATED)
-    )
+    """Tell whether a number is all noise from its start, and too large to pass as a remainder.
+
+    One that chaos swallows only later is no doubt: it needs a replay.
+    """
+    first = {witness: own[:1] for witness, own in value.numbers.items()}
+    rounded = witnesses.with_controls(first, ControlKind.ROUNDING)
+    size = max(abs(token.number) for _, token in value.every)
+    moves = [abs(x - y) for one, other in rounded for x, y in zip(one, other, strict=False)]
+    return value.follows_rounding and size > REMAINDER / 2 and max(moves) > SATURATED * size
+
+
+def _is_wrapped(value: Value) -> bool:
+    """Tell whether a few values are off by about the whole range of them, and the others hardly."""
+    baseline, *others = witnesses.compared(value.numbers).values()
+    span = max(baseline) - min(baseline)
+    if len(baseline) < _MANY or any(len(other) != len(baseline) for other in others):
+        return False
+    moves = [abs(x - y) for other in others for x, y in zip(baseline, other, strict=True)]
+    far = [move for move in moves if move > SATURATED * span]
+    is_one_period = len(far) > 2 and max(far) - min(far) < SATURATED * span < min(far) - 0.8 * span
+    return is_one_period and len(far) < len(moves) / 5 and not (value.is_whole or value.scatters)

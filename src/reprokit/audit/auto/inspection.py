@@ -134,9 +134,12 @@ def _of_names(
     """Decide on the values that have names, and on keys. Also count the values that are left."""
     leaves, found_keys = Leaves(splitter), dict[Globs, tuple[str, ...]]()
     texts = {tuple(f"{glob}/{prose.NAME}" for glob in globs) for globs in logs.found}
+    is_in_log = False
     for visit in walking.visits(collections, rules):
+        if visit.is_file:
+            is_in_log = visit.globs in logs.found and logs.found[visit.globs].is_wordy
         if visit.globs not in texts:
-            leaves.add(visit)
+            leaves.add(visit, is_in_log=is_in_log)
         if visit.globs not in found_keys and (key := keys.find(visit)):
             found_keys[visit.globs] = key
     decisions = [

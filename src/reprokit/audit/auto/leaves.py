@@ -21,6 +21,8 @@ from reprokit.core.tree import TEXT, Array, Lines, Node, Values, is_masked
 
 MOST_VALUES = 10_000
 """Bookkeeping is sought in arrays of up to so many values, and in so many of all the rounds'."""
+_FEW_ROWS = 20
+"""A log's table of no more rows is looked at whatever its columns are called."""
 _UNKNOWN_FORMAT = (
     "a file of unknown format that differs; if it holds results, name its `reader` and `dtype`"
 )
@@ -29,6 +31,7 @@ _UNKNOWN_FORMAT = (
 @dataclass
 class _Numbers:
     place: Place
+    is_in_log: bool
     tokens: dict[Witness, list[Token]] = field(default_factory=lambda: defaultdict(list))
 
 
@@ -44,7 +47,7 @@ class Leaves:
         self._unknown: dict[Globs, bool] = {}
         """Each file of unknown format, with whether it differs."""
 
-    def add(self, visit: Visit) -> None:
+    def add(self, visit: Visit, *, is_in_log: bool) -> None:
         """Take in one place, if it is a leaf and no log's text."""
         baseline = next(iter(visit.nodes.values()))
         with suppress(Exception):  # the comparison will say what cannot be read
@@ -57,7 +60,7 @@ class Leaves:
             elif isinstance(baseline, Array) and baseline.type == TEXT:
                 self._add_strings(visit)
             elif isinstance(baseline, Array) and baseline.numeric:
-                self._add_numbers(visit)
+                self._add_numbers(visit, is_in_log)
             elif isinstance(baseline, Array):
                 self.values_left += 1
 
@@ -96,9 +99,10 @@ class Leaves:
                 texts = [line for text in _values_of(node) for line in str(text).splitlines()]
             log.add(witness, enumerate(f"{words_of(name)}: {text}" for text in texts))
 
-    def _add_numbers(self, visit: Visit) -> None:
-        numbers = self._numbers.setdefault(visit.globs, _Numbers(visit.place))
-        if not _may_be_bookkeeping(visit):
+    def _add_numbers(self, visit: Visit, is_in_log: bool) -> None:
+        numbers = self._numbers.setdefault(visit.globs, _Numbers(visit.place, is_in_log))
+        size = getattr(next(iter(visit.nodes.values())), "size", 0)
+        if not (size <= (_FEW_ROWS if is_in_log else 1) or _is_named_as_bookkeeping(visit)):
             return
         for witness, node in visit.nodes.items():
             own = numbers.tokens[witness]
@@ -106,10 +110,7 @@ class Leaves:
                 own += [Token(str(x), Form.NUMBER, float(x)) for x in _values_of(node)]
 
 
-def _may_be_bookkeeping(visit: Visit) -> bool:
-    """Spare the reading of arrays that are named as no bookkeeping is."""
-    if getattr(next(iter(visit.nodes.values())), "size", 0) <= 1:
-        return True
+def _is_named_as_bookkeeping(visit: Visit) -> bool:
     return bool(vocabulary.OF_ANY_BOOKKEEPING.search(" ".join(_label_and_title(visit.place))))
 
 
@@ -118,7 +119,7 @@ def _of_numbers(numbers: _Numbers) -> Ruling | None:
     if not witnesses.compared(tokens):
         return None
     label, title = _label_and_title(numbers.place)
-    return bookkeeping.judge(Value(tokens, label, title=title, is_in_log=False))
+    return bookkeeping.judge(Value(tokens, label, title=title, is_in_log=numbers.is_in_log))
 
 
 def _label_and_title(place: Place) -> tuple[str, str]:

@@ -18,9 +18,11 @@ from reprokit.core.noise.controls import ControlKind
 MOST_KINDS, MOST_OF_A_KIND = 20_000, 2_000
 """Further lines are not looked at. They are compared all the same."""
 _HEADING_LINES = 3
+_KINDS_IN_A_HEADER = 15
 _HAS_WORD = re.compile(r"[^\W\d_]")
 _OVER_RANKS = re.compile(r"(?=.*\b(?:ave|avg|mean)\b)(?=.*\bmax\b)(?=.*\bmin\b)")
 _PER_RANK = "statistics over the ranks"
+_A_TIE = "where a largest or smallest value lies, which rounding decides in a tie"
 
 
 class LineRuling(NamedTuple):
@@ -70,9 +72,10 @@ class Log:
             if is_in_table and number > last_number + 1:
                 heading, is_in_table = [], False
             last_number = number
-            if not re.search(r"\w", text):  # a horizontal line
-                continue
             kind, values = self._splitter.split(text)
+            if _is_ornament(kind):
+                self._keep(witness, kind, values, text, (), order)
+                continue
             is_row = bool(values) and not any(map(_HAS_WORD.search, kind.words[1:]))
             if not values:
                 heading = [text] if is_in_table else [*heading, text][-_HEADING_LINES:]
@@ -105,6 +108,11 @@ class Log:
         ):
             yield LineRuling("unordered", "", "the same lines in another order", True, "")
 
+    @property
+    def is_wordy(self) -> bool:
+        """Whether it has more to say than a file of data has in its header."""
+        return len(self._kinds) > _KINDS_IN_A_HEADER
+
     def agrees_otherwise(self) -> bool:
         """Tell whether the runs have the same lines, but for the values that were ruled on."""
         return not witnesses.differs(self._order) and not any(
@@ -131,7 +139,7 @@ class Log:
         order: list[Kind],
     ) -> None:
         lines = self._kinds.setdefault(kind, _Lines(text.strip(), heading))
-        if words_of(" ".join(heading)) != words_of(" ".join(lines.heading)):
+        if heading != lines.heading:
             lines.heading = tuple(line for line in lines.heading if line in heading)
         lines.before.setdefault(witness, order[-1] if order else None)
         lines.counts[witness] += 1
@@ -148,6 +156,8 @@ class Log:
                 found[position] = ruling
             elif is_per_rank and value.differs:
                 found[position] = Ruling(_PER_RANK, is_doubt=True)
+            elif value.differs and value.is_whole and _locates_an_extreme(kind, value):
+                found[position] = Ruling(_A_TIE, is_doubt=True)
         return found
 
     def _value(self, kind: Kind, position: int) -> Value:
@@ -184,7 +194,7 @@ class Log:
         """
 
         def is_so(one: Kind | None) -> bool:
-            if not one or not _OVER_RANKS.match(words_of(" ".join(one.words))):
+            if not one or not _OVER_RANKS.match(words_of(self._kinds[one].example)):
                 return False
             rows = (
                 row for w, rows in self._kinds[one].rows.items() if w.ranks == 1 for row in rows
@@ -213,6 +223,8 @@ class Log:
                 if is_unmeasured and differs
                 else None
             )
+        if _is_ornament(kind):
+            return "lines without a word or a number, of which some of the runs print more"
         if not all(own.values()):
             return None if self._is_reworded(kind) else "lines that only some of the runs print"
         if len({count / witness.ranks for witness, count in own.items()}) == 1:
@@ -245,7 +257,8 @@ class Log:
 
     def _unshared(self) -> list[Kind]:
         every = len(witnesses.compared(self._order))
-        return [kind for kind in self._kinds if 0 < len(self._printers(kind)) < every]
+        worded = (kind for kind in self._kinds if not _is_ornament(kind))
+        return [kind for kind in worded if 0 < len(self._printers(kind)) < every]
 
     def _anchor(self, kind: Kind) -> Kind | None:
         """Return the nearest line above that all the runs print."""
@@ -266,6 +279,16 @@ class Log:
         columns = (self._kinds[kind].column(position) for position in range(len(kind.forms)))
         samples = [[token for own in column.values() for token in own] for column in columns]
         return tokens.expression(kind, samples, set(captured))
+
+
+def _locates_an_extreme(kind: Kind, value: Value) -> bool:
+    is_extreme = vocabulary.EXTREME.search(words_of(" ".join(kind.words)))
+    return bool(is_extreme and len(kind.forms) > 1 and vocabulary.LOCATION.search(value.label))
+
+
+def _is_ornament(kind: Kind) -> bool:
+    """Tell whether a line is only a horizontal rule, a bracket or the like."""
+    return not kind.forms and not _HAS_WORD.search(kind.words[0])
 
 
 def _has_unit(column: Mapping[Witness, list[Token]]) -> bool:

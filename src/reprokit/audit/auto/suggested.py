@@ -50,7 +50,8 @@ def text(config: Json, cases: Sequence[Sequence[Decision]]) -> str:
 def _rule(entry: Entry) -> Iterator[str]:
     match = entry.match[0] if len(entry.match) == 1 else list(entry.match)
     if not entry.is_of_lines:
-        yield from dict.fromkeys(map(_comment, entry.decisions))
+        if entry.key != "ignore" or entry.decisions[0].kind is DecisionKind.DOUBT:
+            yield from dict.fromkeys(map(_comment, entry.decisions))
         yield f"- {_flow(({'match': match} if match else {}) | {entry.key: entry.value})}"
         return
     yield f"- match: {_flow(match)}"

@@ -63,6 +63,8 @@ class Kind(NamedTuple):
     words: tuple[str, ...]
     """What stands before, between and after the values."""
     forms: tuple[Form, ...]
+    quantities: tuple[str, ...]
+    """What the unit of each value measures."""
 
 
 class Splitter:
@@ -87,7 +89,15 @@ class Splitter:
             tokens.append(_token(found))
             position = found.end()
         words.append(" ".join(line[position:].split()))
-        return Kind(tuple(words), tuple(token.form for token in tokens)), tokens
+        forms, quantities = tuple(x.form for x in tokens), tuple(_quantity(x.unit) for x in tokens)
+        return Kind(tuple(words), forms, quantities), tokens
+
+
+def _quantity(unit: str) -> str:
+    """Return the same text for `ms` and `s`, for `kB` and `MB`, and for `rank` and `ranks`."""
+    if unit[:2] in SECONDS:
+        return "time"
+    return "memory" if unit.endswith(("b", "byte", "bytes")) else re.sub(r"(ss)?e?s?$", "", unit)
 
 
 def _token(found: re.Match[str]) -> Token:

@@ -43,7 +43,7 @@ CLOCK = _ending_in(rf"{_CLOCKS}|^wall")
 CLOCK_BESIDE_A_UNIT = _any_of(rf"{_CLOCKS}|wall")
 ELAPSED = _ending_in(
     r"elapsed|took|taken|duration|latency|timer|timing|runtime|seconds|secs?|[mu]s|"
-    r"(?:total|execution|run|real|user|system|loop|solver?|solution|setup|init\w*|assembly|"
+    r"(?:total|total \w+|execution|run|real|user|system|loop|solver?|solution|setup|init\w*|assembly|"
     r"comput\w+|comm\w*|io|read\w*|writ\w+|iter\w*|kernel|mpi) time|time (?:for|per|spent|to) .*"
 )
 TIME = _any_of("time|times")
@@ -65,6 +65,10 @@ OF_THE_LAYOUT = _any_of(
     r"[kmg]?flops|cycles|memory|ram|[kmg]i? ?b|[kmg]?bytes|wall|cpu|run time|timings?|timers?"
 )
 """In text that may only tell how the work was shared out, or what it cost."""
+EXTREME = _any_of(r"max|min|maxim\w+|minim\w+|largest|smallest|highest|lowest|worst")
+LOCATION = re.compile(
+    r"(?<!\S)(?:in|at|on|and) (?:node|cell|element|atom|index|row|point|dof|face)$"
+)
 ITERATIONS = _any_of(r"n?iter\w*|its|n?steps|n?cycles|n?evals|evaluations|nfev|calls")
 OF_ANY_BOOKKEEPING = re.compile(
     r"time|timing|stamp|date|clock|wall|cpu|elapsed|took|duration|latency|sec|\b[mu]s\b|\bper\b|/|"

@@ -134,7 +134,7 @@ def _of_events(
     event = _most_telling([event for event in earliest if _fails(event.finding)] or earliest)
     finding, advice = event.finding, event.advice
     evidence = f"{phrases.subject(rounds, first, finding)} {event.evidence}"
-    times = measured.times_of(finding) or None
+    times = (measured.times_of(finding) or None) if is_measurable(finding) else None
     if times and "its own noise" not in evidence and event.kind is not DiagnosisKind.STRUCTURE:
         evidence += f"; that is {phrases.times(times)} its own noise"
     if event.kind in (DiagnosisKind.JUMP, DiagnosisKind.UNKNOWN):

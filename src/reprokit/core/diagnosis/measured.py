@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from reprokit.core.diagnosis import phrases, suggestions
@@ -79,7 +80,9 @@ def reconsidered(leaps: Iterable[Event], variables: Mapping[str, History]) -> It
 def beyond_noise(finding: Finding) -> str:
     """Say how far a finding is off, as the end of a sentence about it."""
     multiple = f"{phrases.times(times_of(finding))} its own noise"
-    if finding.is_remainder:
+    if finding.worst and finding.worst[0].line is not None:  # a text's numbers have no one scale
+        return f"is off by {multiple}"
+    if finding.is_remainder or not size_of(finding) < math.inf:
         return f"is off by {finding.max_abs:.2g}, {multiple}"
     return f"is off by {size_of(finding):.2g} of its scale, {multiple}"
 

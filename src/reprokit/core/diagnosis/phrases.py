@@ -19,7 +19,7 @@ _SHORTEST_BLOCK = 4
 def times(factor: float) -> str:
     """Write a factor to two digits, as in "0.7 times" and "40,000 times"."""
     if math.isinf(factor):
-        return "beyond any multiple of"
+        return "more than any multiple of"
     rounded = float(f"{factor:.2g}")
     return f"{rounded:,.0f} times" if 10 <= rounded < 1e9 else f"{rounded:g} times"
 
