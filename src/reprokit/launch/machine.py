@@ -16,6 +16,7 @@ GPU_FILE = re.compile(r"/dev/(nvidia[0-9]+|kfd|dri/renderD[0-9]+|dxg)")
 _SYSTEM = ("/bin/", "/etc/", "/lib/", "/lib32/", "/lib64/", "/run/", "/sbin/", "/usr/")
 _PACKAGES = re.compile(r"/(site-packages|dist-packages|lib/python3\.\d+t?)(/|$)")
 _PASSING = re.compile(
+    r"/etc/mtab|"  # a link into /proc
     r"/(var/)?run/(?!media/).*|.*/__pycache__(/.*)?|/dev/shm/(vader|sm|mpich|ucx)_.*"
     r"|.*/((ompi|prte|prterun|pmix)\.[^/]+\.\d+|(openmpi-sessions-|spmix_appdir_|pmix_)[^/]+)(/.*)?"
 )

@@ -35,6 +35,12 @@ class DecisionKind(StrEnum):
     ROUNDS = auto()
     DOUBT = auto()
     """It cannot be judged. Leaving it out takes the user's word."""
+    LEFTOVER = auto()
+    """It differs, and so fails. But it lies in a log whose results agree, and may be none."""
+
+    @property
+    def is_for_the_user(self) -> bool:
+        return self in (DecisionKind.DOUBT, DecisionKind.LEFTOVER)
 
 
 @dataclass(frozen=True)
@@ -125,6 +131,8 @@ class ComparisonOutcome(Stored):
     streams_not_compared: list[str] | None = None
     in_doubt: list[str] | None = None
     """The places at which it differs in what `auto` cannot judge."""
+    leftovers: list[str] | None = None
+    """The logs in which alone it fails, in lines that may be no results."""
 
     @property
     def every_finding(self) -> list[Finding]:

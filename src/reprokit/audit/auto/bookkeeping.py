@@ -19,9 +19,11 @@ from reprokit.audit.auto.witnesses import SCATTER, Witness
 from reprokit.core.diagnosis.growth import SATURATED
 from reprokit.core.noise.controls import ControlKind
 from reprokit.core.noise.model import REMAINDER
+from reprokit.report.results import DecisionKind
 
 _SLACK = 2
 """In seconds, on either side of a run."""
+_OF_THE_LAYOUT = "a number that may only tell how the work was shared out or what it cost"
 _MANY = 100
 _FEW_DIGITS = 3
 """A timing that has no more may come out the same in several runs."""
@@ -31,7 +33,11 @@ class Ruling(NamedTuple):
     """What a value is, as a phrase such as "a wall time"."""
 
     reason: str
-    is_doubt: bool = False
+    kind: DecisionKind = DecisionKind.BOOKKEEPING
+
+
+TIMING = Ruling("a wall or CPU time")
+SWALLOWED = Ruling("a number of which rounding alone leaves no digit", DecisionKind.DOUBT)
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,11 @@ class Value:
         return all(token.number.is_integer() for _, token in self.every)
 
     @property
+    def looks_computed(self) -> bool:
+        """Whether it repeats, and is no mere count or rough figure."""
+        return not (self.scatters or self.is_whole or self.has_few_digits)
+
+    @property
     def has_few_digits(self) -> bool:
         return all(float(f"{x.number:.{_FEW_DIGITS}g}") == x.number for _, x in self.every)
 
@@ -97,13 +108,23 @@ def judge(value: Value) -> Ruling | None:
         ("a process id", _is_process_id),
         ("the count of ranks or threads", _is_count_of_workers),
         ("memory", _is_memory),
-        ("a wall or CPU time", _is_timing),
+        (TIMING.reason, _is_timing),
         ("a rate", _is_rate),
     ):
         if is_so(value):
             return Ruling(reason)
     doubt = _doubt(value) if value.differs else None
-    return Ruling(doubt, is_doubt=True) if doubt else None
+    return Ruling(doubt, DecisionKind.DOUBT) if doubt else None
+
+
+def leftover(value: Value) -> Ruling | None:
+    """Rule on a value in a long log that differs, and is neither bookkeeping nor in doubt."""
+    if not value.differs or value.looks_computed:
+        return None
+    what = (
+        "varies from run to run" if value.scatters else "differs, and is a count or has few digits"
+    )
+    return Ruling(f"a number that {what}", DecisionKind.LEFTOVER)
 
 
 def _of_moment(value: Value) -> Ruling | None:
@@ -114,7 +135,7 @@ def _of_moment(value: Value) -> Ruling | None:
     if not all(re.fullmatch(r"[\d: ]+(\.\d+)?", token.text) for _, token in value.every):
         return None
     spans = {w: [_as_seconds(token) for token in own] for w, own in value.tokens.items()}
-    return Ruling("a wall or CPU time") if _is_timing(replace(value, tokens=spans)) else None
+    return TIMING if _is_timing(replace(value, tokens=spans)) else None
 
 
 def _as_seconds(token: Token) -> Token:
@@ -208,6 +229,12 @@ def _is_timing(value: Value) -> bool:
         is_clock = vocabulary.CLOCK_BESIDE_A_UNIT.search(f"{label} {value.after.partition(' ')[0]}")
     else:
         is_clock = None if value.unit else vocabulary.CLOCK.search(label)
+    if value.unit == "%" and vocabulary.TIME.search(" ".join(value.after.split()[:6])):
+        return value.scatters or (
+            value.has_few_digits
+            and value.differs
+            and bool(vocabulary.OF_THE_LAYOUT.search(value.after))
+        )
     is_listed = vocabulary.TIMINGS.search(value.title) and not value.is_whole
     if is_clock or (is_listed and not vocabulary.SIMULATED.search(label)):
         return value.scatters or (
@@ -255,10 +282,12 @@ def _doubt(value: Value) -> str | None:
     may_flip = value.is_in_log or vocabulary.ITERATIONS.search(value.label)
     if is_count and may_flip and not value.scatters and witnesses.are_apart(controls, 0):
         return "a count, such as of iterations, that a control changes too"
-    if value.is_in_log and _is_swallowed(value):
-        return "a number of which rounding alone leaves no digit"
+    if value.is_in_log and is_swallowed(value):
+        return SWALLOWED.reason
     if _is_wrapped(value):
         return "positions that differ by a whole period, as in a periodic box"
+    if vocabulary.COST.search(value.title):
+        return _OF_THE_LAYOUT
     if value.follows_rounding:
         return None
     is_time = vocabulary.TIME.search(value.label) or vocabulary.ELAPSED.search(value.label)
@@ -269,11 +298,11 @@ def _doubt(value: Value) -> str | None:
         f"{near} {value.unit}"
     )
     if is_own or vocabulary.OF_THE_LAYOUT.search(value.title):
-        return "a number that may only tell how the work was shared out, or what it cost"
+        return _OF_THE_LAYOUT
     return None
 
 
-def _is_swallowed(value: Value) -> bool:
+def is_swallowed(value: Value) -> bool:
     """Tell whether a number is all noise from its start, and too large to pass as a remainder.
 
     One that chaos swallows only later is no doubt: it needs a replay.

@@ -114,11 +114,11 @@ class _Logs:
     def decisions(self) -> Iterator[Decision]:
         for globs, log in self.found.items():
             settings = self._settings[globs]
-            for key, expression, reason, is_doubt, example in log.rulings():
+            for key, expression, reason, kind, example in log.rulings():
                 if key == "unordered" and settings.unordered:
                     continue
                 yield Decision(
-                    DecisionKind.DOUBT if is_doubt else DecisionKind.BOOKKEEPING,
+                    kind,
                     key,
                     match=list(globs),
                     value=expression or None,
@@ -152,7 +152,6 @@ def _of_names(
         )
         for globs, key in found_keys.items()
     ]
-    for globs, (reason, is_doubt) in leaves.rulings():
-        kind = DecisionKind.DOUBT if is_doubt else DecisionKind.BOOKKEEPING
+    for globs, (reason, kind) in leaves.rulings():
         decisions.append(Decision(kind, "ignore", match=list(globs), reason=reason))
     return decisions, leaves.values_left + sum(log.values_left for log in logs.found.values())

@@ -27,20 +27,23 @@ def compare(
 ) -> ComparisonOutcome:
     """Compare two runs. If that fails only where there is doubt, the verdict is `error`."""
     assert comparison.auto
-    doubts = [one for one in found.decisions if one.kind is DecisionKind.DOUBT]
-    sure = [one for one in found.decisions if one.kind is not DecisionKind.DOUBT]
-    outcome = _under(comparison, records, sure)
-    failed = {finding.path for finding in outcome.every_finding if finding.verdict.failed}
-    needed = [doubt for doubt in doubts if any(_lies_at(path, doubt) for path in failed)]
-    problems = (
-        [Finding(".", Verdict.ERROR, "nothing_compared", _NO_VALUE)]
-        if found.leaves_no_value
-        else []
-    )
-    if needed:
-        outcome = _under(comparison, records, [*sure, *needed])
-        outcome = replace(outcome, in_doubt=sorted({one.match[0] for one in needed}))
-        problems += _not_judged(needed, shlex.quote(str(comparison.auto.suggested)))
+    decisions = [one for one in found.decisions if not one.kind.is_for_the_user]
+    outcome, problems = _under(comparison, records, decisions), []
+    if found.leaves_no_value:
+        problems.append(Finding(".", Verdict.ERROR, "nothing_compared", _NO_VALUE))
+    if doubts := _at_failures(outcome, found, DecisionKind.DOUBT):
+        decisions += doubts
+        outcome = replace(_under(comparison, records, decisions), in_doubt=_places(doubts))
+        problems += _not_judged(doubts, shlex.quote(str(comparison.auto.suggested)))
+    leftovers = _at_failures(outcome, found, DecisionKind.LEFTOVER)
+    failures = (finding for finding in outcome.every_finding if finding.verdict.failed)
+    is_only_there = all(any(_lies_at(f.path, one) for one in leftovers) for f in failures)
+    if (
+        leftovers
+        and is_only_there
+        and _under(comparison, records, [*decisions, *leftovers]).verdict.passed
+    ):
+        outcome = replace(outcome, leftovers=_places(leftovers))
     if outcome.verdict is Verdict.DIFFERENT or not problems:
         return outcome
     return replace(
@@ -63,6 +66,20 @@ def _under(
     # A decision is made for all the runs, so it may well meet nothing in these two.
     own = tuple(f"{glob!r} in a rule met" for one in decisions for glob in one.match)
     return replace(outcome, warnings=[x for x in outcome.warnings if not x.startswith(own)])
+
+
+def _at_failures(
+    outcome: ComparisonOutcome, found: InspectionRecord, kind: DecisionKind
+) -> list[Decision]:
+    """Return the decisions of one kind about the places at which a comparison fails."""
+    failed = {finding.path for finding in outcome.every_finding if finding.verdict.failed}
+    return [
+        x for x in found.decisions if x.kind is kind and any(_lies_at(path, x) for path in failed)
+    ]
+
+
+def _places(decisions: list[Decision]) -> list[str]:
+    return sorted({decision.match[0] for decision in decisions})
 
 
 def _lies_at(path: str, decision: Decision) -> bool:

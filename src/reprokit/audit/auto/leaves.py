@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from reprokit.audit.auto import bookkeeping, vocabulary, witnesses
 from reprokit.audit.auto.bookkeeping import Ruling, Value
-from reprokit.audit.auto.logs import Log
+from reprokit.audit.auto.logs import FEW_ROWS, Log
 from reprokit.audit.auto.tokens import Form, Splitter, Token
 from reprokit.audit.auto.vocabulary import words_of
 from reprokit.audit.auto.walking import Globs, Visit
@@ -18,11 +18,10 @@ from reprokit.audit.auto.witnesses import Witness
 from reprokit.core.blocks import grid, whole
 from reprokit.core.place import Place, in_attribute
 from reprokit.core.tree import TEXT, Array, Lines, Node, Values, is_masked
+from reprokit.report.results import DecisionKind
 
 MOST_VALUES = 10_000
 """Bookkeeping is sought in arrays of up to so many values, and in so many of all the rounds'."""
-_FEW_ROWS = 20
-"""A log's table of no more rows is looked at whatever its columns are called."""
 _UNKNOWN_FORMAT = (
     "a file of unknown format that differs; if it holds results, name its `reader` and `dtype`"
 )
@@ -68,7 +67,7 @@ class Leaves:
         """Yield the leaves that are to be set aside, and those that cannot be judged."""
         for globs, differs in self._unknown.items():
             if differs:
-                yield globs, Ruling(_UNKNOWN_FORMAT, is_doubt=True)
+                yield globs, Ruling(_UNKNOWN_FORMAT, DecisionKind.DOUBT)
             else:
                 self.values_left += 1
         for globs, numbers in self._numbers.items():
@@ -78,7 +77,9 @@ class Leaves:
                 self.values_left += 1
         for globs, log in self._strings.items():
             found = list(log.rulings())
-            is_only_values = all(one.key == "ignore_text" and not one.is_doubt for one in found)
+            is_only_values = all(
+                one.key == "ignore_text" and one.kind is DecisionKind.BOOKKEEPING for one in found
+            )
             if found and is_only_values and log.agrees_otherwise():
                 yield globs, Ruling(", ".join(dict.fromkeys(one.reason for one in found)))
             else:
@@ -102,7 +103,7 @@ class Leaves:
     def _add_numbers(self, visit: Visit, is_in_log: bool) -> None:
         numbers = self._numbers.setdefault(visit.globs, _Numbers(visit.place, is_in_log))
         size = getattr(next(iter(visit.nodes.values())), "size", 0)
-        if not (size <= (_FEW_ROWS if is_in_log else 1) or _is_named_as_bookkeeping(visit)):
+        if not (size <= (FEW_ROWS if is_in_log else 1) or _is_named_as_bookkeeping(visit)):
             return
         for witness, node in visit.nodes.items():
             own = numbers.tokens[witness]
@@ -119,7 +120,8 @@ def _of_numbers(numbers: _Numbers) -> Ruling | None:
     if not witnesses.compared(tokens):
         return None
     label, title = _label_and_title(numbers.place)
-    return bookkeeping.judge(Value(tokens, label, title=title, is_in_log=numbers.is_in_log))
+    value = Value(tokens, label, title=title, is_in_log=numbers.is_in_log)
+    return bookkeeping.judge(value) or (bookkeeping.leftover(value) if numbers.is_in_log else None)
 
 
 def _label_and_title(place: Place) -> tuple[str, str]:

@@ -14,13 +14,17 @@ from reprokit.audit.auto.tokens import Form, Kind, Splitter, Token
 from reprokit.audit.auto.vocabulary import words_of
 from reprokit.audit.auto.witnesses import Witness
 from reprokit.core.noise.controls import ControlKind
+from reprokit.report.results import DecisionKind
 
 MOST_KINDS, MOST_OF_A_KIND = 20_000, 2_000
 """Further lines are not looked at. They are compared all the same."""
+FEW_ROWS = 20
+"""A table in a long log that has no more rows may be something else than results."""
 _HEADING_LINES = 3
-_KINDS_IN_A_HEADER = 15
+_KINDS_IN_A_HEADER = 30
 _HAS_WORD = re.compile(r"[^\W\d_]")
 _OVER_RANKS = re.compile(r"(?=.*\b(?:ave|avg|mean)\b)(?=.*\bmax\b)(?=.*\bmin\b)")
+_MORE_OFTEN = "lines that some of the runs print more often"
 _PER_RANK = "statistics over the ranks"
 _A_TIE = "where a largest or smallest value lies, which rounding decides in a tie"
 
@@ -32,7 +36,7 @@ class LineRuling(NamedTuple):
     """Of the rule that follows it."""
     expression: str
     reason: str
-    is_doubt: bool
+    kind: DecisionKind
     example: str
 
 
@@ -82,31 +86,33 @@ class Log:
             elif not is_row or "=" in kind.words[0]:
                 heading = []
             is_in_table = is_row
-            if self._is_worth_keeping(kind, values):
+            if kind in self._kinds or len(self._kinds) < MOST_KINDS:
                 self._keep(witness, kind, values, text, tuple(heading), order)
 
     def rulings(self) -> Iterator[LineRuling]:
         """Yield what is to be set aside, and what cannot be judged."""
         for kind in self._kinds:
             self._rulings[kind] = self._judge_values(kind)
-        left_out = {kind: why for kind in self._kinds if (why := self._why_left_out(kind))}
+        left_out = {kind: why for kind in self._kinds if (why := self._left_out(kind))}
         for kind, lines in self._kinds.items():
-            found = self._rulings[kind]
             if not witnesses.compared(lines.counts):
                 continue
-            yield from self._of_values(kind, {i: x for i, x in found.items() if not x.is_doubt})
+            yield from self._of_values(kind, DecisionKind.BOOKKEEPING)
             if kind in left_out:
                 expression = self._expression(kind, ())
-                yield LineRuling("ignore_lines", expression, left_out[kind], True, lines.example)
+                yield LineRuling("ignore_lines", expression, *left_out[kind], lines.example)
                 continue
-            yield from self._of_values(kind, {i: x for i, x in found.items() if x.is_doubt})
+            yield from self._of_values(kind, DecisionKind.DOUBT)
+            yield from self._of_values(kind, DecisionKind.LEFTOVER)
             has_hash = any(re.search(r"\d", words) for words in kind.words)
-            self.values_left += len(kind.forms) - len(found) + has_hash
+            self.values_left += len(kind.forms) - len(self._settled(kind)) + has_hash
         kept = {w: [k for k in order if k not in left_out] for w, order in self._order.items()}
         if witnesses.differs(kept) and not witnesses.differs(
             {w: Counter(x) for w, x in kept.items()}
         ):
-            yield LineRuling("unordered", "", "the same lines in another order", True, "")
+            yield LineRuling(
+                "unordered", "", "the same lines in another order", DecisionKind.DOUBT, ""
+            )
 
     @property
     def is_wordy(self) -> bool:
@@ -120,14 +126,6 @@ class Log:
             for kind, found in self._rulings.items()
             for position in set(range(len(kind.forms))) - found.keys()
         )
-
-    def _is_worth_keeping(self, kind: Kind, values: list[Token]) -> bool:
-        """Leave out rows of nothing but numbers. Those are data, and never bookkeeping."""
-        is_bare = all(token.form is Form.NUMBER and not token.unit for token in values)
-        if is_bare and not any(map(_HAS_WORD.search, kind.words)):
-            self.values_left += len(values)
-            return False
-        return kind in self._kinds or len(self._kinds) < MOST_KINDS
 
     def _keep(
         self,
@@ -150,14 +148,24 @@ class Log:
     def _judge_values(self, kind: Kind) -> dict[int, Ruling]:
         lines, found = self._kinds[kind], {}
         values = [self._value(kind, position) for position in range(len(kind.forms))]
+        if not witnesses.compared(lines.counts):
+            return {}
+        if _is_bare(kind):  # such rows are data, unless a long log has a few of them
+            is_aside = self.is_wordy and max(lines.counts.values()) <= FEW_ROWS
+            touchy = (i for i, x in enumerate(values) if x.differs and bookkeeping.is_swallowed(x))
+            return dict.fromkeys(touchy, bookkeeping.SWALLOWED) if is_aside else {}
         is_per_rank = self._is_per_rank(kind)
-        for position, value in enumerate(values if witnesses.compared(lines.counts) else ()):
+        for position, value in enumerate(values):
             if ruling := bookkeeping.judge(value):
                 found[position] = ruling
             elif is_per_rank and value.differs:
-                found[position] = Ruling(_PER_RANK, is_doubt=True)
+                found[position] = Ruling(_PER_RANK, DecisionKind.DOUBT)
             elif value.differs and value.is_whole and _locates_an_extreme(kind, value):
-                found[position] = Ruling(_A_TIE, is_doubt=True)
+                found[position] = Ruling(_A_TIE, DecisionKind.DOUBT)
+            elif value.unit == "%" and value.differs and bookkeeping.TIMING in found.values():
+                found[position] = bookkeeping.TIMING
+            elif self.is_wordy and (ruling := bookkeeping.leftover(value)):
+                found[position] = ruling
         return found
 
     def _value(self, kind: Kind, position: int) -> Value:
@@ -185,7 +193,10 @@ class Log:
             label = label.partition(" ")[2] if follows_unit and " " in label else label
         if labels_next and (after.endswith((":", "=")) or not _has_unit(column)):
             after = ""
-        return Value(column, words_of(label), words_of(after), words_of(" ".join(lines.heading)))
+        title = words_of(" ".join(lines.heading))
+        if len(kind.forms) == 1 and not vocabulary.TIMINGS.search(title):
+            title = ""  # a line with one value need not be a row of what stands above it
+        return Value(column, words_of(label), words_of(after), title)
 
     def _is_per_rank(self, kind: Kind) -> bool:
         """Tell whether a line gives a least, a mean and a most that are one number on one rank.
@@ -199,14 +210,27 @@ class Log:
             rows = (
                 row for w, rows in self._kinds[one].rows.items() if w.ranks == 1 for row in rows
             )
-            spreads = [len({token.number for token in row}) for row in rows]
-            return set(spreads) == {1}
+            spreads = [{token.number for token in row} for row in rows]
+            return bool(spreads) and all(len(x) == 1 and x != {0} for x in spreads)
 
         rows = (row for rows in self._kinds[kind].rows.values() for row in rows)
         are_counts = len(kind.forms) > 2 and all(x.text.isdigit() for row in rows for x in row)
         return is_so(kind) or (are_counts and all(map(is_so, self._kinds[kind].before.values())))
 
-    def _why_left_out(self, kind: Kind) -> str | None:
+    def _left_out(self, kind: Kind) -> Ruling | None:
+        """Rule on a kind of line that the runs do not all print equally often."""
+        if _is_bare(kind):
+            return None
+        if reason := self._doubt_about_lines(kind):
+            return Ruling(reason, DecisionKind.DOUBT)
+        counts = witnesses.compared(
+            {witness: self._kinds[kind].counts[witness] for witness in self._order}
+        )
+        if self.is_wordy and all(counts.values()) and witnesses.differs(counts):
+            return Ruling(_MORE_OFTEN, DecisionKind.LEFTOVER)
+        return None
+
+    def _doubt_about_lines(self, kind: Kind) -> str | None:
         """Say why the lines of a kind cannot be paired. None if they can, or if that is a fault."""
         lines = self._kinds[kind]
         counts = {witness: lines.counts[witness] for witness in self._order}
@@ -215,7 +239,7 @@ class Log:
         follows_controls = any(one != other for one, other in controls)
         if not witnesses.differs(counts):
             of_user = witnesses.with_controls(counts, ControlKind.USER)
-            positions = set(range(len(kind.forms))) - self._rulings[kind].keys()
+            positions = set(range(len(kind.forms))) - self._settled(kind)
             differs = any(self._value(kind, i).differs for i in positions if lines.rows)
             is_unmeasured = any(one != other for one, other in of_user)
             return (
@@ -230,12 +254,16 @@ class Log:
         if len({count / witness.ranks for witness, count in own.items()}) == 1:
             return "lines that each rank prints"
         if follows_controls or self._is_of_the_layout(kind):
-            return "lines that some of the runs print more often"
+            return _MORE_OFTEN
         return None
+
+    def _settled(self, kind: Kind) -> set[int]:
+        """Return the positions of the values that are bookkeeping, or in doubt."""
+        return {i for i, x in self._rulings[kind].items() if x.kind is not DecisionKind.LEFTOVER}
 
     def _is_of_the_layout(self, kind: Kind) -> bool:
         lines = self._kinds[kind]
-        is_ruled = bool(kind.forms) and len(self._rulings[kind]) == len(kind.forms)
+        is_ruled = bool(kind.forms) and len(self._settled(kind)) == len(kind.forms)
         text = words_of(" ".join([lines.example, *lines.heading]))
         return is_ruled or bool(vocabulary.OF_THE_LAYOUT.search(text))
 
@@ -257,7 +285,7 @@ class Log:
 
     def _unshared(self) -> list[Kind]:
         every = len(witnesses.compared(self._order))
-        worded = (kind for kind in self._kinds if not _is_ornament(kind))
+        worded = (kind for kind in self._kinds if not (_is_ornament(kind) or _is_bare(kind)))
         return [kind for kind in worded if 0 < len(self._printers(kind)) < every]
 
     def _anchor(self, kind: Kind) -> Kind | None:
@@ -268,12 +296,12 @@ class Log:
             above = self._kinds[above].before[witness]
         return above
 
-    def _of_values(self, kind: Kind, found: Mapping[int, Ruling]) -> Iterator[LineRuling]:
+    def _of_values(self, kind: Kind, wanted: DecisionKind) -> Iterator[LineRuling]:
+        found = {i: ruling for i, ruling in self._rulings[kind].items() if ruling.kind is wanted}
         if found:
             reason = ", ".join(dict.fromkeys(ruling.reason for ruling in found.values()))
-            is_doubt = next(iter(found.values())).is_doubt
             expression = self._expression(kind, found.keys())
-            yield LineRuling("ignore_text", expression, reason, is_doubt, self._kinds[kind].example)
+            yield LineRuling("ignore_text", expression, reason, wanted, self._kinds[kind].example)
 
     def _expression(self, kind: Kind, captured: Iterable[int]) -> str:
         columns = (self._kinds[kind].column(position) for position in range(len(kind.forms)))
@@ -284,6 +312,12 @@ class Log:
 def _locates_an_extreme(kind: Kind, value: Value) -> bool:
     is_extreme = vocabulary.EXTREME.search(words_of(" ".join(kind.words)))
     return bool(is_extreme and len(kind.forms) > 1 and vocabulary.LOCATION.search(value.label))
+
+
+def _is_bare(kind: Kind) -> bool:
+    """Tell whether a line is a row of nothing but numbers."""
+    has_words = any(map(_HAS_WORD.search, kind.words)) or any(kind.quantities)
+    return set(kind.forms) == {Form.NUMBER} and not has_words
 
 
 def _is_ornament(kind: Kind) -> bool:

@@ -50,7 +50,7 @@ def text(config: Json, cases: Sequence[Sequence[Decision]]) -> str:
 def _rule(entry: Entry) -> Iterator[str]:
     match = entry.match[0] if len(entry.match) == 1 else list(entry.match)
     if not entry.is_of_lines:
-        if entry.key != "ignore" or entry.decisions[0].kind is DecisionKind.DOUBT:
+        if entry.key != "ignore" or entry.decisions[0].kind.is_for_the_user:
             yield from dict.fromkeys(map(_comment, entry.decisions))
         yield f"- {_flow(({'match': match} if match else {}) | {entry.key: entry.value})}"
         return
@@ -65,11 +65,7 @@ def _rule(entry: Entry) -> Iterator[str]:
 
 def _comment(decision: Decision) -> str:
     said = wording.visible(wording.reason(decision))
-    return (
-        f"# CHECK: {said}"
-        if decision.kind is DecisionKind.DOUBT
-        else f"# {said[0].upper()}{said[1:]}"
-    )
+    return f"# CHECK: {said}" if decision.kind.is_for_the_user else f"# {said[0].upper()}{said[1:]}"
 
 
 def _block(mapping: Mapping[str, object], depth: int) -> Iterator[str]:

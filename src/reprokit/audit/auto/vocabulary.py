@@ -27,7 +27,10 @@ _WORKERS = (
     "n?ranks?|n?procs?|n?process(?:es|ors?)?|n?threads?|n?tasks?|n?cpus?|n?cores?|workers?|"
     "n?pes?|np"
 )
-WORKERS = _any_of(rf"{_WORKERS}|mpi|omp|open ?mp|(?:world|comm) size|(?:sub)?domains|partitions")
+WORKERS = _any_of(
+    rf"{_WORKERS}|\w*(?:mpi|rank|proc|thread)s?|n?t?omp|open ?mp|(?:world|comm) size|"
+    "(?:sub)?domains|partitions"
+)
 GRID = _any_of("parallel|parallelization|decomposition|topology|(?:mpi|process(?:or)?) grid")
 HOST = _any_of("host|hostname|machine|node|on")
 PROCESS_ID = _ending_in("pid|ppid|tid|(?:process|thread|job) ?id")
@@ -43,8 +46,8 @@ CLOCK = _ending_in(rf"{_CLOCKS}|^wall")
 CLOCK_BESIDE_A_UNIT = _any_of(rf"{_CLOCKS}|wall")
 ELAPSED = _ending_in(
     r"elapsed|took|taken|duration|latency|timer|timing|runtime|seconds|secs?|[mu]s|"
-    r"(?:total|total \w+|execution|run|real|user|system|loop|solver?|solution|setup|init\w*|assembly|"
-    r"comput\w+|comm\w*|io|read\w*|writ\w+|iter\w*|kernel|mpi) time|time (?:for|per|spent|to) .*"
+    r"(?:total(?: \w+)?|execution|run|real|user|system|loop|solver?|solution|setup|assembly|"
+    r"init\w*|comput\w+|comm\w*|io|read\w*|writ\w+|iter\w*|kernel|mpi) time|time (?:for|per|spent|to) .*"
 )
 TIME = _any_of("time|times")
 SIMULATED = _any_of(
@@ -69,6 +72,7 @@ EXTREME = _any_of(r"max|min|maxim\w+|minim\w+|largest|smallest|highest|lowest|wo
 LOCATION = re.compile(
     r"(?<!\S)(?:in|at|on|and) (?:node|cell|element|atom|index|row|point|dof|face)$"
 )
+COST = _any_of("[kmg]?flops|wall|cpu|cycles|timings?|timers?")
 ITERATIONS = _any_of(r"n?iter\w*|its|n?steps|n?cycles|n?evals|evaluations|nfev|calls")
 OF_ANY_BOOKKEEPING = re.compile(
     r"time|timing|stamp|date|clock|wall|cpu|elapsed|took|duration|latency|sec|\b[mu]s\b|\bper\b|/|"

@@ -240,7 +240,7 @@ class _RunComparer:
         reference, candidate = (side.found.tree(step.round) for side in sides)
         if not (self._noise and self._noise.is_measured):
             result = self._comparer.compare(reference, candidate, pictures=pictures)
-            if not (self._noise and any(finding.max_abs for finding in result.findings)):
+            if not (self._noise and any(finding.differing for finding in result.findings)):
                 return result
         noise = self._noise.at(step)
         return self._comparer.compare(reference, candidate, pictures=pictures, noise=noise)

@@ -148,9 +148,12 @@ def _result(
 
 
 def _needed(decisions: list[Decision], comparisons: list[ComparisonResult]) -> list[Decision]:
-    """Drop the doubts about places at which every comparison passes all the same."""
-    places = {place for comparison in comparisons for place in comparison.in_doubt or ()}
-    return [x for x in decisions if x.kind is not DecisionKind.DOUBT or x.match[0] in places]
+    """Drop what is for the user to decide where leaving it out would help no comparison."""
+    places = {
+        DecisionKind.DOUBT: {place for one in comparisons for place in one.in_doubt or ()},
+        DecisionKind.LEFTOVER: {place for one in comparisons for place in one.leftovers or ()},
+    }
+    return [x for x in decisions if x.kind not in places or x.match[0] in places[x.kind]]
 
 
 def _summary(case: AuditResult) -> CaseSummary:

@@ -20,7 +20,10 @@ FAR = 1e4
 def is_measured(history: History) -> bool:
     """Whether a variable's noise is known in each round in which it differs."""
     known = (NoiseStatus.MEASURED, NoiseStatus.SWALLOWED)
-    return all(finding.noise and finding.noise.status in known for finding in history.values())
+    return all(
+        finding.noise.status in known if finding.noise else _is_only_a_sign_of_zero(finding)
+        for finding in history.values()
+    )
 
 
 def is_explained(history: History, horizon: int) -> bool:
@@ -159,7 +162,12 @@ def _first(findings: Sequence[tuple[int, Finding]]) -> tuple[int, Finding]:
     """Choose the first that fails, or else the first; a remainder last."""
     return min(
         findings,
-        key=lambda item: (item[1].verdict is not Verdict.DIFFERENT, item[0], item[1].is_remainder),
+        key=lambda item: (
+            item[1].verdict is not Verdict.DIFFERENT,
+            not item[1].max_abs,
+            item[0],
+            item[1].is_remainder,
+        ),
     )
 
 
@@ -183,6 +191,10 @@ def _smallest_fault_seen(findings: Sequence[Finding]) -> float | None:
         return None
     with_digits = [finding for finding in findings if not finding.is_remainder]
     return max((finding.tolerance for finding in with_digits), default=None)
+
+
+def _is_only_a_sign_of_zero(finding: Finding) -> bool:
+    return finding.max_abs == 0 and "noise" in (finding.allowed or ())
 
 
 def _is_swallowed(finding: Finding) -> bool:

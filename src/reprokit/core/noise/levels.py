@@ -61,11 +61,14 @@ def of_control(profile: Profile, precision: float) -> Levels:
     return of_roundings([profile], None, precision)
 
 
-def of_roundings(profiles: Sequence[Profile], unbiased: Profile | None, precision: float) -> Levels:
+def of_roundings(
+    profiles: Sequence[Profile], unbiased: Profile | None, precision: float, unit: float = 0
+) -> Levels:
     """Return the noise that rounding up and rounding down show.
 
     It follows the one that deviates least, so that neither a bias nor an accident in the other,
-    such as one step fewer from `int(1 / 0.1)`, can excuse a fault.
+    such as one step fewer from `int(1 / 0.1)`, can excuse a fault. A deviation in the last digits
+    of the variable's largest value, or of `unit`, is no accident, and one control may show it.
     """
     powers = sorted({power for profile in profiles for power in profile.deviations})
 
@@ -80,16 +83,19 @@ def of_roundings(profiles: Sequence[Profile], unbiased: Profile | None, precisio
     highest, lowest = each.max(axis=0), each.min(axis=0)
     if unbiased:
         lowest = np.where(are_many, np.minimum(lowest, so_far(unbiased)), lowest)
+    size = _size_of_the_noisiest(sum(profiles, Profile()))
     step = np.array([_size(power - 1) * precision for power in powers])
     lead = np.where(are_many, LEAD_OF_MANY, LEAD_OF_FEW)
     with np.errstate(over="ignore"):
         measured = np.minimum(highest, lead * np.maximum(lowest, step))
+    if highest[-1] <= precision**LAST_DIGITS * max(size, unit):
+        measured = np.where(are_many, measured, highest)
     return Levels(
         powers=np.array(powers),
         noise=np.maximum(measured, step),
         widest=np.maximum(highest, step),
         largest=float(measured[-1]),
-        size=_size_of_the_noisiest(sum(profiles, Profile())),
+        size=size,
     )
 
 

@@ -99,14 +99,15 @@ class NoiseModel:
         }
 
     @cached_property
-    def _largest_remainder(self) -> float:
+    def _unit(self) -> float:
+        """The size of the largest value of all, or 1 if that is more."""
         powers = (
             max(profile.deviations, default=-math.inf)
             for _, found in self._every_variable
             if found.has_fractions
             for profile in found.profiles.values()
         )
-        return REMAINDER * 2.0 ** min(max(powers, default=-math.inf), 0)
+        return 2.0 ** min(max(powers, default=-math.inf), 0)
 
     def _levels(self, name: VariableName, position: int) -> dict[str | None, Levels]:
         """Return the noise of rounding under None, and that of each other control by its name."""
@@ -117,7 +118,7 @@ class NoiseModel:
         measured: dict[str | None, Levels] = {}
         if self._effective.intersection(roundings):
             profiles = [usable[control] for control in roundings]
-            measured[None] = levels.of_roundings(profiles, found.unbiased, precision)
+            measured[None] = levels.of_roundings(profiles, found.unbiased, precision, self._unit)
         for control, profile in usable.items():
             if control.kind is ControlKind.USER and control in self._effective:
                 measured[control.name] = levels.of_control(profile, precision)
@@ -155,7 +156,7 @@ class NoiseModel:
             if name in self._surveys[before].variables
         )
         had_digits = any(x and _has_digits(x) and 0 < x.size <= size for x in earlier)
-        if size <= self._largest_remainder and not had_digits:
+        if size <= REMAINDER * self._unit and not had_digits:
             return Source(control, measured, is_remainder=True)
         precision = levels.precision_of(self._surveys[position].variables[name].type)
         return Source(control, measured.without_chaos(precision), is_swallowed=True)
