@@ -132,7 +132,7 @@ class ComparisonOutcome(Stored):
     in_doubt: list[str] | None = None
     """The places at which it differs in what `auto` cannot judge."""
     leftovers: list[str] | None = None
-    """The logs in which alone it fails, in lines that may be no results."""
+    """The logs in which it fails only in lines that may be no results."""
 
     @property
     def every_finding(self) -> list[Finding]:

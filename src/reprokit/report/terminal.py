@@ -31,7 +31,7 @@ _DECISIONS = {
     "alignment": "aligned",
     "bookkeeping": "set aside",
     "doubt": "cannot be judged",
-    "leftover": "all that fails is in lines that may be no results",
+    "leftover": "fail only in lines that may be no results",
 }
 _SCREEN = 24
 _LONGEST_LINE = 700

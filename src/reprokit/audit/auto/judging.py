@@ -35,15 +35,10 @@ def compare(
         decisions += doubts
         outcome = replace(_under(comparison, records, decisions), in_doubt=_places(doubts))
         problems += _not_judged(doubts, shlex.quote(str(comparison.auto.suggested)))
-    leftovers = _at_failures(outcome, found, DecisionKind.LEFTOVER)
-    failures = (finding for finding in outcome.every_finding if finding.verdict.failed)
-    is_only_there = all(any(_lies_at(f.path, one) for one in leftovers) for f in failures)
-    if (
-        leftovers
-        and is_only_there
-        and _under(comparison, records, [*decisions, *leftovers]).verdict.passed
-    ):
-        outcome = replace(outcome, leftovers=_places(leftovers))
+    if leftovers := _at_failures(outcome, found, DecisionKind.LEFTOVER):
+        without = _under(comparison, records, [*decisions, *leftovers])
+        in_vain = _at_failures(without, found, DecisionKind.LEFTOVER)
+        outcome = replace(outcome, leftovers=_places([x for x in leftovers if x not in in_vain]))
     if outcome.verdict is Verdict.DIFFERENT or not problems:
         return outcome
     return replace(

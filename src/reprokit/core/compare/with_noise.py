@@ -108,7 +108,8 @@ def of_texts(
     judged = sum(parts.values(), Judged(integers, integers.mismatches))
     if not figures:
         return found, None
-    return _allowing_for(found, judged, of_text(figures), settings)
+    allowed, joined = _allowing_for(found, judged, of_text(figures), settings)
+    return allowed, None if integers.mismatches and not failing else joined
 
 
 def restated(finding: Finding, figures: NoiseFigures | None, settings: Settings) -> Finding:
