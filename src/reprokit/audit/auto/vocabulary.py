@@ -47,7 +47,8 @@ CLOCK_BESIDE_A_UNIT = _any_of(rf"{_CLOCKS}|wall")
 ELAPSED = _ending_in(
     r"elapsed|took|taken|duration|latency|timer|timing|runtime|seconds|secs?|[mu]s|"
     r"(?:total(?: \w+)?|execution|run|real|user|system|loop|solver?|solution|setup|assembly|"
-    r"init\w*|comput\w+|comm\w*|io|read\w*|writ\w+|iter\w*|kernel|mpi) time|time (?:for|per|spent|to) .*"
+    r"init\w*|comput\w+|comm\w*|io|read\w*|writ\w+|iter\w*|kernel|mpi) time|"
+    r"time (?:for|per|spent|to) .*"
 )
 TIME = _any_of("time|times")
 SIMULATED = _any_of(
