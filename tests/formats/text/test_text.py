@@ -276,3 +276,17 @@ def test_fortran_style_columns_from_numpy(diff):
     np.savetxt(tight, values, "%.3E", delimiter="")
     np.savetxt(wide, values, "%20.10f")
     assert diff(tight.getvalue().replace("E", "D"), wide.getvalue()).verdict == "identical"
+
+
+@pytest.mark.parametrize("sides", [("empty", "other"), ("other", "empty")])
+@pytest.mark.parametrize(
+    ("text", "passes"),
+    [("INFO: slow\n", True), ("INFO: slow\nfailed\n", False), ("INFO: slow\n1 2\n3 4\n", False)],
+)
+def test_an_empty_log_equals_one_whose_lines_are_all_set_aside(tmp_path, sides, text, passes):
+    for name, log in (("empty", ""), ("other", text)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "errors.log").write_text(log)
+        (tmp_path / name / "result.txt").write_text("energy 1.5\n")
+    result = reprokit.diff(*(tmp_path / name for name in sides), ignore_lines="^INFO")
+    assert result.passed == passes

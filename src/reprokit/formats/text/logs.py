@@ -7,7 +7,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, pairwise, tee, zip_longest
 from pathlib import Path
@@ -51,7 +51,9 @@ def read(path: Path, settings: Settings, resources: ExitStack, first_line: int =
     except _NotText:
         return raw.read(path, settings, resources)
     if not children and not lines.note:
-        children = {prose.NAME: document.prose.lines()}
+        # The other side has no text at all if `ignore_lines` sets all of its lines aside.
+        no_lines = replace(document.prose.lines(), optional=bool(settings.ignore_lines))
+        children = {prose.NAME: no_lines}
     if path.suffix.lower() in _JSON_LINES and prose.NAME in children:
         masked = IgnoredText(settings.ignore_text).in_line
         children[prose.NAME] = JsonLines(**vars(children[prose.NAME]), masked=masked)
