@@ -17,6 +17,9 @@ from reprokit.core.errors import UsageError, suggest
 _LIMITS = ("atol", "rtol", "ulp", "scaled", "noise", "l2", "log_energy_ratio")
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
+READERS = 3
+"""Rises when a reader gives a file other places. Those of release 0.1.0 were generation 1."""
+
 NOISE_FACTOR = 10.0
 """What `noise: true` stands for."""
 
@@ -216,10 +219,15 @@ class Settings:
     )
     text_places: frozenset[str] = frozenset()
     """No key: which of `text`, `table` and `column` some glob names right below this place."""
-    first_readers: bool = False
-    """No key: whether to read files as release 0.1.0 did, for a fingerprint that it stored."""
+    readers: int = READERS
+    """No key: the generation of readers to use. A stored fingerprint may ask for an earlier one."""
     keeps_lines: bool = False
     """No key: whether a log's lines with words in them all stay in `text`, and join no table."""
+
+    @property
+    def first_readers(self) -> bool:
+        """Whether to read files as release 0.1.0 did."""
+        return self.readers == 1
 
     @property
     def judges_elements(self) -> bool:

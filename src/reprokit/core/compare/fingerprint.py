@@ -10,7 +10,7 @@ from reprokit.core.align.aligner import Aligner
 from reprokit.core.align.base import Site
 from reprokit.core.compare import digests
 from reprokit.core.place import Attribute, Name
-from reprokit.core.rules import Settings
+from reprokit.core.rules import READERS, Settings
 from reprokit.core.tree import Array, Aside, Deferred, Group, Lines, Node, Tree, opened
 
 
@@ -18,8 +18,8 @@ from reprokit.core.tree import Array, Aside, Deferred, Group, Lines, Node, Tree,
 class Fingerprint(Group):
     """The top of a stored fingerprint."""
 
-    first_readers: bool = False
-    """Whether it was made before XML, JSON Lines and OpenFOAM had readers of their own."""
+    readers: int = READERS
+    """The generation of readers with which it was made."""
 
 
 def in_same_form(
@@ -37,7 +37,7 @@ def in_same_form(
 
 def _view_like(stored: Fingerprint, node: Node, site: Site, aligner: Aligner) -> Node:
     """Return a node's fingerprint, with its files read as those of the stored one were."""
-    return view(node, site, aligner, first_readers=stored.first_readers)
+    return view(node, site, aligner, readers=stored.readers)
 
 
 def view(
@@ -46,7 +46,7 @@ def view(
     aligner: Aligner,
     above: tuple[Hashable, ...] = (),
     *,
-    first_readers: bool = False,
+    readers: int = READERS,
 ) -> Node:
     """Return a node's lazy fingerprint. `above` has the identities of the groups that hold it."""
     identity = getattr(node, "identity", None)
@@ -60,11 +60,9 @@ def view(
             return Site((*site.place, name), scopes[name], inherited, resources)
 
         def open_child(settings: Settings, resources: ExitStack) -> Node:
-            child = opened(tree, replace(settings, first_readers=first_readers), resources)
+            child = opened(tree, replace(settings, readers=readers), resources)
             lineage = (*above, identity)
-            return view(
-                child, site_of_child(resources), aligner, lineage, first_readers=first_readers
-            )
+            return view(child, site_of_child(resources), aligner, lineage, readers=readers)
 
         if isinstance(tree, Node) and tree.optional:  # the walk must see that without opening it
             return replace(view(tree, site_of_child(site.resources), aligner), optional=True)

@@ -13,14 +13,12 @@ from reprokit.core.compare.links import MANY_GROUPS
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Name, natural_order
 from reprokit.core.result import Json
-from reprokit.core.rules import Settings
+from reprokit.core.rules import READERS, Settings
 from reprokit.core.scope import Rulebook, Scope
 from reprokit.core.tree import Aside, Digest, Group, Node, Tree, opened
 from reprokit.formats.own.frozen_tree import key_of, name_of
 
 FORMAT = 1
-READERS = 2
-"""Rises when a reader gives a file other places. The first release stored no such number."""
 START = '{"reprokit-fingerprint": '
 _FIELDS = ("type", "shape", "values", "signs", "inexact", "figures", "incidental")
 _LATER_FIELDS = ("optional", "dimensions")
@@ -88,15 +86,14 @@ def read_rounds(path: Path) -> dict[str, Fingerprint]:
         version = content["reprokit-fingerprint"]
         if version != FORMAT:
             raise ReadError(f"{path} has format {version}, not {FORMAT}; upgrade reprokit")
-        readers = content.get("readers", 1)
+        readers = content.get("readers", 1)  # the first release stored no such number
         if readers > READERS:
             raise ReadError(f"{path} was made by a later version's readers; upgrade reprokit")
         tops = {round: _node(tree) for round, tree in content["rounds"].items()}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ReadError(f"the fingerprint {path} is damaged ({error!r}); bless it again") from None
     return {
-        round: Fingerprint(children=top.children, first_readers=readers == 1)
-        for round, top in tops.items()
+        round: Fingerprint(children=top.children, readers=readers) for round, top in tops.items()
     }
 
 
