@@ -9,6 +9,8 @@ import json
 import lzma
 import pickle
 import struct
+import tarfile
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +19,7 @@ import h5py
 import numpy as np
 import pytest
 import yaml
+from formats.pipeline_files import convert, pdf
 
 from reprokit.core.compare.comparer import Comparer
 from reprokit.core.objects import to_tree
@@ -175,12 +178,11 @@ def records(table):
 def delimited(table, delimiter=","):
     writer = csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator="\n")
     writer.writerows([table.columns, *table.rows.tolist()])
-    return text.getvalue() + "".join(f"# {name} is {note}\n" for name, note in table.notes.items())
+    return text.getvalue() + comments(table)
 
 
 def json_lines(table):
-    rows = [dict(zip(table.columns, row, strict=True)) for row in table.rows.tolist()]
-    return "".join(f"{json.dumps(line)}\n" for line in [table.notes, *rows])
+    return "".join(f"{json.dumps(line)}\n" for line in [table.notes, *named_rows(table)])
 
 
 def xml_lists(table):
@@ -228,6 +230,107 @@ def digests(table):
 
 def compressed(module):
     return content(lambda table: module.compress(json.dumps(table.plain).encode()))
+
+
+def named_rows(table):
+    return [dict(zip(table.columns, row, strict=True)) for row in table.rows.tolist()]
+
+
+def sam(table, type="f"):
+    """Without a reference, so that CRAM needs none. As `Z`, BAM keeps all of a float64's digits."""
+    lines = [
+        "@HD\tVN:1.6",
+        "@SQ\tSN:c\tLN:99",
+        *(f"@CO\t{name} {note}" for name, note in table.notes.items()),
+    ]
+    for row in named_rows(table):
+        tags = "\t".join(f"x{name}:{type}:{x}" for name, x in row.items())
+        lines.append(f"r\t4\t*\t0\t0\t*\t*\t0\t0\tAC\tFF\t{tags}")
+    return "\n".join(lines) + "\n"
+
+
+def vcf(table, type="Float"):
+    lines = [
+        "##fileformat=VCFv4.2",
+        "##contig=<ID=c>",
+        *(f"##{name}={note}" for name, note in table.notes.items()),
+    ]
+    lines += [f'##INFO=<ID={name},Number=1,Type={type},Description="">' for name in "abcdz"]
+    lines.append("#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO")
+    lines += [f"c\t5\t.\tA\tC\t.\t.\t{as_pairs(row, ';')}" for row in named_rows(table)]
+    return "\n".join(lines) + "\n"
+
+
+def as_pairs(row, separator):
+    return separator.join(f"{name}={x}" for name, x in row.items())
+
+
+def by_htslib(path, table):
+    convert(vcf(table, "String") if path.suffix == ".bcf" else sam(table, "Z"), path)
+
+
+def bam_index(path, table):
+    by_htslib(path.with_suffix(""), table)
+    pytest.importorskip("pysam").index(str(path.with_suffix("")))
+
+
+def comments(table, start="#"):
+    return "".join(f"{start} {name} is {note}\n" for name, note in table.notes.items())
+
+
+def fasta(table):
+    return comments(table, ";") + "".join(
+        f">r {as_pairs(row, ' ')}\nAC\n" for row in named_rows(table)
+    )
+
+
+def fastq(table):
+    return "".join(f"@r {as_pairs(row, ' ')}\nAC\n+\nFF\n" for row in named_rows(table))
+
+
+def bed(table):
+    rows = [
+        ["#chrom", "start", "end", *table.columns],
+        *(["c", 1, 2, *row] for row in table.rows.tolist()),
+    ]
+    return comments(table) + "".join("\t".join(map(str, row)) + "\n" for row in rows)
+
+
+def gff(table):
+    return comments(table) + "".join(
+        f"c\t.\tgene\t1\t2\t.\t+\t.\t{as_pairs(row, ';')}\n" for row in named_rows(table)
+    )
+
+
+def png(file, table):
+    info = pytest.importorskip("PIL.PngImagePlugin").PngInfo()
+    for name, note in table.notes.items():
+        info.add_text(name, note)
+    pytest.importorskip("PIL.Image").fromarray(table.rows.view(np.uint8)).save(
+        file, "PNG", pnginfo=info
+    )
+
+
+def drawing(table):
+    operations = (f"/{name} {' '.join(map(str, x))} l\n" for name, x in table.columns.items())
+    return pdf("".join(operations), **table.notes)
+
+
+def fits(file, table):
+    library = pytest.importorskip("astropy.io.fits")
+    library.BinTableHDU(records(table), library.Header(table.notes)).writeto(file)
+
+
+def zipped(file, table):
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("run/table.csv", delimited(table))
+
+
+def tarred(file, table):
+    with tarfile.open(fileobj=file, mode="w:gz") as archive:
+        member, data = tarfile.TarInfo("run/table.csv"), delimited(table).encode()
+        member.size = len(data)
+        archive.addfile(member, io.BytesIO(data))
 
 
 BARE = {"keeps_notes": False, "keeps_names": False}
@@ -280,6 +383,22 @@ WRITERS = {
     "json": Writer("json", ".json", content(lambda table: json.dumps(table.plain))),
     "yaml": Writer("yaml", ".yaml", content(lambda table: yaml.safe_dump(table.plain))),
     "toml": Writer("toml", ".toml", content(toml)),
+    "sam": Writer("sam", ".sam", content(sam)),
+    "bam": Writer("bam", ".bam", by_htslib),
+    "cram": Writer("cram", ".cram", by_htslib),
+    "bam's index": Writer("hts-index", ".bam.bai", bam_index),
+    "vcf": Writer("vcf", ".vcf", content(vcf)),
+    "bcf": Writer("bcf", ".bcf", by_htslib),
+    "fasta": Writer("fasta", ".fa", content(fasta)),
+    "fastq": Writer("fastq", ".fq", content(fastq), keeps_notes=False),
+    "bed": Writer("bed", ".bed", content(bed)),
+    "gff": Writer("gff", ".gff3", content(gff)),
+    "png": Writer("png", ".png", saved(png), keeps_names=False),
+    "svg": Writer("svg", ".svg", content(lambda table: xml_rows(table).replace("run>", "svg>"))),
+    "pdf": Writer("pdf", ".pdf", content(drawing)),
+    "fits": Writer("fits", ".fits", saved(fits)),
+    "zip": Writer("zip", ".zip", saved(zipped)),
+    "tar": Writer("tar", ".tgz", saved(tarred)),
     "gzip": Writer("json", ".json.gz", compressed(gzip)),
     "bzip2": Writer("json", ".json.bz2", compressed(bz2)),
     "xz": Writer("json", ".json.xz", compressed(lzma)),

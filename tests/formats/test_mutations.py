@@ -77,9 +77,10 @@ def copied(path):
 
 
 def files_of(path):
-    """Return the files that hold something of the table: not timers, nor empty attributes."""
+    """Return the files that hold some of the table: not timers, offsets or empty attributes."""
     files = (file for file in sorted(path.parent.rglob("*")) if file.is_file())
-    return [file for file in files if file.name != "profiling.json" and file.read_bytes() != b"{}"]
+    idle = ("profiling.json", "out.bam.bai")
+    return [file for file in files if file.name not in idle and file.read_bytes() != b"{}"]
 
 
 def changed_files(path, other, rng):

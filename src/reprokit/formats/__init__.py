@@ -20,14 +20,22 @@ from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Renamed, Tree, opened
 from reprokit.formats import indexes
 from reprokit.formats.io import compression, leftovers, raw
-from reprokit.formats.registry import BUILT_IN, REFERS_TO, Format, companion, named, recognise
+from reprokit.formats.registry import (
+    BUILT_IN,
+    REFERS_TO,
+    Format,
+    companion,
+    named,
+    recognise,
+    stays_packed,
+)
 from reprokit.formats.text.text_files import is_text_file
 
 INSIDE = "::"
 
 Compared = Callable[[Path], bool]
 """Tells whether a file is part of the comparison in its own right."""
-_MAY_BE_INDEX = (BUILT_IN["vtk"], BUILT_IN["text"])
+_MAY_BE_INDEX = (BUILT_IN["vtk"], BUILT_IN["text"], BUILT_IN["hts-index"])
 
 
 def split_location(location: str) -> tuple[str, str]:
@@ -113,13 +121,13 @@ def _open(
         if known is None or not known.marks:
             return folder(path, partial(at, compared=compared))
     else:
-        if settings.reader != "bytes":
+        if settings.reader != "bytes" and not stays_packed(path, settings):
             path = compression.unpacked(path, resources, settings)
-        known = asked or recognise(path)
+        known = asked or recognise(path, settings.readers)
         assert known
-        if known.was_text and not asked and _stays_text(path, known, settings):
+        if not asked and _stays_text(path, known, settings):
             warning = _why_as_text(path, known, settings)
-            known = recognise(path, as_text=True)
+            known = recognise(path, readers=1)
             assert known
     if part := companion(path):
         sys.audit(REFERS_TO, str(part))
@@ -141,7 +149,10 @@ def _open(
 
 def _stays_text(path: Path, known: Format, settings: Settings) -> bool:
     """Tell whether to read a file as text, although its format has a reader of its own."""
-    if settings.first_readers or settings.ignore_lines or settings.text_places:
+    has_rules_for_text = bool(settings.ignore_lines or settings.text_places)
+    if not known.was_text:  # a PDF may be all text, and such rules need no extra
+        return has_rules_for_text and known.since > 1 and not known.installed and is_text_file(path)
+    if has_rules_for_text:
         return True
     if known is BUILT_IN["xml"] and indexes.is_vtk_or_xdmf(path):
         return True
@@ -150,7 +161,7 @@ def _stays_text(path: Path, known: Format, settings: Settings) -> bool:
 
 def _why_as_text(path: Path, known: Format, settings: Settings) -> str | None:
     """Return a warning if a file is read as text where its user may not expect that."""
-    if settings.first_readers or settings.ignore_lines or indexes.is_vtk_or_xdmf(path):
+    if settings.ignore_lines or indexes.is_vtk_or_xdmf(path):
         return None
     name = next(name for name in BUILT_IN if BUILT_IN[name] is known)
     cause = f"it has over {known.largest:,} bytes"

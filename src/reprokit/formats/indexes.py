@@ -1,4 +1,4 @@
-"""Finds the data files that an index names: VTK's series and parallel files, and XDMF."""
+"""Finds the data files that an index names: VTK's, XDMF, and those of BAM and its kin."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _XML_INDEX = re.compile(
     rb"<Xdmf[\s>]|<VTKFile\s(?:[^>]*\s)?type\s*=\s*[\"'](?:Collection|P[A-Z]|vtk)"
 )
 _FILE_ATTRIBUTES = {"DataSet": "file", "Piece": "Source", "include": "href"}
+_INDEXED = {".bai": (".bam",), ".crai": (".cram",), ".csi": (".bam", ".bcf"), ".tbi": ()}
+"""The suffixes of indexes that go by their file's name, and what each may stand in place of."""
 _ALONE = "`reader: text` compares the index alone"
 
 
@@ -30,6 +32,9 @@ def data_files(index: Path, folder: Path) -> dict[str, Path]:
 
     `folder` is where the names count from. Raises if one of the files is missing.
     """
+    if index.suffix.lower() in _INDEXED:
+        found = indexed_file(folder / index.name)
+        return {"file": found} if found else {}
     files = {}
     for name in dict.fromkeys(map(os.path.normpath, _names(index))):
         path = folder / name
@@ -44,6 +49,16 @@ def data_files(index: Path, folder: Path) -> dict[str, Path]:
             )
         files[name] = path
     return files
+
+
+def indexed_file(index: Path) -> Path | None:
+    """Return the file that `a.bam.bai`, `a.bai` or the like belongs to, if it is there."""
+    suffixes = ("", *_INDEXED.get(index.suffix.lower(), ()))
+    for path in (index.with_name(index.stem + suffix) for suffix in suffixes):
+        sys.audit(REFERS_TO, str(path))
+        if path.suffix and path.is_file():
+            return path
+    return None
 
 
 def is_vtk_or_xdmf(path: Path) -> bool:

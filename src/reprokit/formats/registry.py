@@ -6,16 +6,20 @@ import codecs
 import math
 import os
 import pkgutil
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from reprokit.core.errors import UsageError, explain, suggest
-from reprokit.core.rules import Rule, Settings
+from reprokit.core.rules import READERS, Rule, Settings
 from reprokit.core.tree import Tree
+from reprokit.formats.io import bgzf
+from reprokit.formats.text.encodings import wide_encoding
 from reprokit.formats.text.text_files import looks_like_text
 
 REFERS_TO = "reprokit.refers_to"
@@ -62,6 +66,12 @@ class Format:
     """Whether release 0.1.0 read it as text, so that rules and fingerprints may expect that."""
     largest: float = math.inf
     """In bytes, for a format that `was_text`. A larger file is read as text, in bounded memory."""
+    since: int = 1
+    """The generation of readers that brought it. An earlier fingerprint is met without it."""
+    start: bytes = b""
+    """A regular expression for the start of a file, where other formats share its suffixes."""
+    packed: bool = False
+    """Whether it is compressed by its nature, so that its reader takes it as it is."""
 
     @property
     def installed(self) -> bool:
@@ -87,6 +97,21 @@ _XML_STARTS = (
     codecs.BOM_UTF16_LE + "<?xml".encode("utf-16-le"),
     codecs.BOM_UTF16_BE + "<?xml".encode("utf-16-be"),
 )
+
+_BLANK = rb"(?:\xef\xbb\xbf)?\s*"
+_ABOVE_FEATURES = _BLANK + rb"(?:(?:#|track |browser ).*(?:\n\s*|\Z))*+"
+
+
+def _genomics(read: str, *suffixes: str, **details: Any) -> Format:
+    """Return a format of records in text."""
+    return Format(_in_package(f"genomics.{read}"), suffixes, was_text=True, since=3, **details)
+
+
+def _on_pysam(read: str, *suffixes: str, **details: Any) -> Format:
+    """Return one of htslib's binary formats."""
+    known = _genomics(read, *suffixes, needs="pysam", extra="genomics", packed=True, **details)
+    return replace(known, was_text=False)
+
 
 BUILT_IN = {
     "checkpoint": Format(
@@ -182,21 +207,130 @@ BUILT_IN = {
         (".jsonl", ".ndjson", ".jsonlines"),
         was_text=True,
         largest=_IN_MEMORY,
+        since=2,
+    ),
+    "svg": Format(
+        _in_package("figures.svg:read"),
+        (".svg", ".svgz"),
+        (b"<?xml", b"<svg", b"<!DOCTYPE svg"),
+        claims=_in_package("figures.svg:claims"),
+        was_text=True,
+        largest=_IN_MEMORY,
+        since=3,
     ),
     "xml": Format(
-        _in_package("documents.xml:read"), (".xml",), _XML_STARTS, was_text=True, largest=_IN_MEMORY
+        _in_package("documents.xml:read"),
+        (".xml",),
+        _XML_STARTS,
+        was_text=True,
+        largest=_IN_MEMORY,
+        since=2,
     ),
     "openfoam": Format(
         _in_package("openfoam.reader:read"),
         magic=(b"/*", b"//", b"FoamFile", b"\n", b"\r", codecs.BOM_UTF8),
         claims=_in_package("openfoam.header:claims"),
         was_text=True,
+        since=2,
+    ),
+    "sam": _genomics(
+        "sam:read",
+        ".sam",
+        ".dict",
+        magic=(b"@HD\t", b"@SQ\t", b"@RG\t", b"@PG\t"),
+        claims=_in_package("genomics.sam:claims"),
+        start=_BLANK + rb"(?:@[A-Z]{2}\t|[^\t\n]+\t[0-9]+\t[^\t\n]+\t[0-9]+\t[0-9]+\t|\Z)",
+    ),
+    "bam": _on_pysam(
+        "bam:read", ".bam", magic=(bgzf.MAGIC, b"BAM\1"), claims=_in_package("io.bgzf:is_bam")
+    ),
+    "cram": _on_pysam("bam:read", ".cram", magic=(b"CRAM\2", b"CRAM\3")),
+    "vcf": _genomics(
+        "vcf:read", ".vcf", ".gvcf", magic=(b"##fileformat=VCF",), start=_BLANK + rb"#"
+    ),
+    "bcf": _on_pysam(
+        "bcf:read",
+        ".bcf",
+        magic=(bgzf.MAGIC, b"BCF\2"),
+        claims=_in_package("io.bgzf:is_bcf"),
+        start=rb"\x1f\x8b|\Z",
+    ),
+    "hts-index": _on_pysam(
+        "index:read", ".bai", ".crai", ".csi", ".tbi", start=rb"\x1f\x8b|(?:BAI|CSI|TBI)\x01|\Z"
+    ),
+    "fasta": _genomics(
+        "fasta:read",
+        ".fa",
+        ".fasta",
+        ".fna",
+        ".faa",
+        ".ffn",
+        ".fas",
+        start=_BLANK + rb"(?:[>;]|\Z)",
+    ),
+    "fastq": _genomics("fastq:read", ".fq", ".fastq", start=_BLANK + rb"(?:@|\Z)"),
+    "bed": _genomics(
+        "features:read_bed",
+        ".bed",
+        ".bedgraph",
+        ".bdg",
+        ".narrowpeak",
+        ".broadpeak",
+        start=_ABOVE_FEATURES + rb"(?:(?:[ -~\t]*\n+)?[!-~]+[ \t]+[0-9]+[ \t]+[0-9]+\s|\Z)",
+    ),
+    "gff": _genomics(
+        "features:read_gff",
+        ".gff",
+        ".gff3",
+        ".gtf",
+        start=_ABOVE_FEATURES + rb"(?:(?:[^\t\n]*\t){3}[0-9]+\t|\Z)",
+    ),
+    "png": Format(
+        _in_package("figures.png:read"),
+        (".png",),
+        (b"\x89PNG\r\n\x1a\n",),
+        needs="PIL",
+        extra="figures",
+        extent=_in_package("figures.png:extent"),
+        since=3,
+    ),
+    "pdf": Format(
+        _in_package("figures.pdf:read"),
+        (".pdf",),
+        (b"%PDF-",),
+        needs="pypdf",
+        extra="figures",
+        since=3,
+    ),
+    "fits": Format(
+        _in_package("fits:read"),
+        (".fits", ".fts"),
+        (b"SIMPLE  =  ",),
+        needs="astropy",
+        extra="fits",
+        extent=_in_package("fits:extent"),
+        since=3,
+    ),
+    "zip": Format(
+        _in_package("archives:read_zip"),
+        (".zip",),
+        claims=_in_package("archives:is_zip"),
+        extent=_ZIP_EXTENT,
+        since=3,
+    ),
+    "tar": Format(
+        _in_package("archives:read_tar"),
+        (".tar", ".tgz", ".tbz2", ".txz"),
+        claims=_in_package("archives:is_tar"),
+        since=3,
     ),
     "text": Format(_in_package("text.logs:read")),
     "bytes": Format(_in_package("io.raw:read")),
     "raw": Format(_in_package("io.raw:read_typed")),
     "fortran": Format(_in_package("fortran:read")),
 }
+
+_ARCHIVES = (BUILT_IN["zip"], BUILT_IN["tar"])
 
 
 @cache
@@ -229,33 +363,48 @@ def check_readers(rules: Iterable[Rule]) -> None:
             named(name)
 
 
-def recognise(path: Path, *, as_text: bool = False) -> Format | None:
+def recognise(path: Path, readers: int = READERS) -> Format | None:
     """Return the format of a file or folder, or None for a plain folder.
 
     The content decides first and then the name, so that a damaged file gets its reader's error.
-    `as_text` passes over the formats that were once read as text.
+    The formats that came after the generation `readers` are passed over.
     """
 
     def formats() -> Iterator[Format]:
-        return (known for known in _all_formats() if not (as_text and known.was_text))
+        return (known for known in _all_formats() if known.since <= readers)
 
     if path.is_dir():
         return next((known for known in _all_formats() if _takes_folder(known, path)), None)
     with path.open("rb") as file:
         head = file.read(_HEAD)
     for known in formats():
-        if head.startswith(known.magic) and (not known.claims or _claims(known, path, head)):
+        if _has_magic(known, path, head):
             return known
     text = looks_like_text(head)
+    by_name = (known for known in formats() if _is_named_so(known, path, head))
     for known in formats():
         if not (text or known.magic) and _claims(known, path, head):
-            return known
-    for known in formats():
-        if path.suffix.lower() in known.suffixes:
-            return known
+            # A format whose name the file has may be an archive by its design.
+            return next(by_name, known) if known in _ARCHIVES else known
+    if found := next(by_name, None):
+        return found
     if hdf5_start(path) is not None:
         return BUILT_IN["hdf5"]
     return BUILT_IN["text" if text else "bytes"]
+
+
+def stays_packed(path: Path, settings: Settings) -> bool:
+    """Tell whether a file goes to a reader that undoes its compression itself."""
+    if settings.reader:
+        asked = named(settings.reader)
+        return asked.packed and asked.installed
+    with path.open("rb") as file:
+        head = file.read(_HEAD)
+    return any(
+        (_has_magic(known, path, head) or _is_named_so(known, path, head)) and known.installed
+        for known in BUILT_IN.values()
+        if known.packed and known.since <= settings.readers
+    )
 
 
 def companion(path: Path) -> Path | None:
@@ -276,6 +425,18 @@ def hdf5_start(path: Path) -> int | None:
             if file.read(len(HDF5_MAGIC)) == HDF5_MAGIC:
                 return start
     return None
+
+
+def _has_magic(known: Format, path: Path, head: bytes) -> bool:
+    return head.startswith(known.magic) and (not known.claims or _claims(known, path, head))
+
+
+def _is_named_so(known: Format, path: Path, head: bytes) -> bool:
+    if path.suffix.lower() not in known.suffixes:
+        return False
+    if known.start and (wide := wide_encoding(head)):
+        head = head.decode(wide, errors="replace").encode()
+    return bool(re.match(known.start, head.replace(b"\r", b"\n")))
 
 
 def _takes_folder(known: Format, path: Path) -> bool:

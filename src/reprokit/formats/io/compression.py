@@ -12,7 +12,7 @@ from typing import Any
 
 from reprokit.core.errors import ReadError
 from reprokit.core.rules import Settings
-from reprokit.formats.io import effort
+from reprokit.formats.io import bgzf, effort
 
 _MAGIC = {
     ".gz": re.compile(rb"\x1f\x8b\x08"),
@@ -29,6 +29,8 @@ def unpacked(path: Path, resources: ExitStack, settings: Settings | None = None)
     A stream would not do, since most readers need to seek.
     """
     most = effort.allowed(path.stat().st_size, settings)
+    if (settings is None or settings.readers >= 3) and bgzf.lacks_end(path):
+        raise ReadError(f"{path.name} is cut short: it lacks bgzip's last block; write it again")
     for _ in range(_MOST_LAYERS + 1):
         with path.open("rb") as file:
             head = file.read(10)

@@ -38,6 +38,15 @@ def read_typed(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     return as_elements(region, dtype)
 
 
+def undecoded(path: Path, resources: ExitStack, reason: str) -> Array:
+    """Return the bytes of a file whose values cannot be had. Equal ones pass, and others cannot."""
+    return replace(
+        as_bytes(entire(path, resources)),
+        warning=f"compared as bytes, since {reason}",
+        undecoded=f"the bytes differ, and {reason}",
+    )
+
+
 def declared_dtype(settings: Settings) -> np.dtype[Any]:
     """Return the rule's dtype, or raise if it gives none."""
     if settings.dtype is None:

@@ -1,0 +1,1 @@
+"""Figures, less their dates and generated ids."""

@@ -1,0 +1,137 @@
+"""Reads features on a genome: BED with its kin, and GFF or GTF."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from reprokit.core.rules import Settings
+from reprokit.core.tree import Tree
+from reprokit.formats.genomics.cells import Kind
+from reprokit.formats.genomics.records import Records
+from reprokit.formats.genomics.source import Source, damaged
+
+BED_COLUMNS = {"chrom": Kind.TEXT, "start": Kind.ANY, "end": Kind.ANY}
+GFF_COLUMNS = {
+    "seqid": Kind.TEXT,
+    "source": Kind.TEXT,
+    "type": Kind.TEXT,
+    "start": Kind.ANY,
+    "end": Kind.ANY,
+    "score": Kind.FLOATS,
+    "strand": Kind.TEXT,
+    "phase": Kind.TEXT,
+}
+
+_BED6 = ("name", "score", "strand")
+_BED12 = (*_BED6, "thickStart", "thickEnd", "itemRgb", "blockCount", "blockSizes", "blockStarts")
+_PEAKS = (*_BED6, "signalValue", "pValue", "qValue", "peak")
+_FURTHER = {
+    ".bedgraph": ("value",),
+    ".bdg": ("value",),
+    ".narrowpeak": _PEAKS,
+    ".broadpeak": _PEAKS,
+}
+"""The names of the columns after the third, by the file's suffix."""
+_NOT_A_FEATURE = ("#", "track ", "browser ")
+_ATTRIBUTE = re.compile(r'\s*([^\s=;"]*)(=|\s*)((?:"[^"]*"|[^;])*);?')
+_IDENTIFIER = re.compile(r"(?:^|_)(?:id|name|parent|alias)$", re.IGNORECASE)
+_BOOKKEEPING = {
+    "the header's dates": re.compile(r"#[#!]? ?date[ :]", re.IGNORECASE),
+    "the header's programs and command lines": re.compile(
+        r"##source-version |#!processor |# ?[\w./-]+ (?:v|version )[0-9][\w.]*$"
+        r"|# ?[\w./-]+ (?:[\w./-]+ )*--?[A-Za-z]"
+    ),
+}
+
+
+def read_bed(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return a table of the intervals."""
+    source = Source(path, settings.ignore_lines)
+    records = Records(BED_COLUMNS, "{chrom}:{start}-{end}", settings, resources)
+    standard = _FURTHER.get(path.suffix.lower(), _BED12)
+    titles: list[str] = []
+    names: list[str] = []
+    for lines in source:
+        rows = []
+        for line in lines:
+            row = line.split("\t") if "\t" in line else line.split()
+            if not line.startswith(_NOT_A_FEATURE) and _is_interval(row[1:3]):
+                rows.append(row)
+            elif line.startswith(_NOT_A_FEATURE) or not (rows or len(records)):
+                _add_to_header(records, line)
+                titles = row if "\t" in line else titles
+            else:
+                damaged("a line is no interval of BED", line)
+        if rows:
+            names = names or _names(len(rows[0]), standard, titles)
+            _add_intervals(records, rows, names)
+    return records.group(source)
+
+
+def _is_interval(cells: list[str]) -> bool:
+    return len(cells) == 2 and all(cell.removeprefix("-").isdecimal() for cell in cells)
+
+
+def _names(width: int, standard: tuple[str, ...], titles: list[str]) -> list[str]:
+    """Name all the columns. A header with as many names as there are columns has the last word."""
+    names = [*BED_COLUMNS, *titles[len(BED_COLUMNS) :]]
+    if len(titles) == len({*names} - {"", "header"}) == width:
+        return names
+    names = [*BED_COLUMNS, *standard][:width]
+    return names + [f"field {number}" for number in range(len(names) + 1, width + 1)]
+
+
+def _add_intervals(records: Records, rows: list[list[str]], names: list[str]) -> None:
+    for row in rows:
+        if len(row) != len(names):
+            damaged(f"a line has {len(row)} fields, and the first {len(names)}", "\t".join(row))
+    fixed = len(BED_COLUMNS)
+    records.add(list(zip(*rows, strict=True))[:fixed])
+    further = (zip(names[fixed:], row[fixed:], strict=True) for row in rows)
+    records.add_fields((), further, lambda name: Kind.TEXT if name == "strand" else Kind.ANY)
+
+
+def read_gff(path: Path, settings: Settings, resources: ExitStack) -> Tree:
+    """Return a table of the features. Sequences at the file's end are part of its header."""
+    source = Source(path, settings.ignore_lines)
+    records = Records(GFF_COLUMNS, "{type} at {seqid}:{start}-{end}", settings, resources)
+    fixed, in_sequences = len(GFF_COLUMNS), False
+    for lines in source:
+        rows = []
+        for line in lines:
+            in_sequences = in_sequences or line.startswith(("##FASTA", ">"))
+            if in_sequences or line.startswith(_NOT_A_FEATURE):
+                _add_to_header(records, line)
+                continue
+            rows.append(line.split("\t", fixed))
+            if len(rows[-1]) < fixed or not _is_interval(rows[-1][3:5]):
+                damaged("a line is no feature of GFF", line)
+        if rows:
+            records.add(list(zip(*rows, strict=False))[:fixed])
+            attributes = (_attributes("".join(row[fixed:])) for row in rows)
+            records.add_fields(("attributes",), attributes, _kind_of_attribute)
+    return records.group(source)
+
+
+def _attributes(cell: str) -> Iterator[tuple[str, str]]:
+    """Yield GFF3's `name=value` and GTF's `name "value"`. Anything else is a `(text)`."""
+    for name, separator, value in _ATTRIBUTE.findall(cell):
+        value = value.rstrip()
+        if name and separator and value:
+            is_quoted = separator != "=" and len(value) > 1 and value[0] == value[-1] == '"'
+            yield name, value[1:-1] if is_quoted else value
+        elif (text := (name + separator + value).strip()) not in ("", "."):
+            yield "(text)", text
+
+
+def _kind_of_attribute(name: str) -> Kind:
+    return Kind.TEXT if _IDENTIFIER.search(name) else Kind.ANY
+
+
+def _add_to_header(records: Records, line: str) -> None:
+    what = next((what for what in _BOOKKEEPING if _BOOKKEEPING[what].match(line)), None)
+    if not (what and records.sets_aside(what)):
+        records.add_to_header(line)
