@@ -41,3 +41,4 @@ PyObject *on_grid(PyObject *module, PyObject *arguments);
 PyObject *measure(PyObject *module, PyObject *arguments);
 PyObject *unshuffle(PyObject *module, PyObject *arguments);
 PyObject *read_rows(PyObject *module, PyObject *arguments);
+PyObject *scan_lines(PyObject *module, PyObject *arguments);

@@ -30,5 +30,12 @@ def read_rows(
 ) -> tuple[int, int]:
     """Fill `values` from the first lines that hold only plain numerals. Gives lines and bytes.
 
-    `columns` gets two bytes for each: its most digits, and the marks of `formats/bulk.py`.
+    `columns` gets two bytes for each: its most digits, and the marks of `formats/text/c_rows.py`.
+    """
+
+def scan_lines(text: bytes, powers: bytes, /) -> tuple[bytes, bytes, bytes, bytes, bytes]:
+    """Split whole lines of UTF-8 into words and numbers, for `formats/text/c_lines.py` to unpack.
+
+    Gives the lines' records, their kinds, the values, which of those are integers, and the
+    numerals that it has left to Python.
     """

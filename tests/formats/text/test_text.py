@@ -223,6 +223,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, line):
     for name in (
         "formats.text.table.CHARACTERS_HELD",
         "formats.text.prose._CHARACTERS_HELD",
+        "formats.text.stretches.FIRST_BYTES",
+        "formats.text.stretches.MOST_BYTES",
         "core.align.lines._CHARACTERS_HELD",
         "core.spool.IN_MEMORY",
     ):
@@ -236,7 +238,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, line):
         return size
 
     peak(10)
-    assert peak(2400) < 1.7 * peak(600)
+    assert peak(4800) < 1.7 * peak(1200)
 
 
 @given(st.floats(), st.sampled_from(["{!r}", "{:.17g}", "{:.18e}", "{:.30E}", "{:+.16e}"]))

@@ -1,135 +1,177 @@
-"""Pairs the lines of two texts by their words, and sorts their numbers into series."""
+"""Pairs the lines of two texts by their words."""
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from reprokit.core.tree import Line, Lines, Number, Values
+from reprokit.core.align.paired_lines import NO_LINE, PairedLines, offsets_within
+from reprokit.core.line_batch import LineBatch, batches_of
+from reprokit.core.tree import Lines, Values
 
 LOOK_AHEAD = 2000
 """How many lines may be added or removed in one place before the sides lose each other."""
 _CHARACTERS_HELD = 1 << 21
+_CHARACTERS_A_PAIR = 200
+"""What a pair counts for beside its text, so that a batch of short lines is bounded too."""
 
-LinePair = tuple[Line | None, Line | None]
-PairingKey = Callable[[Line], Hashable]
-"""What a line's partner must share with it."""
-
-
-class Series(NamedTuple):
-    """The numbers at one position in all the lines that have the same words."""
-
-    words: tuple[str, ...]
-    position: int
-    """From 1."""
+PairingKeys = Callable[[LineBatch], Sequence[Hashable]]
+"""Gives for each line what its partner must share with it."""
 
 
-class PairedNumber(NamedTuple):
-    """A number and its partner, with their position in their lines."""
+class _Run(NamedTuple):
+    """So many lines of each side, which are paired in their order. The rest has no partner."""
 
-    reference: Number
-    candidate: Number
-    position: int
-    lines: tuple[Line, Line]
+    reference: int
+    candidate: int
+    has_same_keys: bool
 
 
-def words(line: Line) -> Hashable:
-    return line.words
+def words(batch: LineBatch) -> Sequence[Hashable]:
+    return batch.kinds
 
 
 def in_batches(
-    reference: Lines, candidate: Lines, key_of: PairingKey = words
-) -> Iterator[list[LinePair]]:
-    """Yield each line with its partner, or with None, in batches of bounded size."""
-    batch, held = [], 0
-    for pair in _paired(_Window(reference, key_of), _Window(candidate, key_of)):
-        batch.append(pair)
-        held += 200 + sum(len(line.text) for line in pair if line)
-        if held >= _CHARACTERS_HELD:
-            yield batch
-            batch, held = [], 0
-    yield batch
+    reference: Lines, candidate: Lines, keys_of: PairingKeys = words
+) -> Iterator[PairedLines]:
+    """Yield each line with its partner, if it has one, in batches of bounded size.
 
-
-def sorted_out(batch: Sequence[LinePair]) -> tuple[list[tuple[Line, Line]], list[LinePair]]:
-    """Return the pairs that have the same words, and the others."""
-    alike = [(r, c) for r, c in batch if r and c and r.words == c.words]
-    return alike, [(r, c) for r, c in batch if not (r and c and r.words == c.words)]
-
-
-def numbers_of(pairs: Iterable[tuple[Line, Line]]) -> Iterator[PairedNumber]:
-    """Yield the numbers of lines that have the same words."""
-    for pair in pairs:
-        for position, (r, c) in enumerate(zip(pair[0].values, pair[1].values, strict=True), 1):
-            yield PairedNumber(r, c, position, pair)
-
-
-def by_series(pairs: Iterable[tuple[Line, Line]]) -> dict[Series, list[PairedNumber]]:
-    """Sort the numbers of lines that have the same words into their series."""
-    found: dict[Series, list[PairedNumber]] = defaultdict(list)
-    for number in numbers_of(pairs):
-        found[Series(number.lines[0].words, number.position)].append(number)
-    return found
-
-
-def as_floats(numbers: Sequence[PairedNumber]) -> tuple[Values, Values]:
-    """Return both sides as floats. Raise OverflowError for an integer that is too large."""
-    return (
-        np.array([float(number.reference) for number in numbers]),
-        np.array([float(number.candidate) for number in numbers]),
-    )
-
-
-class _Window:
-    """The next lines of one side, and for each what its partner must share with it."""
-
-    def __init__(self, lines: Lines, key_of: PairingKey) -> None:
-        self.keys: deque[Hashable] = deque()
-        self._source, self._key_of = lines.read(), key_of
-        self._lines: deque[Line] = deque()
-        self._held = 0
-        self.fill()
-
-    def fill(self) -> None:
-        while len(self.keys) < LOOK_AHEAD and self._held < _CHARACTERS_HELD:
-            line = next(self._source, None)
-            if line is None:
-                return
-            self._lines.append(line)
-            self.keys.append(self._key_of(line))
-            self._held += len(line.text)
-
-    def take(self) -> Line:
-        self.keys.popleft()
-        self._held -= len(self._lines[0].text)
-        return self._lines.popleft()
-
-
-def _paired(left: _Window, right: _Window) -> Iterator[LinePair]:
-    """Yield each line with its partner, or with None if it has none."""
-    while left.keys or right.keys:
-        if left.keys and right.keys and left.keys[0] == right.keys[0]:
-            yield left.take(), right.take()
-        else:
-            skip_left, skip_right = _next_meeting(left.keys, right.keys)
-            for i in range(max(skip_left, skip_right)):
-                yield (
-                    left.take() if i < skip_left else None,
-                    right.take() if i < skip_right else None,
-                )
+    Where the batches end depends on the lines alone, and so do the last bits of their sums.
+    """
+    left, right = _Side(reference, keys_of), _Side(candidate, keys_of)
+    has_same_keys = np.empty(0, bool)
+    while not (left.is_finished and right.is_finished):
         left.fill()
         right.fill()
+        runs = np.array(list(_runs(left, right)), np.int64).reshape(-1, len(_Run._fields))
+        lengths = runs[:, :2].max(axis=1, initial=0)
+        left.add_rows(runs[:, 0], lengths)
+        right.add_rows(runs[:, 1], lengths)
+        has_same_keys = np.concatenate([has_same_keys, runs[:, 2].astype(bool).repeat(lengths)])
+        sizes = _CHARACTERS_A_PAIR + left.sizes_of_rows() + right.sizes_of_rows()
+        done = 0
+        for stop in _batch_ends(sizes, is_last=left.is_finished and right.is_finished):
+            yield _paired(left, right, has_same_keys, slice(done, stop))
+            done = stop
+        left.forget(done)
+        right.forget(done)
+        has_same_keys = has_same_keys[done:]
 
 
-def _next_meeting(left: deque[Hashable], right: deque[Hashable]) -> tuple[int, int]:
+class _Side:
+    """The lines of one text that are in memory: first those that are paired, then the next."""
+
+    def __init__(self, text: Lines, keys_of: PairingKeys) -> None:
+        self._source, self._keys_of = batches_of(text), keys_of
+        self._is_all_read = False
+        self.lines = LineBatch.of([])
+        self.keys: list[Hashable] = []
+        self._sizes: Values = np.empty(0, np.int64)
+        self.rows: Values = np.empty(0, np.int64)
+        """This side's line in each pair that is not handed out yet, or `NO_LINE`."""
+        self.next = 0
+        """The first line that is not paired yet."""
+        self._horizons: Values = self.rows
+        """For each line, where the lines end among which a meeting is sought from there."""
+
+    @property
+    def is_finished(self) -> bool:
+        return self._is_all_read and self.next == len(self.keys)
+
+    @property
+    def sees_far_enough(self) -> bool:
+        """Whether all the lines are in memory among which the next meeting is sought."""
+        return self._is_all_read or self.horizon < len(self.keys)
+
+    @property
+    def horizon(self) -> int:
+        return int(self._horizons[self.next]) if self.next < len(self.keys) else self.next
+
+    def fill(self) -> None:
+        """Read on if it does not see far enough, and until it has some lines to spare."""
+        batches, sizes = [self.lines] if self.lines else [], [self._sizes]
+        count, held = len(self.keys) - self.next, self._sizes[self.next :].sum()
+        must_read = not self.sees_far_enough
+        while must_read or not (count > 4 * LOOK_AHEAD or held > 2 * _CHARACTERS_HELD):
+            batch = next(self._source, None)
+            if batch is None:
+                self._is_all_read = True
+                break
+            batches.append(batch)
+            sizes.append(np.fromiter(map(len, batch.texts), np.int64, len(batch)))
+            self.keys += self._keys_of(batch)
+            count, held = count + len(batch), held + sizes[-1].sum()
+            must_read = False
+        if len(sizes) > 1:
+            self.lines, self._sizes = LineBatch.joined(batches), np.concatenate(sizes)
+            self._find_horizons()
+
+    def _find_horizons(self) -> None:
+        count, starts = len(self.keys), self._sizes.cumsum() - self._sizes
+        self._horizons = np.minimum(np.arange(count) + LOOK_AHEAD, count)
+        if self._sizes.max(initial=0) * LOOK_AHEAD >= _CHARACTERS_HELD:
+            by_size = starts.searchsorted(starts + _CHARACTERS_HELD)
+            self._horizons = np.minimum(self._horizons, by_size)
+
+    def add_rows(self, counts: Values, lengths: Values) -> None:
+        """Note the runs that end at `next`: each has `lengths` pairs and `counts` lines of ours."""
+        has_line = offsets_within(lengths) < counts.repeat(lengths)
+        rows = np.full(len(has_line), NO_LINE)
+        rows[has_line] = np.arange(self.next - counts.sum(), self.next)
+        self.rows = np.concatenate([self.rows, rows])
+
+    def sizes_of_rows(self) -> Values:
+        sizes: Values = np.append(self._sizes, 0)[self.rows]  # `NO_LINE` is the last index
+        return sizes
+
+    def forget(self, pairs: int) -> None:
+        """Drop the lines of the first pairs."""
+        count = int(np.count_nonzero(self.rows[:pairs] != NO_LINE))
+        rest = self.rows[pairs:]
+        self.rows = np.where(rest == NO_LINE, NO_LINE, rest - count)
+        self.lines, self._sizes = self.lines.after(count), self._sizes[count:]
+        self.keys, self._horizons = self.keys[count:], self._horizons[count:] - count
+        self.next -= count
+
+
+def _runs(left: _Side, right: _Side) -> Iterator[_Run]:
+    """Pair the lines for as long as both sides see far enough."""
+    while left.sees_far_enough and right.sees_far_enough:
+        if left.is_finished and right.is_finished:
+            return
+        count = _count_of_same_keys(left, right)
+        run = _Run(count, count, True) if count else _Run(*_next_meeting(left, right), False)
+        left.next += run.reference
+        right.next += run.candidate
+        yield run
+
+
+def _count_of_same_keys(left: _Side, right: _Side) -> int:
+    """Count the next lines that have the same keys on both sides, in ever longer strides."""
+    most = min(len(left.keys) - left.next, len(right.keys) - right.next)
+    count, stride = 0, 1
+    while count < most:
+        stride = min(stride, most - count)
+        i, j = left.next + count, right.next + count
+        if left.keys[i : i + stride] == right.keys[j : j + stride]:
+            count, stride = count + stride, 2 * stride
+        elif stride == 1:
+            break
+        else:
+            stride //= 2
+    return count
+
+
+def _next_meeting(left: _Side, right: _Side) -> tuple[int, int]:
     """Return how many lines to skip on each side to reach the nearest two that are alike."""
+    left_count, right_count = left.horizon - left.next, right.horizon - right.next
     seen_left: dict[Hashable, int] = {}
     seen_right: dict[Hashable, int] = {}
-    for i, (one, other) in enumerate(zip_longest(left, right)):
+    for i in range(max(left_count, right_count)):
+        one = left.keys[left.next + i] if i < left_count else None
+        other = right.keys[right.next + i] if i < right_count else None
         if one is not None:
             seen_left.setdefault(one, i)
         if other is not None:
@@ -138,4 +180,22 @@ def _next_meeting(left: deque[Hashable], right: deque[Hashable]) -> tuple[int, i
             return i, seen_right[one]
         if other in seen_left:
             return seen_left[other], i
-    return len(left), len(right)
+    return left_count, right_count
+
+
+def _batch_ends(sizes: Values, *, is_last: bool) -> Iterator[int]:
+    """Yield where each full batch ends among pairs of these sizes, and the last one if it may."""
+    totals, start = sizes.cumsum(), 0
+    while start < len(sizes):
+        stop = int(totals.searchsorted(totals[start] - sizes[start] + _CHARACTERS_HELD)) + 1
+        if stop > len(sizes) and not is_last:
+            return
+        start = min(stop, len(sizes))
+        yield start
+
+
+def _paired(left: _Side, right: _Side, has_same_keys: Values, part: slice) -> PairedLines:
+    r_rows, c_rows, is_alike = left.rows[part], right.rows[part], has_same_keys[part].copy()
+    for pair in np.flatnonzero(~is_alike & (r_rows != NO_LINE) & (c_rows != NO_LINE)).tolist():
+        is_alike[pair] = left.lines.kinds[r_rows[pair]] == right.lines.kinds[c_rows[pair]]
+    return PairedLines(left.lines, right.lines, r_rows, c_rows, is_alike)

@@ -3,27 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
-from contextlib import suppress
+from collections.abc import Hashable
 from dataclasses import replace
+from functools import cache
+from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from reprokit.core.align import lines
-from reprokit.core.align.lines import LinePair, PairedNumber, PairingKey
+from reprokit.core.align.lines import PairingKeys
+from reprokit.core.align.paired_lines import LinePair, PairedLines, PairedNumbers
 from reprokit.core.blocks import Index
 from reprokit.core.compare.judge import judge
 from reprokit.core.finding import Clues
+from reprokit.core.line_batch import Kind, LineBatch
+from reprokit.core.numerics.decimals import as_floats
 from reprokit.core.numerics.deviation import WORST_KEPT, Deviation, Sample
 from reprokit.core.numerics.kernel import measure, unlike
 from reprokit.core.result import Finding
 from reprokit.core.rules import Settings
-from reprokit.core.tree import Line, Lines, Number
+from reprokit.core.tree import Line, Lines
 
 MOST_KINDS = 50
 """So many kinds of line that differ are listed."""
 _LINE_SHOWN = 160
+
+
+class _Farthest(NamedTuple):
+    """The two numbers that differ the most for their size."""
+
+    error: float
+    clues: Clues | None
 
 
 class _Differences(NamedTuple):
@@ -35,6 +47,7 @@ class _Differences(NamedTuple):
     lines: int
     kinds: list[str]
     """The first line of each kind that differs."""
+    clues: Clues | None
 
     @property
     def faults(self) -> int:
@@ -52,12 +65,12 @@ def compare_lines(
         second = _sweep(reference, candidate, settings, _words_and_sizes)
         if second.changed.count and second.faults < best.faults:
             best = second
-    numbers, changed, count, kinds = best
+    numbers, changed, count, kinds, clues = best
     if not changed.count:
         finding = _scaled_by_single_numbers(judge(path, numbers, settings))
         finding = replace(finding, lines=kinds or None)
         if numbers.differing > 1 and numbers.max_rel < math.inf:
-            finding = replace(finding, clues=_largest_relative_error(reference, candidate))
+            finding = replace(finding, clues=clues)
         return finding, numbers, count
     message = f"{changed.count:,} of {count:,} lines have other words or are on one side only"
     if numbers.mismatches:
@@ -67,46 +80,53 @@ def compare_lines(
 
 
 def _sweep(
-    reference: Lines, candidate: Lines, settings: Settings, key_of: PairingKey
+    reference: Lines, candidate: Lines, settings: Settings, keys_of: PairingKeys
 ) -> _Differences:
-    """Read both texts once, pairing their lines by `key_of`."""
-    numbers, changed, count = Deviation(), Deviation(), 0
-    kinds: dict[Hashable, str] = {}
-    for batch in lines.in_batches(reference, candidate, key_of):
-        alike, others = lines.sorted_out(batch)
-        numbers += measure_numbers(lines.numbers_of(alike), settings)
-        if others:
-            changed += unlike(len(others), tuple(map(_changed_line, others[:WORST_KEPT])))
+    """Read both texts once, pairing their lines by `keys_of`."""
+    found, changed, count, farthest = Deviation(), Deviation(), 0, _Farthest(0.0, None)
+    kinds: dict[Kind, str] = {}
+    for batch in lines.in_batches(reference, candidate, keys_of):
+        numbers, others = batch.numbers(), batch.unlike()
+        found += measure_numbers(numbers, settings)
+        if len(others):
+            first = map(batch.lines, others[:WORST_KEPT].tolist())
+            changed += unlike(len(others), tuple(map(_changed_line, first)))
         count += len(batch)
-        for r, c in batch:
-            line = r or c
-            if line and len(kinds) < MOST_KINDS and not (r and c and _are_equal(r, c)):
-                kinds.setdefault(line.words, line.text.strip()[:_LINE_SHOWN])
-    return _Differences(numbers, changed, count, list(kinds.values()))
+        differing = numbers.at(numbers.differs())
+        _add_kinds(kinds, batch, differing)
+        farthest = max(farthest, _largest_relative_error(differing), key=attrgetter("error"))
+    return _Differences(found, changed, count, list(kinds.values()), farthest.clues)
 
 
-def _are_equal(reference: Line, candidate: Line) -> bool:
-    same_numbers = reference.text == candidate.text or reference.values == candidate.values
-    return same_numbers and reference.words == candidate.words
-
-
-def _largest_relative_error(reference: Lines, candidate: Lines) -> Clues | None:
-    """Find the number with the largest relative error, of which the diagnosis speaks."""
-    most, found = 0.0, None
-    for r, c in zip(reference.read(), candidate.read(), strict=True):
-        if r.text == c.text:
+def _add_kinds(kinds: dict[Kind, str], batch: PairedLines, differing: PairedNumbers) -> None:
+    """Add the first line of each new kind that differs, up to `MOST_KINDS`."""
+    is_suspect = ~batch.is_alike
+    is_suspect[differing.pairs] = True
+    pairs = np.flatnonzero(is_suspect) if len(kinds) < MOST_KINDS else np.empty(0, int)
+    for pair, kind in zip(pairs.tolist(), batch.kinds(pairs), strict=True):
+        if kind in kinds or len(kinds) == MOST_KINDS:
             continue
-        for one, other in zip(r.values, c.values, strict=True):
-            with suppress(ArithmeticError):
-                a, b = float(one), float(other)
-                error = abs(b - a) / max(abs(a), abs(b))
-                if error > most:
-                    most, found = error, Clues(line=r.number, values=(a, b))
-    return found
+        texts = batch.texts(pair)
+        if not batch.is_alike[pair] or texts[0] != texts[1]:  # NaN differs from itself
+            kinds[kind] = texts[0].strip()[:_LINE_SHOWN]
 
 
-def _words_and_sizes(line: Line) -> Hashable:
-    return line.words, *(x if isinstance(x, int) else f"{x:.2e}" for x in line.values)
+def _largest_relative_error(numbers: PairedNumbers) -> _Farthest:
+    """Find the number with the largest relative error, of which the diagnosis speaks."""
+    if not len(numbers):
+        return _Farthest(0.0, None)
+    r, c = as_floats(numbers.reference.values), as_floats(numbers.candidate.values)
+    with np.errstate(all="ignore"):
+        errors = np.fmax(np.abs(c - r) / np.maximum(np.abs(r), np.abs(c)), 0.0)
+    worst = int(errors.argmax())
+    line = numbers.lines.number(numbers.pairs[worst])
+    return _Farthest(errors[worst], Clues(line=line, values=(r.item(worst), c.item(worst))))
+
+
+def _words_and_sizes(batch: LineBatch) -> list[Hashable]:
+    sizes = [x if isinstance(x, int) else f"{x:.2e}" for x in batch.numbers.to_list()]
+    spans = pairwise(batch.starts.tolist())
+    return [(kind, *sizes[a:b]) for kind, (a, b) in zip(batch.kinds, spans, strict=True)]
 
 
 def _scaled_by_single_numbers(finding: Finding) -> Finding:
@@ -159,34 +179,37 @@ def _changed_line(pair: LinePair) -> Sample:
     return Sample((number,), reference, candidate, math.inf, True, _label(*pair))
 
 
-def measure_numbers(numbers: Iterable[PairedNumber], settings: Settings) -> Deviation:
+def measure_numbers(numbers: PairedNumbers, settings: Settings) -> Deviation:
     """Measure the numbers of paired lines. An index is (line, position), both from 1."""
-    by_dtype: dict[type, list[PairedNumber]] = {}
-    for number in numbers:
-        by_dtype.setdefault(_common_dtype(number[0], number[1]), []).append(number)
     total = Deviation()
-    for dtype, rows in by_dtype.items():
-        reference, candidate, positions, pairs = zip(*rows, strict=True)
-
-        def locate(index: Index) -> tuple[Index, str]:
-            position, pair = positions[index[0]], pairs[index[0]]  # noqa: B023
-            which = f", number {position}" if len(pair[0].values) > 1 else ""
-            return (pair[0].number, position), _label(*pair) + which
-
-        part = measure(
-            np.array(reference, dtype), np.array(candidate, dtype), settings, printed=True
-        )
-        for sample in part.worst:
-            sample.line = pairs[sample.index[0]][0].text.strip()[:_LINE_SHOWN]
-        total += part.located(locate)
+    if not len(numbers):
+        return total
+    is_wide = numbers.reference.are_wide() | numbers.candidate.are_wide()
+    is_whole = numbers.are_integers()
+    by_dtype = {np.float64: ~is_wide & ~is_whole, np.int64: ~is_wide & is_whole, object: is_wide}
+    for dtype, chosen in by_dtype.items():
+        if chosen.any():
+            total += _measure_as(dtype, numbers.at(chosen), settings)
     return total
 
 
-def _common_dtype(reference: Number, candidate: Number) -> type:
-    """Return the NumPy type that holds both numbers exactly."""
-    if not all(
-        isinstance(number, float) or (isinstance(number, int) and abs(number) <= 2**53)
-        for number in (reference, candidate)
-    ):
-        return object
-    return np.int64 if isinstance(reference, int) and isinstance(candidate, int) else np.float64
+def _measure_as(dtype: type, numbers: PairedNumbers, settings: Settings) -> Deviation:
+    """Measure numbers which one NumPy type holds exactly on both sides."""
+
+    @cache
+    def lines_at(index: Index) -> tuple[Line, Line]:
+        reference, candidate = numbers.lines.lines(numbers.pairs[index])
+        assert reference
+        assert candidate
+        return reference, candidate
+
+    def locate(index: Index) -> tuple[Index, str]:
+        position, pair = int(numbers.positions[index]), lines_at(index)
+        which = f", number {position}" if len(pair[0].values) > 1 else ""
+        return (pair[0].number, position), _label(*pair) + which
+
+    sides = numbers.reference.as_type(dtype), numbers.candidate.as_type(dtype)
+    found = measure(*sides, settings, printed=True)
+    for sample in found.worst:
+        sample.line = lines_at(sample.index)[0].text.strip()[:_LINE_SHOWN]
+    return found.located(locate)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from reprokit.core.align import lines
-from reprokit.core.align.lines import PairedNumber, Series
+from reprokit.core.align.paired_lines import PairedNumbers, Series
 from reprokit.core.blocks import Block, unravel
 from reprokit.core.compare.running_text import measure_numbers, settings_for_single_numbers
 from reprokit.core.diagnosis.phrases import times
@@ -86,15 +86,14 @@ def of_texts(
     smallest: dict[Series, float] = {}
     integers = Deviation()
     for batch in lines.in_batches(*sides):
-        differing = [(r, c) for r, c in lines.sorted_out(batch)[0] if r.values != c.values]
-        for series, numbers in lines.by_series(differing).items():
+        for series, numbers in batch.numbers().in_lines_that_differ().by_series():
             counts, fractions = _sorted_by_kind(numbers, settings)
             integers += measure_numbers(counts, settings)
             if not fractions:
                 continue
             if series not in noises:
                 noises[series] = noise.at(place, series)
-            r, c = lines.as_floats(fractions)
+            r, c = fractions.as_floats()
             parts[series] += _judge(r, c, noises[series], factor, _of_some(fractions, settings))
             smallest[series] = min(float(abs(r).min()), smallest.get(series, np.inf))
     failing = [series for series, part in parts.items() if part.rest.mismatches]
@@ -155,23 +154,16 @@ def _allowing_for(
 
 
 def _sorted_by_kind(
-    numbers: list[PairedNumber], settings: Settings
-) -> tuple[list[PairedNumber], list[PairedNumber]]:
+    numbers: PairedNumbers, settings: Settings
+) -> tuple[PairedNumbers, PairedNumbers]:
     """Return the numbers that differ: those that no tolerance applies to, and the others."""
-    counts, fractions = [], []
-    for number in numbers:
-        is_count = isinstance(number.reference, int) and isinstance(number.candidate, int)
-        if number.reference == number.candidate:
-            continue
-        if is_count and not settings.integers:
-            counts.append(number)
-        else:
-            fractions.append(number)
-    return counts, fractions
+    differs = numbers.differs()
+    is_count = numbers.are_integers() & (not settings.integers)
+    return numbers.at(differs & is_count), numbers.at(differs & ~is_count)
 
 
-def _of_some(numbers: list[PairedNumber], settings: Settings) -> Callable[[Values], Deviation]:
-    return lambda chosen: measure_numbers([numbers[i] for i in chosen], settings)
+def _of_some(numbers: PairedNumbers, settings: Settings) -> Callable[[Values], Deviation]:
+    return lambda chosen: measure_numbers(numbers.at(chosen), settings)
 
 
 def _as_relative(figures: NoiseFigures, smallest: float) -> NoiseFigures:

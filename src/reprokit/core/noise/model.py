@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from reprokit.core.align.lines import Series
+from reprokit.core.align.paired_lines import Series
 from reprokit.core.diagnosis.growth import SATURATED
 from reprokit.core.finding import NoiseStatus
 from reprokit.core.noise import levels

@@ -13,7 +13,7 @@ import numpy as np
 from reprokit.core.align import lines
 from reprokit.core.align.aligner import Aligner
 from reprokit.core.align.base import Aligned, Site
-from reprokit.core.align.lines import Series
+from reprokit.core.align.paired_lines import Series
 from reprokit.core.align.pieces import whole_name
 from reprokit.core.arrays import incompatibility
 from reprokit.core.blocks import Block
@@ -253,11 +253,10 @@ def _series_of(
 ) -> Iterator[tuple[Series, tuple[Values, Values], bool]]:
     """Yield both sides of each series in parts, and note the kinds of line that lack a partner."""
     for batch in lines.in_batches(reference, other):
-        alike, others = lines.sorted_out(batch)
+        others = [batch.lines(pair) for pair in batch.unlike().tolist()]
         if len(unpaired) < 2 * MOST_SERIES:
             unpaired.update(line.words for pair in others for line in pair if line)
         elif others:
             raise ReadError("too many of its lines have other words")
-        for series, numbers in lines.by_series(alike).items():
-            has_fractions = not all(isinstance(number.reference, int) for number in numbers)
-            yield series, lines.as_floats(numbers), has_fractions
+        for series, numbers in batch.numbers().by_series():
+            yield series, numbers.as_floats(), not numbers.reference.is_integer.all()

@@ -28,7 +28,7 @@ def on_the_edge(reference: Values, candidate: Values, settings: Settings) -> Val
     if settings.bitwise or not (settings.atol or settings.rtol):
         return None
     with np.errstate(all="ignore"):
-        r, c = _as_floats(reference), _as_floats(candidate)
+        r, c = as_floats(reference), as_floats(candidate)
         error, size = np.abs(c - r), np.maximum(np.abs(r), np.abs(c))
         rounding = _MARGIN * np.spacing(size)
         near = np.zeros(len(r), dtype=bool)
@@ -40,7 +40,7 @@ def on_the_edge(reference: Values, candidate: Values, settings: Settings) -> Val
 def errors(reference: Values, candidate: Values) -> tuple[Values, Values]:
     """Return the absolute and the relative errors of unequal numbers, as they are printed."""
     # Up to 15 digits, shifting the point gives integers, with which float64 computes exactly.
-    r, c = _as_floats(reference), _as_floats(candidate)
+    r, c = as_floats(reference), as_floats(candidate)
     places = 14 - np.floor(np.log10(np.maximum(np.abs(r), np.abs(c))))
     shift = _POWERS[np.clip(places, 0, len(_POWERS) - 1).astype(int)]
     whole_r, whole_c = np.rint(r * shift), np.rint(c * shift)
@@ -58,7 +58,8 @@ def _errors_of(reference: Number, candidate: Number) -> tuple[float, float]:
         return float(abs(c - r)), float(abs(c - r) / max(abs(r), abs(c)))
 
 
-def _as_floats(values: Values) -> Values:
+def as_floats(values: Values) -> Values:
+    """Return the nearest float64 of numbers of any type."""
     if values.dtype.kind == "O":  # through Decimal, an integer that is too large becomes infinite
         return np.array([float(Decimal(value)) for value in values.tolist()])
     return values.astype(np.float64, copy=False)

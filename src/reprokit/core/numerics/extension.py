@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from reprokit.core.tree import Values
 
+_NEWEST = "scan_lines"
+"""An extension without this function is left from older sources, and is not used."""
+
 BUILT = False
 with suppress(ImportError):
     from reprokit.core import _native as native
 
-    BUILT = True
+    BUILT = hasattr(native, _NEWEST)
 
 __all__ = ["BUILT", "KERNEL", "enabled", "native", "takes"]
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import pairwise
 from typing import IO, NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 from reprokit.core.numerics import extension
 from reprokit.core.parallel import workers
 from reprokit.core.tree import Values
+from reprokit.formats.text.c_numerals import powers_of_ten
 
 FRACTION, POINT, GROUPED = 1, 2, 4
 """A column's marks. It has a number that is no integer; a point that can only be decimal; a
@@ -68,21 +68,7 @@ def _read(width: int, delimiter: bytes, buffer: bytearray, span: tuple[int, int]
     start, text = span[0], memoryview(buffer)[slice(*span)]
     values = np.empty((len(text) // (2 * width), width))  # only what is filled takes memory
     seen = np.zeros((width, 2), np.uint8)
-    rows, size = extension.native.read_rows(text, delimiter, _powers(), values, seen)
+    rows, size = extension.native.read_rows(text, delimiter, powers_of_ten(), values, seen)
     before = buffer.rfind(b"\n", start, max(buffer.rfind(b"\n", start, start + size - 1), start))
     tail = buffer[max(before + 1, start) : start + size].decode().splitlines() if rows else []
     return RowBatch(values[:rows].T.copy(), seen[:, 0].tolist(), seen[:, 1].tolist(), 0, size, tail)
-
-
-@cache
-def _powers() -> bytes:
-    """Return the C parser's table of the powers of ten from 10^-342 to 10^308.
-
-    Each entry holds the leading 128 bits, and the power of two of the upper 64.
-    """
-    table = []
-    for power in range(-342, 309):
-        wide = 10**power << 1300 if power >= 0 else (1 << 1300) // 10**-power
-        excess = wide.bit_length() - 128
-        table.append(struct.pack("=QQq", *divmod(wide >> excess, 2**64), excess + 64 - 1300))
-    return b"".join(table)

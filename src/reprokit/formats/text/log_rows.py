@@ -9,6 +9,8 @@ from reprokit.formats.text import numerals, prose
 from reprokit.formats.text.ignored_text import MARK
 from reprokit.formats.text.table import MOST_COLUMNS
 
+MOST_STRAY_LINES = 10
+"""How many lines may stand in one place inside a table."""
 OVERFLOW = ""
 """The cell for the stars that Fortran prints where a number does not fit."""
 EMPTY = "<empty>"

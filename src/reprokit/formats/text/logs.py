@@ -22,14 +22,13 @@ from reprokit.formats.io import raw
 from reprokit.formats.text import headers, log_rows, numerals, prose, tabs, unordered_logs
 from reprokit.formats.text.headers import Heading
 from reprokit.formats.text.ignored_text import IgnoredText
-from reprokit.formats.text.log_rows import OVERFLOW, Row
+from reprokit.formats.text.log_rows import EMPTY, MOST_STRAY_LINES, OVERFLOW, Row
+from reprokit.formats.text.stretches import Stretches
 from reprokit.formats.text.table import Table, unnamed
-from reprokit.formats.text.text_files import WantedLines, weight_of_binary
+from reprokit.formats.text.text_files import Bookmark, WantedLines, weight_of_binary
 
 MOST_TABLES = 200_000
 """Later rows stay as lines."""
-MOST_STRAY_LINES = 10
-"""How many lines may stand in one place inside a table."""
 
 _JSON_LINES = (".jsonl", ".ndjson", ".jsonlines")
 _PART_OF_A_ROW = re.compile(r"\s*[-+.0-9][-+.0-9eEdD\s]*")
@@ -128,8 +127,11 @@ class _Document:
         self._may_start_empty = self._joins_repeats and bool(settings.key)
         """Whether the rules say that ranks wrote the rows, of which the first may have none."""
         self._ahead: deque[Row] = deque()
+        self._bookmarks: deque[Bookmark] = deque(maxlen=2 * MOST_STRAY_LINES)
+        """Of the last lines that were read, among which are all those ahead."""
         self._blocks: list[_Block] = []
         self._tabs = tabs.TabColumns()
+        self._stretches = Stretches(lines)
 
     def read(self) -> dict[Name, Tree]:
         """Read to the end, and return the main table's columns, the other tables and the prose."""
@@ -143,6 +145,7 @@ class _Document:
                 self._repeated_headers += 1
             else:
                 self._write(1)
+                self._write_stretch()
         return self._children()
 
     def read_unordered(self) -> dict[Name, Tree]:
@@ -216,12 +219,26 @@ class _Document:
             if self._ahead and self._ahead[-1].cells:
                 self._ahead[-1] = tabs.in_view_of(self._ahead[-1], row)
             self._ahead.append(self._tabs.shown(row))
+            self._bookmarks.append(self._lines.bookmark())
         return self._ahead[position]
 
     def _write(self, count: int, after_row: int | None = None) -> None:
         """Move the next `count` lines to the prose."""
         for _ in range(count):
             self._write_row(self._ahead.popleft(), after_row)
+
+    def _write_stretch(self) -> None:
+        """Move many lines to the prose at once, if the C extension shows that they start no table.
+
+        A stretch starts with the next line, unless a line above has given that one empty cells. It
+        leaves two lines of prose to be read as usual, which bring `_above` and `_tabs` up to date.
+        """
+        if self._may_start_empty or not self._ahead or not self._stretches.is_due():
+            return
+        start = self._bookmarks[-len(self._ahead)]
+        if EMPTY not in self._ahead[0].line and self._stretches.move_to(self.prose, start):
+            self._ahead.clear()
+            self._tabs = tabs.TabColumns()
 
     def _write_row(self, row: Row, after_row: int | None = None) -> None:
         if not self.warning and _OVERFLOWED.search(row.line):

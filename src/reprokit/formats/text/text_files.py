@@ -5,18 +5,21 @@ from __future__ import annotations
 import codecs
 import io
 import math
+import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from reprokit.core.errors import ReadError
 from reprokit.core.numerics import extension
-from reprokit.formats.text import c_rows
+from reprokit.formats.text import c_rows, passages
 from reprokit.formats.text.c_rows import RowBatch
 from reprokit.formats.text.encodings import decode_eight_bit, wide_encoding
 from reprokit.formats.text.ignored_text import IgnoredText
+from reprokit.formats.text.passages import Passage
 
 LONGEST_LINE = 1 << 24
 LARGEST_DOCUMENT = 1 << 30
@@ -72,7 +75,19 @@ def read_text(path: Path) -> str:
             f"it has over {LARGEST_DOCUMENT:,} bytes, too many to hold in memory; "
             "`reader: text` compares it line by line"
         )
+    with suppress(UnicodeDecodeError):
+        text = path.read_bytes().decode("utf-8-sig")
+        return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     return "".join(WantedLines(path, ()).all(LARGEST_DOCUMENT))
+
+
+class Bookmark(NamedTuple):
+    """Where a line starts in a narrow file, and how much was set aside above it."""
+
+    number: int
+    offset: int
+    skipped: int
+    pieces: int
 
 
 class WantedLines:
@@ -96,6 +111,7 @@ class WantedLines:
         self._file: io.TextIOWrapper | None = None
         self._offset = 0
         """Where in a narrow file the next line starts."""
+        self._last_start = self._pieces_above = 0
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
         self.number = self._first - 1
@@ -104,7 +120,7 @@ class WantedLines:
             if self._unwanted and any(x.search(line.removesuffix("\n")) for x in self._unwanted):
                 self._skipped += 1
                 continue
-            masked = line
+            masked, self._pieces_above = line, self._ignored.count
             if self._ignored.expressions and not line.isspace():
                 masked = self._ignored.in_line(line)
             self.unmasked = None if masked == line else line.removesuffix("\n")
@@ -149,6 +165,33 @@ class WantedLines:
             raw.seek(self._offset)
             self._file = _decoding(raw, None)
 
+    def bookmark(self) -> Bookmark:
+        """Return the place of the last line that was read."""
+        return Bookmark(self.number, self._last_start, self._skipped, self._pieces_above)
+
+    def passage(self, start: Bookmark, size: int) -> Passage | None:
+        """Return the lines within `size` bytes from a bookmark on, without moving there.
+
+        None if they are not UTF-8 in its composed form.
+        """
+        if not (self._file and self._file.encoding == "utf-8"):
+            return None
+        data = passages.whole_lines(os.pread(self._file.fileno(), size, start.offset))
+        if not data:
+            return None
+        ignored = IgnoredText([expression.pattern for expression in self._ignored.expressions])
+        return passages.of(data, start.number, self._unwanted, ignored)
+
+    def go_on_after(self, start: Bookmark, passage: Passage, count: int, size: int) -> None:
+        """Go on after the first `count` lines of a passage, which take `size` bytes of its text."""
+        assert self._file
+        raw = cast(BinaryIO, self._file.detach())
+        self._offset = raw.seek(start.offset + passage.size_in_file(count, size))
+        self._file = _decoding(raw, None)
+        self.number = start.number + count - 1
+        self._skipped = start.skipped + passage.skipped_among(count)
+        self._ignored.count = start.pieces + passage.pieces_among(count)
+
     def again(self, start: int, stop: int) -> list[str]:
         """Read the lines of a batch again, between two offsets in the file."""
         with self._path.open("rb") as file:
@@ -157,6 +200,7 @@ class WantedLines:
 
     def _tidied(self, line: str, longest: int) -> str:
         """Move the offset past a line, and return it fully decoded with a plain ending."""
+        self._last_start = self._offset
         self._offset += len(line if line.isascii() else line.encode(errors="surrogateescape"))
         if "\r" in line:
             line = line.rstrip("\r\n") + "\n"
