@@ -1,14 +1,17 @@
 """The pairs that `diff.py` times. Each is written once, into a folder of the caller's choice."""
 
+import json
 import pickle
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 SIDE = 1024
 Pair = tuple[Path, Path]
+Record = dict[str, Any]
 
 
 def jitter(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -72,17 +75,70 @@ def text(delimiter: str, pair: Pair, scale: float) -> None:
         np.savetxt(path, values, "%.16e", delimiter)
 
 
-def objects(pair: Pair, scale: float) -> None:
-    """Lists of a hundred records, each with an id, a tag and eight floats."""
+def records(count: int, save: Callable[[list[Record]], bytes], pair: Pair, scale: float) -> None:
+    """Each has an id, a tag and eight floats."""
     random = np.random.default_rng(1)
-    table = random.uniform(1, 1000, (round(20_000 * scale), 8))
+    table = random.uniform(1, 1000, (round(count * scale), 8))
     for path, values in zip(pair, (table, jitter(table, random)), strict=True):
-        records = [
+        listed = [
             {"id": number, "tag": f"p{number}", "e": e, "m": m, "state": state}
             for number, (e, m, *state) in enumerate(values.tolist())
         ]
-        cases = {f"case{i // 100}": records[i : i + 100] for i in range(0, len(records), 100)}
-        path.write_bytes(pickle.dumps(cases))
+        path.write_bytes(save(listed))
+
+
+def in_cases(listed: list[Record]) -> dict[str, list[Record]]:
+    return {f"case{i // 100}": listed[i : i + 100] for i in range(0, len(listed), 100)}
+
+
+def as_pickle(listed: list[Record]) -> bytes:
+    return pickle.dumps(in_cases(listed))
+
+
+def as_json(listed: list[Record]) -> bytes:
+    return json.dumps(in_cases(listed), indent=1).encode()
+
+
+def as_json_lines(listed: list[Record]) -> bytes:
+    return "".join(f"{json.dumps(record)}\n" for record in listed).encode()
+
+
+def as_xml(listed: list[Record]) -> bytes:
+    form = '<p id="{id}" tag="{tag}"><e>{e}</e><m>{m}</m><state>{0}</state></p>\n'
+    lines = (form.format(" ".join(map(str, record["state"])), **record) for record in listed)
+    return f'<?xml version="1.0"?>\n<run>\n{"".join(lines)}</run>\n'.encode()
+
+
+def as_csv(listed: list[Record]) -> bytes:
+    form = "{id},{tag},{e},{m},{0}\n"
+    lines = (form.format(",".join(map(str, record["state"])), **record) for record in listed)
+    return f"id,tag,e,m,x,y,z,u,v,w\n{''.join(lines)}".encode()
+
+
+def log(noisy: bool, pair: Pair, scale: float) -> None:
+    """Four lines for each step of a solver. In the third, the numbers may be noisy."""
+    random = np.random.default_rng(1)
+    table = random.uniform(1, 1000, (round(110_000 * scale), 2))
+    for path, values in zip(pair, (table, jitter(table, random) if noisy else table), strict=True):
+        with path.open("w") as file:
+            for step, ((first, last), mean) in enumerate(zip(values, table[:, 0], strict=True)):
+                file.write(
+                    f"Time step {step} starts\n"
+                    f"Courant number mean: {mean:.5f} max: {2 * mean:.5f}\n"
+                    f"Solving for p, initial residual = {first:.16e}, "
+                    f"final residual = {last:.16e}, iterations {step % 40}\n"
+                    "Exchanging halos with all neighbours, and correcting the fluxes at the walls\n"
+                )
+
+
+def small_files(pair: Pair, scale: float) -> None:
+    """Folders of a hundred npy files with 64 values each. The first in each folder is noisy."""
+    random = np.random.default_rng(1)
+    for number, row in enumerate(random.uniform(1, 2, (round(20_000 * scale), 64))):
+        step, part = divmod(number, 100)
+        for top, values in zip(pair, (row, row if part else jitter(row, random)), strict=True):
+            (top / f"step{step}").mkdir(parents=True, exist_ok=True)
+            np.save(top / f"step{step}" / f"u{part}.npy", values)
 
 
 def mapped(create: Callable[[Path, tuple[int, ...]], np.ndarray], pair: Pair, scale: float) -> None:
@@ -133,8 +189,15 @@ WRITERS = {
     "w5.nc": partial(netcdf, 32, "f8", True, True),
     "w6.h5": datasets,
     "w7.txt": partial(text, " "),
-    "w8.pkl": objects,
+    "w8.pkl": partial(records, 20_000, as_pickle),
     "w9.nc": tiny,
+    "w10.log": partial(log, True),
+    "copy.log": partial(log, False),
+    "w11.json": partial(records, 20_000, as_json),
+    "w12.d": small_files,
+    "jsonl.jsonl": partial(records, 100_000, as_json_lines),
+    "xml.xml": partial(records, 100_000, as_xml),
+    "words.csv": partial(records, 100_000, as_csv),
     "csv.csv": partial(text, ","),
     "npy.npy": partial(mapped, new_npy),
     "zarr.zarr": partial(mapped, new_zarr),
