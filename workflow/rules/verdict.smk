@@ -1,7 +1,7 @@
 rule report:
     """Write the result and the reports of one audit or diff."""
     input:
-        jobs.needs("report"),
+        jobs.reported(checkpoints),
         spec=jobs.spec("report"),
     output:
         result=jobs.path("{job}/result.json"),

@@ -195,3 +195,24 @@ rule diff:
         launcher=lambda wildcards, resources: resources.get("launcher", ""),
     shell:
         "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
+
+
+checkpoint compare_small:
+    """On a cluster, make the small comparisons of one report here, and list those to submit."""
+    input:
+        jobs.compared(),
+    output:
+        jobs.path("{job}/.submitted.json"),
+    log:
+        jobs.path("{job}/.submitted.log"),
+    wildcard_constraints:
+        job=jobs.among("report"),
+    retries: 1
+    localrule: True
+    resources:
+        attempt=lambda wildcards, attempt: attempt,
+    params:
+        python=jobs.python,
+        spec=jobs.spec_of_report(),
+    shell:
+        "{params.python:q} -P -m reprokit.audit compare_small {output:q} {params.spec:q} {resources.attempt} 2>{log:q}"

@@ -43,6 +43,15 @@ def share(spec_path: str) -> int:
     return 0
 
 
+def compare_small(output: str, report_spec: str, attempt: str) -> int:
+    """Make those comparisons of a report that are not worth submitting."""
+    from reprokit.audit.workflow import small_comparisons
+
+    report = job_spec.load(Path(report_spec)).job
+    small_comparisons.make(report, Path(output), is_retry=int(attempt) > 1)
+    return 0
+
+
 def overview(page: str, *paths: str) -> int:
     """Write the page that leads to these results."""
     from reprokit.audit.verdict import reports
@@ -88,6 +97,7 @@ def main(verb: str, *arguments: str) -> int:
     verbs: dict[str, Callable[..., int]] = {
         "do": do,
         "share": share,
+        "compare_small": compare_small,
         "overview": overview,
         "gate": keep_gate,
     }

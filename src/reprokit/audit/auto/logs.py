@@ -179,6 +179,8 @@ class Log:
             return Value(column, words_of(header[first_value + position]), title=title)
         own = position
         while own and not _HAS_WORD.search(re.sub(r"\b(?:by|x)\b", "", kind.words[own])):
+            if kind.quantities[own - 1] and not kind.quantities[position]:
+                break  # a number without a unit is of another quantity than one with a unit
             own -= 1
         last = position + 1
         while last < len(kind.forms) and kind.words[last] in ("by", "x", "|"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,20 +22,46 @@ _HEADING = """\
 """
 _PLAIN_KEY = re.compile(r"(?!(?:null|true|false|yes|no|on|off)$)[a-z_][\w-]*", re.IGNORECASE)
 _INDENT = "  "
+_OF_THE_FILES = (DecisionKind.ROUNDS, DecisionKind.ALIGNMENT)
 
 
-def text(config: Json, cases: Sequence[Sequence[Decision]]) -> str:
-    """Write the config of one audit, given the decisions for each of its cases."""
+def text(config: Json, cases: Mapping[str, Sequence[Decision]]) -> str:
+    """Write the config of one audit, given the decisions for each of its cases, by their names.
+
+    Cases whose rounds or alignments differ cannot share rules, and become audits of their own.
+    """
     ((name, written),) = config["audits"].items()
+    lines = [*_block({key: x for key, x in config.items() if key != "audits"}, 0), "audits:"]
+    layouts = [[x for x in case if x.kind in _OF_THE_FILES] for case in cases.values()]
+    if all(layout == layouts[0] for layout in layouts):
+        lines += _audit(name, written, [one for case in cases.values() for one in case])
+    else:
+        for (case, decisions), alone in zip(cases.items(), _each(written["cases"]), strict=True):
+            lines += _audit(f"{name}-{case}", written | {"cases": alone}, decisions)
+    return _HEADING + "\n".join(lines) + "\n"
+
+
+def _each(axes: Json) -> Iterator[Json]:
+    """Yield the config's `cases` cut down to each case in turn."""
+    singles = (
+        [{key: x} for key, x in values.items()]
+        if isinstance(values, Mapping)
+        else [[x] for x in values]
+        for values in axes.values()
+    )
+    return (dict(zip(axes, point, strict=True)) for point in itertools.product(*singles))
+
+
+def _audit(name: str, written: Json, decisions: Sequence[Decision]) -> list[str]:
     audit = {key: value for key, value in written.items() if key not in ("auto", "rules")}
-    lines = list(_block({**config, "audits": {name: audit}}, 0))
-    patterns = [[x.value for x in case if x.kind is DecisionKind.ROUNDS] for case in cases]
-    if patterns[0] and all(one == patterns[0] for one in patterns):
+    lines = list(_block({name: audit}, 1))
+    patterns = list(dict.fromkeys(x.value for x in decisions if x.kind is DecisionKind.ROUNDS))
+    if patterns:
         lines.append(
             f"{_INDENT * 2}# These names count up. The outputs are all else that it writes."
         )
-        lines += _block({"checkpoints": patterns[0], "outputs": list(EVERYTHING)}, 2)
-    before, after = entries(decision for case in cases for decision in case)
+        lines += _block({"checkpoints": patterns, "outputs": list(EVERYTHING)}, 2)
+    before, after = entries(decisions)
     rules = [
         "# Rounding is allowed for as far as two controls show it.",
         "- {noise: true}",
@@ -43,8 +70,7 @@ def text(config: Json, cases: Sequence[Sequence[Decision]]) -> str:
         *(f"- {_flow(rule)}" for rule in written.get("rules", ())),
         *(line for entry in after for line in _rule(entry)),
     ]
-    lines += [f"{_INDENT * 2}rules:", *(_INDENT * 3 + line for line in rules)]
-    return _HEADING + "\n".join(lines) + "\n"
+    return [*lines, f"{_INDENT * 2}rules:", *(_INDENT * 3 + line for line in rules)]
 
 
 def _rule(entry: Entry) -> Iterator[str]:

@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-RUN_ID = r"r\d+t\d+-[0-9a-f]{12}-\w+"
-"""The name of a run's folder, which is all that differs between the runs' paths."""
+RUN_PATH = r"(?<![\w./~-])[\w./~-]*?r\d+t\d+-[0-9a-f]{12}-\w+"
+"""A path up to the name of a run's folder, wherever the project lies."""
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}"
@@ -74,7 +74,7 @@ class Splitter:
         names = sorted({name for host in hosts for name in (host, host.partition(".")[0])})
         host = "|".join(map(re.escape, reversed(names))) or "(?!)"
         self._value = re.compile(
-            rf"(?P<run>{RUN_ID})|(?P<host>(?<![\w.-])(?-i:{host})(?![\w-]))"
+            rf"(?P<run>{RUN_PATH})|(?P<host>(?<![\w.-])(?-i:{host})(?![\w-]))"
             rf"|(?P<span>(?<![\w.])(?:\d+h ?\d+m(?: ?[\d.]+s)?|\d+m ?[\d.]+s)\b)"
             rf"|(?P<moment>{_MOMENT})"
             rf"|(?P<number>(?:(?=[-+])|(?<![\w.]))(?>{_NUMBER})(?!\.\d)|(?<=[a-z_])\d{{3,}}\b)"
@@ -136,7 +136,7 @@ def _shape(samples: Sequence[Token]) -> str:
     """Write an expression for values like these. It never gives back a digit, and so is quick."""
     form, texts = samples[0].form, {sample.text for sample in samples}
     if form is Form.RUN:
-        return RUN_ID
+        return RUN_PATH
     if form is Form.HOST:
         return r"[\w.-]+"
     if form is Form.MOMENT:

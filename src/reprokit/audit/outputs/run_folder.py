@@ -12,7 +12,7 @@ from pathlib import Path
 from reprokit import own_files
 from reprokit.audit.model import Input, Run
 from reprokit.audit.outputs import locks
-from reprokit.audit.records import Survey
+from reprokit.audit.records import RunRecord, Survey
 from reprokit.core.errors import UsageError
 from reprokit.launch import process
 
@@ -130,6 +130,13 @@ def written(
     targets -= {work.resolve(), *work.resolve().parents}
     strays = {name for name in links if Path(os.path.realpath(work / name)) not in targets}
     return sorted(names - strays), sorted(strays)
+
+
+def size(run: Run, record: RunRecord) -> int:
+    """Return the bytes that a run wrote and printed, with those of its replayed rounds."""
+    paths = [*(run.work / name for name in record.written), run.folder / "stdout"]
+    replays = (size(run.of_round(label), one) for label, one in record.replays.items())
+    return sum(path.stat().st_size for path in paths if path.is_file()) + sum(replays)
 
 
 def is_untouched(run: Run, files: Survey) -> bool:

@@ -76,6 +76,11 @@ def stamp(path: str) -> str:
     return digest([(name, _times(file)) for name, file in _files(path)])[:32]
 
 
+def size(path: str) -> int:
+    """Return the bytes in a file, or in all the files of a folder."""
+    return sum(os.path.getsize(file) for _, file in _files(path) if os.path.isfile(file))
+
+
 def _times(path: str) -> tuple[int, ...]:
     try:
         status = os.stat(path)

@@ -11,6 +11,7 @@ from reprokit import __version__, formats
 from reprokit.audit.compare import comparing
 from reprokit.audit.compare.summary import summarise
 from reprokit.audit.model import Agreement, Comparison, ComparisonResources, Diff, Inspection
+from reprokit.audit.outputs import run_folder
 from reprokit.audit.plan import resources
 from reprokit.audit.plan.resources import Demand
 from reprokit.audit.records import AgreementRecord, ComparedFiles, InspectionRecord, RunRecords
@@ -50,6 +51,10 @@ class ComparingJob(Job):
     def files_to_stamp(self) -> Sequence[str]:
         """Return the files that it reads, other than those of runs."""
         return self.users_files()
+
+    def size(self, context: Context) -> int:
+        """Return about how many bytes it reads."""
+        return sum(map(file_stamps.size, self.files_to_stamp()))
 
     def demand(self) -> Demand:
         return resources.of_comparison(self.asked)
@@ -98,6 +103,11 @@ class _RunsJob(ComparingJob):
 
     def needs(self) -> Sequence[Job]:
         return [last_job_of(run) for run in self.planned.runs]
+
+    def size(self, context: Context) -> int:
+        runs = self.planned.runs
+        records = records_of(runs, context)
+        return super().size(context) + sum(run_folder.size(x, records[x.record]) for x in runs)
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,7 @@ class AuditReportJob(ReportJob):
         if audit.as_written:
             from reprokit.audit.auto import suggested
 
-            decisions = [case.decisions or [] for case in cases.values()]
+            decisions = {folder.name: case.decisions or [] for folder, case in cases.items()}
             own_files.write(audit.suggested, suggested.text(dict(audit.as_written), decisions))
         if audit.cases[0].name is None:
             return cases[audit.folder]

@@ -18,7 +18,7 @@ from reprokit.audit.model import Plan, digest
 from reprokit.audit.outputs import locks
 from reprokit.audit.plan import planning
 from reprokit.audit.plan.resources import Demand
-from reprokit.audit.workflow import job_spec, results_folder, snakemake_internals
+from reprokit.audit.workflow import job_spec, results_folder, small_comparisons, snakemake_internals
 from reprokit.audit.workflow.job import Job
 from reprokit.audit.workflow.report_jobs import ReportJob
 from reprokit.audit.workflow.reuse import JobGraph
@@ -27,6 +27,11 @@ from reprokit.core.errors import UsageError
 from reprokit.report.wording import visible
 
 _SIZE = re.compile(r"(mem|disk)(_mb|_mib)?")
+_NO_GROUPS = (
+    "reprokit's rule {rule} cannot be in a group: Snakemake would add up the tasks and CPUs of its "
+    "jobs, and may ask for more than the cluster has. Leave it out of --groups; small comparisons "
+    "are not submitted anyway"
+)
 
 
 class Jobs:
@@ -40,6 +45,7 @@ class Jobs:
         self.imported = self._workflow.is_imported
         self._is_acting = self._workflow.is_main_process and not self._workflow.is_dry_run
         self._presumed_temporary: list[tuple[str, Path]] = []
+        self._ungrouped: set[str] = set()
         try:
             self._plan, self._config_files = self._make_plan(config)
             self._graph = self._make_graph(self._presume_temporary)
@@ -62,31 +68,50 @@ class Jobs:
         def path(wildcards: Any) -> Any:
             job = jobs[wildcards.job]
             self._check_presumed()
+            self._check_group(job)
             if isinstance(job, ReportJob) and self._is_acting and self._workflow.forces_all():
                 results_folder.withdraw(self._plan.results, [job.name])
-            absolute = str(job_spec.path_of(job.output))
-            if has_wildcard(absolute):  # Snakemake cannot escape braces
-                return snakemake_internals.without_prefix(os.path.relpath(absolute))
-            return absolute
+            return _spec_of(job)
 
         return path
 
     def needs(self, rule: str) -> Callable[[Any], list[str]]:
         """Return the input function that names what a job builds on."""
         jobs = self._of(rule)
+        return lambda wildcards: self._inputs(jobs[wildcards.job])
+
+    def compared(self) -> Callable[[Any], list[str]]:
+        """Return the input function that names the specs and inputs of a report's comparisons."""
+        reports = self._of(ReportJob.rule)
 
         def paths(wildcards: Any) -> list[str]:
-            job = jobs[wildcards.job]
-            outputs = [
-                str(other.output)
-                for other in job.needs()
-                if not other.is_optional or self._workflow.has_rule_for(str(other.output))
-            ]
-            # No rule can name a file with braces. Its changes are seen through the spec.
-            files = [path for path in job.users_files() if not has_wildcard(path)]
-            return [self._as_named(path) for path in dict.fromkeys([*outputs, *files])]
+            jobs = small_comparisons.comparisons_of(reports[wildcards.job])
+            own = {self._as_named(job.output) for job in jobs}
+            every = (path for job in jobs for path in [_spec_of(job), *self._inputs(job)])
+            return [path for path in dict.fromkeys(every) if path not in own]
 
         return paths
+
+    def reported(self, checkpoints: Any) -> Callable[[Any], list[str]]:
+        """Return the input function of the reports. On a cluster, it leaves out what is small."""
+        reports = self._of(ReportJob.rule)
+
+        def paths(wildcards: Any) -> list[str]:
+            report = reports[wildcards.job]
+            listing = report.place / small_comparisons.NAME
+            if not (self._workflow.submits_jobs() and self._workflow.has_rule_for(str(listing))):
+                return self._inputs(report)
+            checkpoints.compare_small.get(job=wildcards.job)
+            every = {job.output for job in small_comparisons.comparisons_of(report)}
+            made = set(map(self._as_named, every - small_comparisons.left_by(listing)))
+            return [self._as_named(listing), *(x for x in self._inputs(report) if x not in made)]
+
+        return paths
+
+    def spec_of_report(self) -> Callable[[Any], str]:
+        """Return the function that names a report's spec, for a job that does not depend on it."""
+        reports = self._of(ReportJob.rule)
+        return lambda wildcards: str(job_spec.path_of(reports[wildcards.job].output))
 
     def cores(self, rule: str) -> Callable[..., int]:
         """Return the function that gives a job's `threads`."""
@@ -129,6 +154,23 @@ class Jobs:
     def each(self, name: str) -> list[str]:
         """Return the path of that file for every audit and diff."""
         return [self.path(f"{folder}/{name}") for folder in self._plan.names]
+
+    def _inputs(self, job: Job) -> list[str]:
+        outputs = [
+            str(other.output)
+            for other in job.needs()
+            if not other.is_optional or self._workflow.has_rule_for(str(other.output))
+        ]
+        # No rule can name a file with braces. Its changes are seen through the spec.
+        files = [path for path in job.users_files() if not has_wildcard(path)]
+        return [self._as_named(path) for path in dict.fromkeys([*outputs, *files])]
+
+    def _check_group(self, job: Job) -> None:
+        if job.rule in self._ungrouped or not self._workflow.submits_jobs():
+            return
+        if self._workflow.group_for(str(job.output)):
+            raise WorkflowError(_NO_GROUPS.format(rule=job.rule))
+        self._ungrouped.add(job.rule)
 
     def _make_plan(self, config: Mapping[str, Any]) -> tuple[Plan, list[str]]:
         workflow, files = self._workflow, self._workflow.config_files
@@ -196,6 +238,14 @@ class Jobs:
     def _of(self, rule: str) -> dict[str, Job]:
         jobs = (spec.job for spec in self._graph.specs.values() if spec.job.rule == rule)
         return {str(job.place.relative_to(self._plan.results)): job for job in jobs}
+
+
+def _spec_of(job: Job) -> Any:
+    """Return the path of a job's spec, as a rule's input."""
+    absolute = str(job_spec.path_of(job.output))
+    if has_wildcard(absolute):  # Snakemake cannot escape braces
+        return snakemake_internals.without_prefix(os.path.relpath(absolute))
+    return absolute
 
 
 def _demand(job: Job, attempt: int) -> Demand:

@@ -45,6 +45,14 @@ class Workflow:
         """Say whether --forceall was given. This is known only once the graph is being built."""
         return bool(self._workflow.dag_settings.forceall)
 
+    def submits_jobs(self) -> bool:
+        """Say whether jobs run elsewhere. This too is known only once the graph is being built."""
+        return bool(self._workflow.non_local_exec)
+
+    def group_for(self, path: str) -> str | None:
+        """Return the group of the rule that makes a file, as `--groups` gives it."""
+        return next((output.rule.group for output in self._outputs_for(path)), None)
+
     def has_rule_for(self, path: str) -> bool:
         return bool(self._outputs_for(path))
 
