@@ -31,7 +31,7 @@ audits:
         hybrid: {ranks: 2, threads: 2}
         hydra: {ranks: 6, launcher: "mpiexec -n {ranks}"}
     repeats: 1
-    rules: [{match: energy, rtol: 1e-13}]
+    rules: [{noise: true}]
   devices:
     command: echo "[$CUDA_VISIBLE_DEVICES] {ranks}" > seen; echo 1
     outputs: stdout
@@ -71,6 +71,8 @@ audits:
         slow: {seconds: 600, resources: {runtime: 1}}
         refused: {seconds: 1, resources: {slurm_extra: "--mincpus=999"}}
     repeats: 1
+diffs:
+  large: {reference: one.bin, candidate: other.bin}
 """
 
 GIT = """#!/bin/sh
@@ -94,6 +96,7 @@ def cluster():
 def project(cluster, tmp_path_factory):
     project = Project(clone(tmp_path_factory.mktemp("slurm") / "clone"), env=cluster)
     project.write("config/config.yaml", CONFIG)
+    assert not project.run("truncate", "--size=200M", "one.bin", "other.bin")
     Repository(project / "solver").commit(SOLVER, "A")
     project.write("bin/git", GIT.replace("GIT", shutil.which("git")))
     project.env["PATH"] = os.pathsep.join([str(project / "bin"), project.env["PATH"]])
@@ -195,7 +198,7 @@ def test_a_replay_has_the_resources_of_its_side(project):
 def test_a_comparison_gets_the_tasks_that_share_it(project):
     assert not project.run("squeue", "-h", "-t", "all", "-o", "%C %k")
     jobs = [line.split() for line in project.last.stdout.splitlines() if "_compare_" in line]
-    assert {(cpus, "replayed" in name) for cpus, name in jobs} == {("5", True), ("1", False)}
+    assert {(cpus, "replayed" in name) for cpus, name in jobs} == {("5", True)}
     assert len(list((project / "results").glob("replayed/**/*.ranks.log"))) == 1
 
 
@@ -207,13 +210,50 @@ def test_a_job_that_is_killed_or_refused_still_leaves_a_report(project):
     assert not project.passed("limits")
 
 
-def test_reports_and_gates_stay_local(project):
+def test_controls_are_jobs_like_any_run(project):
+    result = project.result("heat")
+    assert job(project, run_of(result, rounding="up"))["JobState"] == "COMPLETED"
+    assert not [warning for warning in result["warnings"] if "no tolerance" in warning]
+
+
+def test_small_comparisons_reports_and_gates_stay_local(project):
     assert not project.run("squeue", "-h", "-t", "all", "-o", "%k")
     submitted = {line.split("_")[1] for line in project.last.stdout.split()}
-    assert submitted == {"build", "run", "after", "replay", "compare"}
+    assert submitted == {"build", "run", "after", "replay", "compare", "diff"}
+    assert project.passed("large")
+
+
+def test_groups_are_refused(cluster, tmp_path):
+    project = Project(tmp_path, "audits: {a: {command: echo 1}}", cluster)
+    assert project.audit("--profile", "slurm", "--groups", "run=one") == 2
+    assert "cannot be in a group" in project.last.stderr
 
 
 def test_the_bundled_profile_serves_outside_a_clone(cluster, tmp_path):
     project = Project(tmp_path, "audits: {a: {command: 'echo 1; echo $SLURM_JOB_ID >&2'}}", cluster)
     assert project.run("reprokit", "audit", "audit.yaml", "--profile", "slurm") == 0
     assert run_of(project.result("a"))["log"].split()[-1].isdigit()
+
+
+def test_a_small_diff_whose_sides_are_made_again_is_reported_again(cluster, tmp_path):
+    snakefile = """
+    import reprokit
+    own = {"diffs": {"d": {"reference": "a.txt", "candidate": "b.txt"}}}
+
+    rule make:
+        output: temp("{side,a|b}.txt")
+        localrule: True
+        shell: "cat {wildcards.side} > {output}"
+
+    module audits:
+        snakefile: reprokit.snakefile()
+        config: own
+
+    use rule * from audits as audit_*
+    """
+    project = Project(tmp_path, env=cluster, Snakefile=snakefile, a="1", b="1").link("profiles")
+    command = ["snakemake", "results/d/passed", "--profile", "profiles/slurm"]
+    assert project.run(*command) == 0
+    project.write("b", "2")
+    assert project.run(*command, "--forcerun", "make") == 1
+    assert project.result("d")["verdict"] == "different"

@@ -27,6 +27,7 @@ def describe(wildcards):
         "launcher": ours.site_launcher,
         "defaults": [ours.has_default("nothing"), ours.default("seats", wildcards, **job)],
         "forced": ours.forces_all(),
+        "cluster": [ours.submits_jobs(), ours.group_for("kept")],
         "rules": [ours.has_rule_for("kept"), ours.has_rule_for("nothing")],
         "temporary": [ours.made_as_temporary(name) is not None for name in ("passing", "kept")],
     }
@@ -70,6 +71,7 @@ def test_what_a_workflow_tells_of_itself(tmp_path):
         "launcher": "'srun -n {ranks}'",
         "defaults": [False, 6],
         "forced": True,
+        "cluster": [False, None],
         "rules": [True, False],
         "temporary": [True, False],
     }, BROKEN

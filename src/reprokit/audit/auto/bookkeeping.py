@@ -303,14 +303,16 @@ def _doubt(value: Value) -> str | None:
 
 
 def is_swallowed(value: Value) -> bool:
-    """Tell whether a number is all noise from its start, and too large to pass as a remainder.
+    """Tell whether a number is all noise once rounding moves it, and too large for a remainder.
 
     One that chaos swallows only later is no doubt: it needs a replay.
     """
-    first = {witness: own[:1] for witness, own in value.numbers.items()}
-    rounded = witnesses.with_controls(first, ControlKind.ROUNDING)
+    rounded = witnesses.with_controls(value.numbers, ControlKind.ROUNDING)
+    moves = (
+        next((abs(x - y) for x, y in zip(one, other, strict=False) if x != y), 0)
+        for one, other in rounded
+    )
     size = max(abs(token.number) for _, token in value.every)
-    moves = [abs(x - y) for one, other in rounded for x, y in zip(one, other, strict=False)]
     return value.follows_rounding and size > REMAINDER / 2 and max(moves) > SATURATED * size
 
 

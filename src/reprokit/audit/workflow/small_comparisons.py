@@ -7,6 +7,7 @@ output lists the comparisons that it left, which are then submitted.
 from __future__ import annotations
 
 import json
+import uuid
 from pathlib import Path
 
 from reprokit import own_files
@@ -35,9 +36,10 @@ def make(report: Job, output: Path, *, is_retry: bool) -> None:
             left.append(job.output)
         else:
             carry_out(context)
-    own_files.write(output, json.dumps(list(map(str, left))))
+    # Snakemake would not write the report again for a listing with the same content as before.
+    own_files.write(output, json.dumps({"left": list(map(str, left)), "token": uuid.uuid4().hex}))
 
 
 def left_by(output: Path) -> set[Path]:
     """Return the outputs of the comparisons that are still to be made."""
-    return set(map(Path, json.loads(output.read_bytes())))
+    return set(map(Path, json.loads(output.read_bytes())["left"]))

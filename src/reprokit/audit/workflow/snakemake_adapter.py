@@ -45,7 +45,7 @@ class Jobs:
         self.imported = self._workflow.is_imported
         self._is_acting = self._workflow.is_main_process and not self._workflow.is_dry_run
         self._presumed_temporary: list[tuple[str, Path]] = []
-        self._ungrouped: set[str] = set()
+        self._has_no_groups = False
         try:
             self._plan, self._config_files = self._make_plan(config)
             self._graph = self._make_graph(self._presume_temporary)
@@ -68,7 +68,7 @@ class Jobs:
         def path(wildcards: Any) -> Any:
             job = jobs[wildcards.job]
             self._check_presumed()
-            self._check_group(job)
+            self._check_groups()
             if isinstance(job, ReportJob) and self._is_acting and self._workflow.forces_all():
                 results_folder.withdraw(self._plan.results, [job.name])
             return _spec_of(job)
@@ -101,6 +101,7 @@ class Jobs:
             listing = report.place / small_comparisons.NAME
             if not (self._workflow.submits_jobs() and self._workflow.has_rule_for(str(listing))):
                 return self._inputs(report)
+            self._check_groups()
             checkpoints.compare_small.get(job=wildcards.job)
             every = {job.output for job in small_comparisons.comparisons_of(report)}
             made = set(map(self._as_named, every - small_comparisons.left_by(listing)))
@@ -165,12 +166,14 @@ class Jobs:
         files = [path for path in job.users_files() if not has_wildcard(path)]
         return [self._as_named(path) for path in dict.fromkeys([*outputs, *files])]
 
-    def _check_group(self, job: Job) -> None:
-        if job.rule in self._ungrouped or not self._workflow.submits_jobs():
+    def _check_groups(self) -> None:
+        """Refuse a group that holds a rule of ours. Off a cluster, Snakemake ignores groups."""
+        if self._has_no_groups or not self._workflow.submits_jobs():
             return
-        if self._workflow.group_for(str(job.output)):
-            raise WorkflowError(_NO_GROUPS.format(rule=job.rule))
-        self._ungrouped.add(job.rule)
+        for rule, output in {spec.job.rule: x for x, spec in self._graph.specs.items()}.items():
+            if self._workflow.group_for(str(output)):
+                raise WorkflowError(_NO_GROUPS.format(rule=rule))
+        self._has_no_groups = True
 
     def _make_plan(self, config: Mapping[str, Any]) -> tuple[Plan, list[str]]:
         workflow, files = self._workflow, self._workflow.config_files
