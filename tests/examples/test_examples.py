@@ -45,6 +45,33 @@ def test_gromacs(project):
     assert run_of(result, ranks=2)["proof"]["status"] == "confirmed"
 
 
+@needs("lmp", "mpiexec.openmpi")
+@pytest.mark.slow
+def test_lammps_needs_no_tolerance(project):
+    project.write(
+        "audit.yaml",
+        """
+        audits:
+          melt:
+            command: "{launcher} lmp -in in.melt -var heat {heat}"
+            launcher: "mpiexec.openmpi --oversubscribe -n {ranks}"
+            inputs: [examples/lammps/in.melt, examples/lammps/fcc.data]
+            checkpoints: "dump.{round}.txt"
+            auto: true
+            repeats: 1
+            vary:
+              layout:
+                serial: {ranks: 1, heat: 9999}
+                two: {ranks: 2, heat: 9999}
+                heated: {ranks: 2, heat: 300, expect: different}
+        """,
+    )
+    assert project.quick_audit() == 0
+    sound, heated = (comparison(project.result("melt"), layout=x) for x in ("two", "heated"))
+    assert (sound["verdict"], sound["diagnosis"]["kind"]) == ("close", "rounding")
+    assert (heated["diagnosis"]["kind"], heated["diagnosis"]["round"]) == ("jump", 400)
+
+
 def opencl_offers(kind):
     code = (
         "import pyopencl as cl; assert any(d.type & cl.device_type.%s"

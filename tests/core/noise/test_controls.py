@@ -143,3 +143,14 @@ def test_the_command_takes_controls_but_not_the_candidate_as_one(tmp_path):
     assert check_result(project / "out.json")["diagnosis"]["control"] == "k.npy"
     assert project.run(*line, "./c.npy") == 2
     assert "would excuse itself" in project.last.stderr
+
+
+def test_one_noisy_variable_among_many_does_not_loosen_the_fixed_rules_of_all():
+    def state(seed):
+        return {f"u{i}": noisy(np.ones(50), seed, 1e-13 if i else 1e-5) for i in range(12)}
+
+    diagnosis = judged(state(3), state(0), [state(1)]).diagnosed().diagnosis
+    rules = diagnosis.to_json()["rules"]
+    assert reprokit.diff(state(0), state(3), rules=rules).passed
+    faulty = state(3) | {"u5": state(3)["u5"] * (1 + 1e-9)}
+    assert reasons(reprokit.diff(state(0), faulty, rules=rules)) == {"u5": "values"}

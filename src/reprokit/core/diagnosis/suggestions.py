@@ -14,12 +14,21 @@ _MOST_RULES = 8
 
 
 def passing_rules(variables: Mapping[str, History]) -> list[SuggestedRule]:
-    """Return a rule for each variable or, if they are many, one for all."""
-    rules = [_rule(name, history.values()) for name, history in variables.items()]
-    needed = [rule for rule in rules if rule.scaled or rule.atol]
-    if len(needed) > _MOST_RULES:
-        return [_rule(None, (x for history in variables.values() for x in history.values()))]
-    return needed
+    """Return a rule for each variable. Of many, only the loosest get one, after one for all."""
+    rules = {name: _rule(name, history.values()) for name, history in variables.items()}
+    needed = {name: rule for name, rule in rules.items() if rule.scaled or rule.atol}
+    if len(needed) <= _MOST_RULES:
+        return list(needed.values())
+    names = sorted(needed, key=lambda name: max(needed[name].scaled or 0, needed[name].atol or 0))
+    common, loosest = names[: 1 - _MOST_RULES], names[1 - _MOST_RULES :]
+    general = _rule(None, (x for name in common for x in variables[name].values()))
+    return [general, *(needed[name] for name in loosest if not _is_near(needed[name], general))]
+
+
+def _is_near(rule: SuggestedRule, general: SuggestedRule) -> bool:
+    """Tell whether the general rule leaves a variable at least half of its margin."""
+    limits = (rule.scaled, general.scaled), (rule.atol, general.atol)
+    return all((own or 0) <= 2 * (shared or 0) for own, shared in limits)
 
 
 def _rule(match: str | None, findings: Iterable[Finding]) -> SuggestedRule:
