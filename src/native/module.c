@@ -7,6 +7,7 @@ static PyMethodDef functions[] = {
     {"measure", measure, METH_VARARGS, NULL},
     {"unshuffle", unshuffle, METH_VARARGS, NULL},
     {"read_rows", read_rows, METH_VARARGS, NULL},
+    {"parse_numeral", (PyCFunction)(void (*)(void))parse_numeral, METH_FASTCALL, NULL},
     {"scan_lines", scan_lines, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -41,4 +41,5 @@ PyObject *on_grid(PyObject *module, PyObject *arguments);
 PyObject *measure(PyObject *module, PyObject *arguments);
 PyObject *unshuffle(PyObject *module, PyObject *arguments);
 PyObject *read_rows(PyObject *module, PyObject *arguments);
+PyObject *parse_numeral(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *scan_lines(PyObject *module, PyObject *arguments);

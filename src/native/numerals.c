@@ -1,4 +1,4 @@
-/* Reads rows of plain numerals, and stops before the first row that holds anything else. */
+/* Reads plain numerals: one by itself, or rows of them up to the first that holds anything else. */
 #include "numerals.h"
 
 /* Where the next line starts, or NULL. Without a delimiter, blanks part the cells. */
@@ -49,4 +49,19 @@ PyObject *read_rows(PyObject *module, PyObject *arguments) {
     if (!usable)
         return PyErr_Format(PyExc_ValueError, "it takes whole lines and at least one column");
     return Py_BuildValue("nn", rows, (Py_ssize_t)(at - start));
+}
+
+PyObject *parse_numeral(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    if (count != 3 || !PyBytes_Check(arguments[0]) ||
+        PyBytes_Size(arguments[0]) != POWERS * sizeof(Power))
+        return PyErr_Format(PyExc_ValueError, "it takes the powers, a parser and a numeral");
+    const Power *powers = (const Power *)PyBytes_AsString(arguments[0]);
+    Py_ssize_t size;
+    const char *text = PyUnicode_AsUTF8AndSize(arguments[2], &size); /* it ends in a zero byte */
+    if (!text) return NULL;
+    double value;
+    Column column;
+    if (read_numeral(text, text + size, powers, 0, &value, &column) != text + size)
+        return PyObject_CallFunctionObjArgs(arguments[1], arguments[2], NULL);
+    return column.marks & FRACTION ? PyFloat_FromDouble(value) : PyLong_FromDouble(value);
 }

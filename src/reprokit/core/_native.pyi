@@ -1,5 +1,7 @@
 """The C extension, from `src/native/`. Arrays must be contiguous, aligned and in native order."""
 
+from collections.abc import Callable
+
 from reprokit.core.tree import Values
 
 def largest(values: Values, /) -> float:
@@ -32,6 +34,9 @@ def read_rows(
 
     `columns` gets two bytes for each: its most digits, and the marks of `formats/text/c_rows.py`.
     """
+
+def parse_numeral(powers: bytes, otherwise: Callable[[str], object], token: str, /) -> object:
+    """Return a plain numeral as an int or a float, and what `otherwise` makes of any other."""
 
 def scan_lines(text: bytes, powers: bytes, /) -> tuple[bytes, bytes, bytes, bytes, bytes]:
     """Split whole lines of UTF-8 into words and numbers, for `formats/text/c_lines.py` to unpack.

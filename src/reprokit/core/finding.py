@@ -217,6 +217,16 @@ class Postponed(Finding):
             object.__setattr__(self, each, getattr(whole, each))
         return getattr(whole, name)
 
+    def __reduce__(self) -> tuple[Callable[..., Finding], tuple[object, ...]]:
+        """Stay postponed on the way from a worker."""
+        if hasattr(self, "_make"):
+            return _postponed, (self.scaled, self._make, self._source)
+        return Postponed, tuple(getattr(self, name) for name in _FIELDS)  # a changed copy
+
+
+def _postponed(size: float, make: Callable[[Any], Finding], source: object) -> Finding:
+    return Postponed.close([size], make, [source])[0]
+
 
 def _set_slot(findings: list[Finding], name: str, values: Iterable[object]) -> None:
     """Give each finding its value of one slot.

@@ -207,6 +207,19 @@ class PlainChildren(dict[Name, Tree]):
         self.source = source
 
 
+class DocumentChildren(PlainChildren):
+    """Those of a dict or list in a document such as JSON, which has no links and no tuples.
+
+    `view` returns the tree of a value that lies so many levels below the source.
+    """
+
+    def __init__(
+        self, children: dict[Name, Tree], source: object, view: Callable[[object, int], Tree]
+    ) -> None:
+        super().__init__(children, source)
+        self.view = view
+
+
 def opened(tree: Tree, settings: Settings, resources: ExitStack) -> Node:
     """Open a tree until it is a node. Whatever needs closing goes to `resources`."""
     while isinstance(tree, Deferred):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import reprokit
 from reprokit.core.numerics import extension
-from reprokit.formats.text import c_rows, numerals
+from reprokit.formats.text import c_numerals, c_rows, numerals
 
 pytestmark = pytest.mark.skipif(not extension.enabled, reason="needs the C extension")
 
@@ -25,6 +25,9 @@ def read(token):
 
 
 def check(token):
+    if (alone := c_numerals.sped_up(lambda _: None)(token)) is not None:
+        assert numerals.WHOLE.fullmatch(token)
+        assert repr(alone) == repr(numerals.parse(token))
     if (run := read(token)) is None:
         return False
     assert numerals.WHOLE.fullmatch(token)

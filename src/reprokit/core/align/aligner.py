@@ -49,6 +49,11 @@ class Aligner:
             alignment(rulebook, are_same) for alignment in ALIGNMENTS if alignment.rule_key in given
         ]
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether no rule asks for an alignment anywhere."""
+        return not self._alignments
+
     def may_apply(self, settings: Settings) -> bool:
         """Tell whether an alignment may change anything that is compared under these settings."""
         return any(alignment.is_asked_for(settings) for alignment in self._alignments)

@@ -174,7 +174,7 @@ class Walk:
             )
             if batch:
                 self.links.count(batch.repeats)
-                yield from batch.settle(site.scope, self.tally)
+                yield from batch.settle(self.tally)
             else:
                 self.links.count(0 if mark is None else 1)
                 yield from self._children(reference, candidate, site)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from reprokit.core.tree import Values
 
-_NEWEST = "scan_lines"
+_NEWEST = "parse_numeral"
 """An extension without this function is left from older sources, and is not used."""
 
 BUILT = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,18 @@ from reprokit.core.errors import ReadError
 from reprokit.core.objects import by_name, to_tree, uniform
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
-from reprokit.core.tree import LIST, NUMBER, TEXT, Array, Deferred, Group, Tree, constant, later
+from reprokit.core.tree import (
+    LIST,
+    NUMBER,
+    TEXT,
+    Array,
+    Deferred,
+    DocumentChildren,
+    Group,
+    Tree,
+    constant,
+    later,
+)
 from reprokit.formats.documents import columns
 from reprokit.formats.documents.columns import Axes
 from reprokit.formats.text import numerals
@@ -44,17 +56,22 @@ def from_document(value: object, depth: int = 0) -> Tree:
     def below(item: object) -> Tree:
         return later(from_document, item, depth + 1)
 
+    def members(children: dict[Name, Tree]) -> dict[Name, Tree]:
+        if depth > DEEPEST // 2:  # the fast path would go on below the limit
+            return children
+        return DocumentChildren(children, value, partial(_further_down, depth))
+
     if depth > DEEPEST:
         raise ReadError(TOO_DEEP)
-    children: dict[Name, Tree]
     match value:
         case dict():
-            return Group(children=by_name((key, below(item)) for key, item in value.items()))
+            named = by_name((key, below(item)) for key, item in value.items())
+            return Group(children=members(named))
         case list():
             if array := uniform(value, loose=True):
                 return strings(array) if array.type == TEXT else array
-            children = {str(i): below(item) for i, item in enumerate(value)}
-            return Group(LIST, children=children)
+            numbered = members({str(i): below(item) for i, item in enumerate(value)})
+            return Group(LIST, children=numbered)
         case Tagged():
             return Group(value.tag, children={"value": below(value.value)})
         case int() | float() | Decimal() if not isinstance(value, bool):
@@ -62,6 +79,10 @@ def from_document(value: object, depth: int = 0) -> Tree:
         case str():
             return strings(constant(TEXT, value))
     return to_tree(value)
+
+
+def _further_down(depth: int, value: object, levels: int) -> Tree:
+    return from_document(value, depth + levels)
 
 
 def strings(array: Array) -> Tree:

@@ -12,6 +12,7 @@ from reprokit.core.errors import ReadError
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Tree
 from reprokit.formats.documents.document import TOO_DEEP, from_document, number
+from reprokit.formats.text import c_numerals
 from reprokit.formats.text.text_files import excerpt, read_text
 
 
@@ -22,10 +23,9 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 
 def parse(text: str) -> Any:
     """Parse JSON without losing a digit. Raise a `ReadError` if it is invalid or repeats a key."""
+    hook = c_numerals.sped_up(number)
     try:
-        return json.loads(
-            text, object_pairs_hook=without_repeats, parse_float=number, parse_int=number
-        )
+        return json.loads(text, object_pairs_hook=without_repeats, parse_float=hook, parse_int=hook)
     except json.JSONDecodeError as error:
         raise ReadError(
             f"not valid JSON at line {error.lineno}, {excerpt(text, error.lineno, error.colno)}: "

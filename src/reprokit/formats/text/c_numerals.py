@@ -1,9 +1,19 @@
-"""What the C extension needs to read numerals."""
+"""Reads single numerals with the C extension."""
 
 from __future__ import annotations
 
 import struct
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
+
+from reprokit.core.numerics import extension
+
+
+def sped_up(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """Return a parser that reads plain numerals in C, and hands all others to `parse`."""
+    if not extension.enabled:
+        return parse
+    return partial(extension.native.parse_numeral, powers_of_ten(), parse)
 
 
 @cache
