@@ -38,7 +38,7 @@ _INTEGERS = re.compile(rf"{_INTEGER}(?:\n{_INTEGER})*+")
 _VALUE = rf"(?:(?![-+]?0[0-9]){numerals.NUMERAL}|\.)"  # 007 is a name
 _LISTS = re.compile(rf"{_VALUE}(?:[,\n]{_VALUE})*+", re.ASCII)
 _NOT_INTEGER = re.compile(r"[^-+0-9,\n.]|\.(?:[0-9]|(?<=[0-9]\.))")
-_FRACTION = re.compile(r"(?<![\w.])[0-9]+(?:\.[0-9]+(?![.0-9])|[eE][-+][0-9])")
+_FRACTION = re.compile(r"(?<![\w.])[0-9]++(?:\.[0-9]+(?![.0-9])|[eE][-+][0-9])")
 
 
 class Kind(Enum):
@@ -135,15 +135,15 @@ class Cells:
     def _width_of_free_text(self, texts: Callable[[_Piece], list[str]]) -> int:
         """Return the most numbers that one cell has, or 0 if none of them is a fraction."""
         joined = ("\n".join(texts(piece)) for piece in self._pieces())
-        if not any(map(_FRACTION.search, joined)):
+        if not any(_FRACTION.search(text) for text in joined if "." in text or "e" in text.lower()):
             return 0
         cells = chain.from_iterable(map(texts, self._pieces()))
         return max(len(numerals.IN_TEXT.findall(cell)) for cell in cells)
 
     def _numbers(self, length: int, width: int, resources: ExitStack) -> Array:
         """Parse a column of numbers once, and keep the values in scratch storage."""
-        fractions = (_NOT_INTEGER.search(piece.text) for piece in self._pieces())
-        floats = self.kind is Kind.FLOATS or any(fractions)
+        texts = (piece.text for piece in self._pieces())
+        floats = self.kind is Kind.FLOATS or any(map(_NOT_INTEGER.search, texts))
         spool, loaders, most_digits = Spool(resources), {}, 0
         for batch, piece in zip(self._stored, self._pieces(), strict=True):
             values, digits = _parsed(piece, width, floats=floats)

@@ -29,8 +29,8 @@ MOST_SPELLED_OUT = 100
 
 def split_title(line: str) -> tuple[str, str]:
     """Return the name and the description in a record's first line."""
-    name, description, *_ = *line[1:].rstrip().split(maxsplit=1), "", ""
-    return name, description
+    parts = line[1:].rstrip().split(None, 1)
+    return (parts[0], parts[1]) if len(parts) == 2 else ("".join(parts), "")
 
 
 class _Record:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
@@ -15,21 +15,52 @@ from reprokit.formats.genomics.records import Records
 from reprokit.formats.genomics.source import Source, damaged, in_batches
 
 COLUMNS = {**fasta.COLUMNS, "quality": Kind.TEXT}
+_LEAST_SIZE = 100
+"""What a read takes in memory beyond its letters."""
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return a table of the reads."""
     source = Source(path, settings.ignore_lines)
     records = Records(COLUMNS, "read {name}", settings, resources)
-    reads = _reads(chain.from_iterable(source.with_blank_lines()))
-    for batch in in_batches(reads, lambda read: 2 * len(read[2]) + len(read[1]) + 100):
-        records.add(zip(*batch, strict=True))
+    batches = source.with_blank_lines()
+    rest: list[str] = []
+    for batch in batches:
+        lines = rest + batch
+        end = len(lines) - len(lines) % 4
+        if not _add_plain(records, lines[:end]):
+            rest = lines
+            break
+        rest = lines[end:]
+    reads = _reads(chain(rest, chain.from_iterable(batches)))
+    for some in in_batches(reads, lambda read: sum(map(len, read)) + _LEAST_SIZE):
+        _add(records, *zip(*some, strict=True))
     source.warning = None  # a last read that is cut short is an error
     return records.group(source)
 
 
-def _reads(lines: Iterator[str]) -> Iterator[tuple[str, str, str, str]]:
-    """Yield each read's columns. Its bases and qualities may each take several lines, or none."""
+def _add(
+    records: Records, titles: Sequence[str], sequences: Sequence[str], qualities: Sequence[str]
+) -> None:
+    names, descriptions = zip(*map(fasta.split_title, titles), strict=True)
+    records.add([names, descriptions, sequences, qualities])
+
+
+def _add_plain(records: Records, lines: list[str]) -> bool:
+    """Add reads a column at a time if each has the usual four lines. Return whether they do."""
+    titles, sequences, pluses, qualities = (list(map(str.rstrip, lines[i::4])) for i in range(4))
+    is_plain = (
+        {title[:1] for title in titles} == {"@"}
+        and set(pluses) == {"+"}
+        and list(map(len, sequences)) == list(map(len, qualities))
+    )
+    if is_plain:
+        _add(records, titles, sequences, qualities)
+    return is_plain
+
+
+def _reads(lines: Iterator[str]) -> Iterator[tuple[str, str, str]]:
+    """Yield each read's title, bases and qualities. Those may take several lines, or none."""
     for title in filter(str.strip, lines):
         if not title.startswith("@"):
             damaged("a read does not start with @", title)
@@ -46,5 +77,4 @@ def _reads(lines: Iterator[str]) -> Iterator[tuple[str, str, str, str]]:
             quality += more.rstrip()
         if len(quality) != len(sequence):
             damaged(f"a read has {len(sequence)} bases and not as many qualities", title)
-        name, description = fasta.split_title(title)
-        yield name, description, sequence, quality
+        yield title, sequence, quality

@@ -88,10 +88,10 @@ def _add_intervals(records: Records, rows: list[list[str]], names: list[str]) ->
     for row in rows:
         if len(row) != len(names):
             damaged(f"a line has {len(row)} fields, and the first {len(names)}", "\t".join(row))
-    fixed = len(BED_COLUMNS)
-    records.add(list(zip(*rows, strict=True))[:fixed])
-    further = (zip(names[fixed:], row[fixed:], strict=True) for row in rows)
-    records.add_fields((), further, lambda name: Kind.TEXT if name == "strand" else Kind.ANY)
+    columns, fixed = list(zip(*rows, strict=True)), len(BED_COLUMNS)
+    records.add(columns[:fixed])
+    for name, cells in zip(names[fixed:], columns[fixed:], strict=True):
+        records.add_column((name,), lambda _: Kind.ANY, cells)
 
 
 def read_gff(path: Path, settings: Settings, resources: ExitStack) -> Tree:

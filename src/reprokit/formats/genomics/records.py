@@ -68,12 +68,21 @@ class Records:
                 cells = found[name]
                 cells[row] = f"{cells[row]}\t{value}" if row in cells else value
         for name, cells in found.items():
-            path = (*group, name)
-            if path not in self.columns:
-                self.columns[path] = Cells(kind_of(name), self._spool)
-            self.columns[path].add(self._batch, list(cells.values()), list(cells))
-        if len(self.columns) > MOST_COLUMNS:
-            raise ReadError(f"it has over {MOST_COLUMNS:,} fields; use `reader: text`")
+            self.add_column((*group, name), kind_of, list(cells.values()), list(cells))
+
+    def add_column(
+        self,
+        path: ColumnPath,
+        kind_of: Callable[[str], Kind],
+        cells: Sequence[str],
+        rows: Sequence[int] | None = None,
+    ) -> None:
+        """Add one optional field of the last batch. `rows` are those that have it, if not all."""
+        if path not in self.columns:
+            if len(self.columns) == MOST_COLUMNS:
+                raise ReadError(f"it has over {MOST_COLUMNS:,} fields; use `reader: text`")
+            self.columns[path] = Cells(kind_of(path[-1]), self._spool)
+        self.columns[path].add(self._batch, cells, rows)
 
     def add_to_header(self, line: str) -> None:
         self._header_lines += 1

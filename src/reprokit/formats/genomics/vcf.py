@@ -95,8 +95,7 @@ class _Variants:
         self.records.add_fields(("INFO",), map(_info, columns[INFO]), partial(self._kind, "INFO"))
         if len(self.names) <= FORMAT:
             return
-        formats = ([("FORMAT", cell)] for cell in columns[FORMAT])
-        self.records.add_fields((), formats, lambda _: Kind.TEXT)
+        self.records.add_column(("FORMAT",), lambda _: Kind.TEXT, columns[FORMAT])
         keys = [cell.split(":") for cell in columns[FORMAT]]
         for name, cells in zip(self.names[FORMAT + 1 :], columns[FORMAT + 1 :], strict=True):
             fields = map(_sample, keys, cells)
