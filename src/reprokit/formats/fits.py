@@ -72,6 +72,8 @@ def _hdus(path: Path, resources: ExitStack) -> list[Any]:
     with _quiet():
         file = resources.enter_context(path.open("rb"))
         hdus = list(resources.enter_context(fits.open(file, do_not_scale_image_data=True)))
+        if not hasattr(hdus[-1], "fileinfo"):
+            raise ValueError("a header does not follow the standard")
         end = _end(hdus[-1])
     with path.open("rb") as file:
         file.seek(end)

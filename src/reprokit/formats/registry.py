@@ -276,7 +276,7 @@ BUILT_IN = {
         ".bdg",
         ".narrowpeak",
         ".broadpeak",
-        start=_ABOVE_FEATURES + rb"(?:(?:[ -~\t]*\n+)?[!-~]+[ \t]+[0-9]+[ \t]+[0-9]+\s|\Z)",
+        start=_ABOVE_FEATURES + rb"(?:(?:[ -~\t]*\n+)?[!-~]+[ \t]+[0-9]+[ \t]+[0-9]+(?!\S)|\Z)",
     ),
     "gff": _genomics(
         "features:read_gff",
@@ -292,6 +292,7 @@ BUILT_IN = {
         needs="PIL",
         extra="figures",
         extent=_in_package("figures.png:extent"),
+        start=rb"(?!GIF8|\xff\xd8)",  # other pictures are often misnamed so
         since=3,
     ),
     "pdf": Format(
@@ -436,7 +437,9 @@ def _is_named_so(known: Format, path: Path, head: bytes) -> bool:
         return False
     if known.start and (wide := wide_encoding(head)):
         head = head.decode(wide, errors="replace").encode()
-    return bool(re.match(known.start, head.replace(b"\r", b"\n")))
+    head = head.replace(b"\r", b"\n")
+    whole_lines = head.rpartition(b"\n")[0] if len(head) == _HEAD else b""
+    return bool(re.match(known.start, whole_lines or head))
 
 
 def _takes_folder(known: Format, path: Path) -> bool:

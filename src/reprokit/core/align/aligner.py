@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from reprokit.core.align import records
 from reprokit.core.align.base import Aligned, Alignment, AreSame, Scopes, Site
 from reprokit.core.align.keys import Keys
 from reprokit.core.align.renamed import all_names, with_shared_names
@@ -65,6 +66,8 @@ class Aligner:
     def apply(self, reference: Node, candidate: Node, site: Site) -> Aligned:
         """Return the views to compare in place of two nodes."""
         total = Aligned(*on_same_cells(reference, candidate))
+        if site.matchings:
+            total = records.paired(total.reference, total.candidate, site) or total
         for alignment in self._alignments:
             if step := alignment.apply(total.reference, total.candidate, site):
                 total = Aligned(
@@ -89,6 +92,9 @@ class Aligner:
             for found in alignment.match(reference, candidate, scopes, site):
                 matchings[found.setting] = found.matching
                 report(found.result)
+        if by_name := records.match(reference, candidate, scopes, site):
+            matchings[by_name.setting] = by_name.matching
+            report(by_name.result)
         members, attributes = [], []
         for name, scope in scopes.items():
             sides = reference.children.get(name), candidate.children.get(name)

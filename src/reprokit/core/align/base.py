@@ -16,7 +16,7 @@ from reprokit.core.tree import Node
 
 Scopes = Mapping[Name, Scope]
 """The rules at each child of a node."""
-Locate = Callable[[Index], tuple[Index, str]]
+Locate = Callable[[Index], tuple[Index, str | None]]
 """From an index in a view to the index in the user's reference, and a label such as `id=17`."""
 AreSame = Callable[[Node, Node, Settings], bool]
 """Tells whether two nodes hold the same values."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
@@ -30,6 +30,8 @@ class KeyedRows(NamedTuple):
     keys: Mapping[str, Values]
     rows: Values
     """The numbers of the rows that have a partner, in the reference's order."""
+    name_of: Callable[[Index], str] | None = None
+    """Names a row as the table's own columns do in a finding."""
 
     @property
     def length(self) -> int:
@@ -37,6 +39,8 @@ class KeyedRows(NamedTuple):
 
     def label(self, row: int) -> str:
         """Name a row by its key, such as `id=17`."""
+        if self.name_of:
+            return self.name_of((row,))
         return ", ".join(f"{name}={values[row]}" for name, values in self.keys.items())
 
     def unmatched(self) -> str | None:
@@ -72,10 +76,11 @@ class Join(NamedTuple):
         sides = (self.reference, other.reference), (self.candidate, other.candidate)
         return all(a.length == b.length and np.array_equal(a.rows, b.rows) for a, b in sides)
 
-    def locate(self, axis: int, index: Index) -> tuple[Index, str]:
+    def locate(self, axis: int, index: Index) -> tuple[Index, str | None]:
         """Translate an index among the paired rows to the reference's own, and name its row."""
         row = int(self.reference.rows[index[axis]])
-        return (*index[:axis], row, *index[axis + 1 :]), self.reference.label(row)
+        label = None if self.reference.name_of else self.reference.label(row)
+        return (*index[:axis], row, *index[axis + 1 :]), label
 
     def aligned(
         self,

@@ -15,6 +15,7 @@ from reprokit.core.align.base import Aligned, Alignment, Match, Scopes, Site
 from reprokit.core.align.join import Join, KeyedRows
 from reprokit.core.align.keys import column_names, report_unmatched
 from reprokit.core.align.partners import Feature, exact_ranks, partners, refined
+from reprokit.core.align.records import RecordTable
 from reprokit.core.blocks import whole
 from reprokit.core.errors import ReadError
 from reprokit.core.pair import Matchings
@@ -46,7 +47,11 @@ class Unordered(Alignment):
             return
         features = (f for name in names for f in self._features(sides, name, scopes[name]))
         found = partners(features, lengths[0], lengths[0] + lengths[1])
-        rows = Join(_rows(lengths[0], found[0]), _rows(lengths[1], found[1]), repeats=False)
+        rows = Join(
+            _rows(reference, lengths[0], found[0]),
+            _rows(candidate, lengths[1], found[1]),
+            repeats=False,
+        )
         yield Match(_SETTING, rows, report_unmatched(rows, path_of((*site.place, names[0]))))
 
     def apply(self, reference: Node, candidate: Node, site: Site) -> Aligned | None:
@@ -67,7 +72,7 @@ class Unordered(Alignment):
         if length is None:
             return {}
         features = (f for name in names for f in self._features([node], name, scopes[name]))
-        rows = _rows(length, _exact_order(features, length))
+        rows = _rows(node, length, _exact_order(features, length))
         return {_SETTING: Join(rows, rows, repeats=False)}
 
     def canonical(self, node: Node, site: Site) -> Node:
@@ -97,6 +102,11 @@ class Unordered(Alignment):
         if not (any(columns) and self._applies(site)):
             return []
         names = sorted(set.intersection(*columns), key=natural_order)
+        if isinstance(table := sides[0], RecordTable):  # rows that differ are paired by their names
+            names = [
+                *(name for name in table.key if name in names),
+                *(name for name in names if name not in table.key),
+            ]
         keys = {scope.settings.key for scope in scopes.values()}
         if any(key and set(column_names(key, scopes)) <= set(names) for key in keys):
             return []  # the key pairs them
@@ -139,8 +149,9 @@ class Unordered(Alignment):
             return repr((below, own))
 
 
-def _rows(length: int, order: Values) -> KeyedRows:
-    return KeyedRows({"row": np.arange(length)}, order)
+def _rows(table: Node, length: int, order: Values) -> KeyedRows:
+    name_of = table.label if isinstance(table, RecordTable) else None
+    return KeyedRows({"row": np.arange(length)}, order, name_of)
 
 
 def _length(table: Node, names: Sequence[Name], scopes: Scopes) -> int | None:

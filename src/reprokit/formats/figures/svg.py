@@ -60,6 +60,10 @@ def _number_ids(root: Element) -> bool:
     """Rename the generated ids, and what refers to them. Return whether there were any."""
     elements = list(_elements(root))
     used = {name for element in elements for name in _references(element)}
+    defined = (
+        child for element in elements if element.name == "defs" for child in element.children
+    )
+    used |= {child.attributes.get("id", "") for child in defined}
     styles = " ".join(element.text for element in elements if element.name == "style")
     names: dict[str, str] = {}
     for element in elements:

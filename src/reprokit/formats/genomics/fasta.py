@@ -12,17 +12,18 @@ from pathlib import Path
 
 import numpy as np
 
-from reprokit.core.blocks import Index
+from reprokit.core.blocks import Block, Index
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 from reprokit.core.spool import Column, Spool
-from reprokit.core.tree import Array, Deferred, Tree, opened
+from reprokit.core.tree import Array, Deferred, Tree, Values, opened
 from reprokit.formats.genomics import cells
 from reprokit.formats.genomics.cells import Kind
-from reprokit.formats.genomics.records import Records
+from reprokit.formats.genomics.records import Layout, Records
 from reprokit.formats.genomics.source import BATCH, Source, damaged, in_batches
 
 COLUMNS = {"name": Kind.TEXT, "description": Kind.ANY, "sequence": Kind.TEXT}
+_LAYOUT = Layout(COLUMNS, ("name",), "{name}")
 MOST_SPELLED_OUT = 100
 """In a file with no more records than this, long sequences are also compared letter by letter."""
 
@@ -48,7 +49,7 @@ class _Record:
         self._start += piece[: cells.LONGEST - len(self._start)]
         self._hash.update(piece.encode())
         if self.letters is not None and piece:
-            self.letters.append(np.frombuffer(piece.encode("latin-1", "replace"), "S1"))
+            self.letters.append(np.frombuffer(piece.encode("latin-1", "replace"), np.uint8))
 
     @property
     def row(self) -> tuple[str, str, str]:
@@ -61,7 +62,7 @@ class _Record:
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return a table of the sequences."""
     source = Source(path, settings.ignore_lines)
-    records = Records(COLUMNS, "{name}", settings, resources)
+    records = Records(_LAYOUT, settings, resources)
     first: list[_Record] = []
     found = _records(source, records, Spool(resources))
     for batch in in_batches(found, lambda record: cells.LONGEST + len(record.description)):
@@ -113,7 +114,10 @@ def _letters(column: Column) -> Array:
     def label(index: Index) -> str:
         return f"letter {index[0] + 1}"
 
-    return Array((len(column),), "letter", column.read, label=label, optional=True)
+    def read_block(block: Block) -> Values:
+        return column.read(block).astype(np.uint32).view("U1")
+
+    return Array((len(column),), "letter", read_block, label=label, optional=True)
 
 
 def _with_children(

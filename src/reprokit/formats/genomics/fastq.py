@@ -11,10 +11,11 @@ from reprokit.core.rules import Settings
 from reprokit.core.tree import Tree
 from reprokit.formats.genomics import fasta
 from reprokit.formats.genomics.cells import Kind
-from reprokit.formats.genomics.records import Records
+from reprokit.formats.genomics.records import Layout, Records
 from reprokit.formats.genomics.source import Source, damaged, in_batches
 
 COLUMNS = {**fasta.COLUMNS, "quality": Kind.TEXT}
+_LAYOUT = Layout(COLUMNS, ("name",), "read {name}")
 _LEAST_SIZE = 100
 """What a read takes in memory beyond its letters."""
 
@@ -22,7 +23,7 @@ _LEAST_SIZE = 100
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return a table of the reads."""
     source = Source(path, settings.ignore_lines)
-    records = Records(COLUMNS, "read {name}", settings, resources)
+    records = Records(_LAYOUT, settings, resources)
     batches = source.with_blank_lines()
     rest: list[str] = []
     for batch in batches:

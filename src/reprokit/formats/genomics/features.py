@@ -10,10 +10,11 @@ from pathlib import Path
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Tree
 from reprokit.formats.genomics.cells import Kind
-from reprokit.formats.genomics.records import Records
+from reprokit.formats.genomics.records import Layout, Records
 from reprokit.formats.genomics.source import Source, damaged
 
 BED_COLUMNS = {"chrom": Kind.TEXT, "start": Kind.ANY, "end": Kind.ANY}
+_BED = Layout(BED_COLUMNS, tuple(BED_COLUMNS), "{chrom}:{start}-{end}")
 GFF_COLUMNS = {
     "seqid": Kind.TEXT,
     "source": Kind.TEXT,
@@ -24,6 +25,7 @@ GFF_COLUMNS = {
     "strand": Kind.TEXT,
     "phase": Kind.TEXT,
 }
+_GFF = Layout(GFF_COLUMNS, ("seqid", "type", "start", "end"), "{type} at {seqid}:{start}-{end}")
 
 _BED6 = ("name", "score", "strand")
 _BED12 = (*_BED6, "thickStart", "thickEnd", "itemRgb", "blockCount", "blockSizes", "blockStarts")
@@ -50,7 +52,7 @@ _BOOKKEEPING = {
 def read_bed(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return a table of the intervals."""
     source = Source(path, settings.ignore_lines)
-    records = Records(BED_COLUMNS, "{chrom}:{start}-{end}", settings, resources)
+    records = Records(_BED, settings, resources)
     standard = _FURTHER.get(path.suffix.lower(), _BED12)
     titles: list[str] = []
     names: list[str] = []
@@ -97,7 +99,7 @@ def _add_intervals(records: Records, rows: list[list[str]], names: list[str]) ->
 def read_gff(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return a table of the features. Sequences at the file's end are part of its header."""
     source = Source(path, settings.ignore_lines)
-    records = Records(GFF_COLUMNS, "{type} at {seqid}:{start}-{end}", settings, resources)
+    records = Records(_GFF, settings, resources)
     fixed, in_sequences = len(GFF_COLUMNS), False
     for lines in source:
         rows = []

@@ -41,7 +41,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return how many records an index leads to. Raise if those are not its file's records."""
     data = indexes.indexed_file(path)
     if data is None:
-        reason = "it is an index, and the file that it belongs to is not beside it; put it there"
+        reason = "the file that this index belongs to is not beside it; put it there"
         return raw.undecoded(path, resources, reason)
     content = bgzf.start_of(data)
     try:
@@ -84,6 +84,7 @@ def _of_variants(data: Path, index: str) -> int:
 def _checked(spots: Iterable[_Spot], fetch: Callable[..., Iterator[_Spot]]) -> int:
     """Count the records. Each contig must give all its own, and some spread over them be found."""
     probes: list[_Spot] = []
+    last: list[_Spot] = []
     count, step = 0, 1
     contig = None
     indexed: Iterator[_Spot] = iter(())
@@ -98,10 +99,10 @@ def _checked(spots: Iterable[_Spot], fetch: Callable[..., Iterator[_Spot]]) -> i
             probes.append(spot)
         if len(probes) > _MOST_PROBES:
             probes, step = probes[::2], 2 * step
-        count += 1
+        count, last = count + 1, [spot]
     if next(indexed, None):
         raise _Stale
-    for spot in probes:
+    for spot in probes + last:
         if spot.start >= 0 and spot not in fetch(spot.contig, spot.start, spot.start + 1):
             raise _Stale
     return count

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
+from reprokit.core.align.records import RecordTable
 from reprokit.core.blocks import Index
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Name
@@ -27,17 +29,24 @@ Fields = Iterable[Sequence[str]]
 """The names and values that one record has, of those that it may have."""
 
 
+class Layout(NamedTuple):
+    """What every record of a format has."""
+
+    columns: Mapping[str, Kind]
+    key: tuple[str, ...]
+    """The columns by which to find the records that one side lacks."""
+    title: str
+    """Names a record in a finding, with columns in braces."""
+
+
 class Records:
     """A table that is filled a batch of records at a time."""
 
-    def __init__(
-        self, kinds: Mapping[str, Kind], title: str, settings: Settings, resources: ExitStack
-    ) -> None:
-        """`kinds` are the columns that every record has. `title` names a record by some of them."""
+    def __init__(self, layout: Layout, settings: Settings, resources: ExitStack) -> None:
         self._spool = Spool(resources)
-        self._kinds, self._title = kinds, title
+        self._layout = layout
         self.columns: dict[ColumnPath, Cells] = {
-            (name,): Cells(kind, self._spool) for name, kind in kinds.items()
+            (name,): Cells(kind, self._spool) for name, kind in layout.columns.items()
         }
         self._batch = range(0)
         self._header, self._header_lines = Prose(self._spool), 0
@@ -52,7 +61,7 @@ class Records:
         """Start a batch, with the columns that every record has."""
         listed = list(columns)
         self._batch = range(len(self), len(self) + len(listed[0]))
-        for name, cells in zip(self._kinds, listed, strict=True):
+        for name, cells in zip(self._layout.columns, listed, strict=True):
             self.columns[name,].add(self._batch, cells)
 
     def add_fields(
@@ -96,9 +105,9 @@ class Records:
 
     def label(self, index: Index) -> str:
         """Name the record in which an element lies."""
-        row = index[0]
-        cells = {name: self.columns[name,].at(row) for name in self._kinds if name in self._title}
-        return f"record {row + 1}, {self._title.format_map(cells)}"
+        row, (columns, _, title) = index[0], self._layout
+        cells = {name: self.columns[name,].at(row) for name in columns if name in title}
+        return f"record {row + 1}, {title.format_map(cells)}"
 
     def group(self, source: Source | None = None) -> Group:
         """Return the columns and the header. `source` is what the lines came from."""
@@ -109,10 +118,13 @@ class Records:
             }
         )
         columns = tuple(children)
-        children[HEADER] = replace(self._header.lines(), skipped=self._ignored.note)
+        children[HEADER] = replace(self._header.lines(), digits=None, skipped=self._ignored.note)
         aside = f"{', '.join(sorted(self._aside))} (all_attributes compares them)"
         notes = [aside if self._aside else None, source.note if source else None]
-        return Group(
+        return RecordTable(
+            length=len(self),
+            key=self._layout.key,
+            label=self.label,
             children=children,
             columns=columns,
             own_rows=True,

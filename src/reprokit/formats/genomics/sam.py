@@ -14,7 +14,7 @@ from reprokit.core.place import Attribute
 from reprokit.core.rules import Settings
 from reprokit.core.tree import TEXT, Group, Tree, constant
 from reprokit.formats.genomics.cells import Kind
-from reprokit.formats.genomics.records import Records
+from reprokit.formats.genomics.records import Layout, Records
 from reprokit.formats.genomics.source import Source, damaged
 
 COLUMNS = {
@@ -30,8 +30,10 @@ COLUMNS = {
     "SEQ": Kind.TEXT,
     "QUAL": Kind.TEXT,
 }
+_LAYOUT = Layout(COLUMNS, ("QNAME", "FLAG"), "read {QNAME} at {RNAME}:{POS}")
 TAGS = "tags"
 
+_ORDER = "the line @HD, which says how the reads are sorted"
 _HEADER_LINE = re.compile(r"@[A-Za-z]{2}(?:\t|$)")
 _RECORD = re.compile(
     r"[^\t]+\t[0-9]+\t[^\t]+\t[0-9]+\t[0-9]+\t[^\t]+\t[^\t]+\t[0-9]+\t[-+]?[0-9]+\t"
@@ -62,12 +64,14 @@ def from_lines(
     source: Source | None = None,
 ) -> Group:
     """Return the table of a header's lines and the alignments that follow them."""
-    records = Records(COLUMNS, "read {QNAME} at {RNAME}:{POS}", settings, resources)
+    records = Records(_LAYOUT, settings, resources)
     checksums: list[str] = []
     for lines in batches:
         header = [] if len(records) else list(takewhile(_HEADER_LINE.match, lines))
         for line in header:
-            _add_to_header(records, line, checksums)
+            any_order = settings.key or settings.unordered
+            if not (any_order and line.startswith("@HD") and records.sets_aside(_ORDER)):
+                _add_to_header(records, line, checksums)
         if alignments := lines[len(header) :]:
             _add_alignments(records, alignments)
     _shorten_names_of_tags(records)

@@ -11,7 +11,7 @@ from pathlib import Path
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Group, Tree
 from reprokit.formats.genomics.cells import MISSING, Kind
-from reprokit.formats.genomics.records import Fields, Records
+from reprokit.formats.genomics.records import Fields, Layout, Records
 from reprokit.formats.genomics.source import Source, damaged
 
 COLUMNS = {
@@ -23,6 +23,7 @@ COLUMNS = {
     "QUAL": Kind.FLOATS,
     "FILTER": Kind.TEXT,
 }
+_LAYOUT = Layout(COLUMNS, ("CHROM", "POS", "REF", "ALT"), "{CHROM}:{POS} {REF:.20}>{ALT:.20}")
 INFO, FORMAT = 7, 8
 """Their positions in a line. The samples follow."""
 
@@ -52,7 +53,7 @@ def from_lines(
     source: Source | None = None,
 ) -> Group:
     """Return the table of a header's lines and the variants that follow them."""
-    variants = _Variants(Records(COLUMNS, "{CHROM}:{POS}", settings, resources))
+    variants = _Variants(Records(_LAYOUT, settings, resources))
     for lines in batches:
         rest = iter(lines)
         while not variants.names and (line := next(rest, None)):
