@@ -20,7 +20,7 @@ typedef struct {
     int64_t exponent;
 } Power;
 
-/* What is known of a column. `formats/text/c_rows.py` names the marks. */
+/* What is known of a column. `formats/text/c_numerals.py` names the marks. */
 enum { FRACTION = 1, POINT = 2, GROUPED = 4 };
 typedef struct {
     uint8_t digits, marks;

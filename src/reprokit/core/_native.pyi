@@ -28,11 +28,11 @@ def unshuffle(planes: bytes | bytearray, values: Values, width: int, /) -> None:
     """Fill `values` with elements of `width` bytes, which `planes` holds byte by byte."""
 
 def read_rows(
-    text: memoryview, delimiter: bytes, powers: bytes, values: Values, columns: Values, /
+    text: bytes | memoryview, delimiter: bytes, powers: bytes, values: Values, columns: Values, /
 ) -> tuple[int, int]:
     """Fill `values` from the first lines that hold only plain numerals. Gives lines and bytes.
 
-    `columns` gets two bytes for each: its most digits, and the marks of `formats/text/c_rows.py`.
+    `columns` gets two bytes for each: its most digits, and the marks of `c_numerals`.
     """
 
 def parse_numeral(powers: bytes, otherwise: Callable[[str], object], token: str, /) -> object:

@@ -36,7 +36,7 @@ def check(token):
     assert struct.pack("d", run.columns[0, 0]) == struct.pack("d", value)
     assert run.columns[0, 0] == value or value != value
     assert run.digits == [numerals.most_digits([token])]
-    assert bool(run.marks[0] & c_rows.FRACTION) == isinstance(value, float)
+    assert bool(run.marks[0] & c_numerals.FRACTION) == isinstance(value, float)
     return True
 
 

@@ -41,10 +41,8 @@ _MOST_PADDING = 20
 _SMALL = 100_000
 
 
-class _Numeral(str):
-    """A number as it is written. Its column is parsed in one go."""
-
-    __slots__ = ()
+_Numeral = bytes
+"""A number as it is written. Its column is parsed in one go."""
 
 
 class _Column(NamedTuple):
@@ -72,9 +70,9 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return a group of the records' columns."""
     decoder = json.JSONDecoder(
         object_pairs_hook=without_repeats,
-        parse_float=_Numeral,
-        parse_int=_Numeral,
-        parse_constant=_Numeral,
+        parse_float=str.encode,
+        parse_int=str.encode,
+        parse_constant=str.encode,
     )
     source = WantedLines(path, settings.ignore_lines)
     records, lines = [], []
@@ -107,7 +105,7 @@ def _tree(column: _Column) -> Tree:
     """Return a column as an array, a group of columns, or else a list with an item a record."""
     if column.depth > DEEPEST:
         raise ReadError(TOO_DEEP)
-    kinds = {type(value) for value in column.values if not _is_literal(value)} - {Tagged}
+    kinds = _kinds(column)
     if kinds == {dict}:
         fields = _fields(column)
         return Group(children=fields) if fields else _by_record(column)
@@ -117,7 +115,7 @@ def _tree(column: _Column) -> Tree:
     if dict in kinds or list in kinds:
         return _by_record(column)
     if _Numeral in kinds:
-        tokens = column.of_kind(_Numeral)
+        tokens = [token and token.decode() for token in column.of_kind(_Numeral)]
         if not columns.are_numerals(" ".join(filter(None, tokens))):
             return _by_record(column)  # one is too long to compute with
         array = columns.numbers(tokens, column.axes)
@@ -129,6 +127,14 @@ def _tree(column: _Column) -> Tree:
     return columns.texts(spelled, column.axes, _LITERAL)
 
 
+def _kinds(column: _Column) -> set[type]:
+    """Return the types of the values that are neither literal nor absent."""
+    kinds = set(map(type, column.values)) - {type(None), bool, Tagged}
+    if list in kinds or dict in kinds:
+        kinds -= {list, dict} - set(map(type, filter(None, column.values)))
+    return kinds
+
+
 def _is_literal(value: object) -> bool:
     """Tell whether a value is `null`, `true`, `false`, `[]` or `{}`."""
     return value is None or type(value) is bool or (type(value) in (list, dict) and not value)
@@ -136,6 +142,8 @@ def _is_literal(value: object) -> bool:
 
 def _others(column: _Column, kind: type) -> dict[Name, Tree]:
     """Return the child that holds the values which are not of the column's kind, if any are."""
+    if set(map(type, column.values)) == {kind} and (kind is not dict or all(column.values)):
+        return {}
     spelled = [
         json.dumps(value)
         if value is not _ABSENT and (type(value) is not kind or _is_literal(value))
@@ -202,7 +210,7 @@ def _parsed(value: Any, depth: int) -> Any:
         raise ReadError(TOO_DEEP)
     match value:
         case _Numeral():
-            return number(str(value))
+            return number(value.decode())
         case list():
             return [_parsed(item, depth + 1) for item in value]
         case dict():

@@ -133,6 +133,8 @@ def _with(node: Node, children: dict[Name, Tree]) -> Node:
 def _order(element: Element) -> str:
     """Return the names of an element's children if they take turns, and else nothing."""
     names = [child.name for child in element.children]
+    if len(set(names)) == len(names):
+        return ""
     runs = [name for name, _ in groupby(names)]
     return " ".join(names) if len(set(runs)) < len(runs) else ""
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NoReturn
 from xml.parsers import expat
@@ -28,7 +30,7 @@ class Element:
     name: str
     line: int
     attributes: dict[str, str]
-    children: list[Element] = field(default_factory=list)
+    children: Sequence[Element] = ()
     text: str = ""
     """If it has both text and children, each child stands in it as `<name>`."""
 
@@ -54,9 +56,10 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text.lstrip()
         self._blank_lines = text.count("\n", 0, len(text) - len(self._text))
-        self._open = [Element("", 0, {})]
-        self._namespaces = [""]
-        self._contents: list[list[str | Element]] = [[]]
+        self._content: list[str | Element] = []
+        """Each open element, followed by the text and the children that it has so far."""
+        self._open: list[tuple[Element, int, str]] = [(Element("", 0, {}), 0, "")]
+        """Each with where its own content starts, and its namespace."""
         self._instructions: list[str] = []
         self._comments = 0
         self._expat = expat.ParserCreate(namespace_separator=_BETWEEN)
@@ -65,7 +68,7 @@ class _Parser:
         parser = self._expat
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
-        parser.CharacterDataHandler = lambda text: self._contents[-1].append(text)
+        parser.CharacterDataHandler = self._content.append
         parser.ProcessingInstructionHandler = self._instruction
         parser.CommentHandler = self._comment
         parser.StartDoctypeDeclHandler = self._doctype
@@ -81,27 +84,30 @@ class _Parser:
             ) from None
         finally:
             del self._expat  # its handlers hold this object, and with it the whole text
-        return Document(self._open[0].children[0], self._instructions, self._comments)
+        (root,) = (part for part in self._content if isinstance(part, Element))
+        return Document(root, self._instructions, self._comments)
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         if len(self._open) > DEEPEST:
             raise ReadError(TOO_DEEP)
-        namespace, _, name = tag.rpartition(_BETWEEN)
+        namespace, name = _split_tag(tag)
         if attributes and _BETWEEN in "".join(attributes):
             attributes = _by_local_names(attributes)
-        if namespace != self._namespaces[-1]:
+        if namespace != self._open[-1][2]:
             attributes[NAMESPACE] = namespace
         element = Element(name, self._expat.CurrentLineNumber + self._blank_lines, attributes)
-        self._open[-1].children.append(element)
-        self._contents[-1].append(element)
-        self._open.append(element)
-        self._namespaces.append(namespace)
-        self._contents.append([])
+        self._content.append(element)
+        self._open.append((element, len(self._content), namespace))
 
     def _end(self, tag: str) -> None:
-        element, content = self._open.pop(), self._contents.pop()
-        self._namespaces.pop()
-        if any(isinstance(part, str) and not part.isspace() for part in content):
+        element, start, _ = self._open.pop()
+        content = self._content[start:]
+        del self._content[start:]
+        if len(content) == 1 and isinstance(content[0], str):
+            element.text = "" if content[0].isspace() else content[0]
+            return
+        element.children = [part for part in content if isinstance(part, Element)]
+        if "".join([part for part in content if isinstance(part, str)]).strip():
             parts = (part if isinstance(part, str) else f" <{part.name}> " for part in content)
             element.text = "".join(parts)
 
@@ -117,6 +123,13 @@ class _Parser:
         entity = _OWN_ENTITY.search(self._text)
         if entity:
             _refuse_entity(entity[1])
+
+
+@lru_cache(maxsize=1024)
+def _split_tag(tag: str) -> tuple[str, str]:
+    """Return a tag's namespace and its name."""
+    namespace, _, name = tag.rpartition(_BETWEEN)
+    return namespace, name
 
 
 def _refuse_entity(name: str) -> NoReturn:

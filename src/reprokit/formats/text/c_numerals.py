@@ -1,12 +1,43 @@
-"""Reads single numerals with the C extension."""
+"""Reads numerals with the C extension, one by one or as a column."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
 
 from reprokit.core.numerics import extension
+from reprokit.core.tree import Values
+
+FRACTION, POINT, GROUPED = 1, 2, 4
+"""A column's marks. It has a number that is no integer; a point that can only be decimal; a
+point that could part thousands, as in 1.234."""
+
+
+class PlainColumn(NamedTuple):
+    """Numerals that float64 holds without loss."""
+
+    floats: Values
+    digits: int
+    marks: int
+
+
+def plain_column(cells: Sequence[str]) -> PlainColumn | None:
+    """Read cells as numbers. None if C declines one of them, as it does a code such as 007."""
+    if not (extension.enabled and cells):
+        return None
+    text = "\n".join([*cells, ""]).encode(errors="replace")
+    floats, seen = np.empty(len(cells)), np.zeros(2, np.uint8)
+    done = extension.native.read_rows(text, b",", powers_of_ten(), floats, seen)
+    return PlainColumn(floats, *seen.tolist()) if done == (len(cells), len(text)) else None
+
+
+def typed(floats: Values, marks: int) -> Values:
+    """Return a column as integers if none of its numerals has a fraction."""
+    return floats if marks & FRACTION else floats.astype(np.int64)
 
 
 def sped_up(parse: Callable[[str], object]) -> Callable[[str], object]:

@@ -14,10 +14,6 @@ from reprokit.core.parallel import workers
 from reprokit.core.tree import Values
 from reprokit.formats.text.c_numerals import powers_of_ten
 
-FRACTION, POINT, GROUPED = 1, 2, 4
-"""A column's marks. It has a number that is no integer; a point that can only be decimal; a
-point that could part thousands, as in 1.234."""
-
 FEWEST_ROWS = 32
 """Fewer are not worth an array for each column."""
 FIRST_BYTES, MOST_BYTES = 1 << 17, 1 << 22

@@ -17,6 +17,7 @@ from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
 from reprokit.core.tree import Deferred, Group, Tree
 from reprokit.formats.text import csv_layout, headers, log_rows, logs, prose
+from reprokit.formats.text.csv_batches import Batches
 from reprokit.formats.text.csv_columns import CsvColumns, is_number, is_word
 from reprokit.formats.text.csv_layout import ONE_COLUMN, CsvLayout, CsvRow
 from reprokit.formats.text.table import MOST_COLUMNS, Table, unnamed
@@ -116,6 +117,7 @@ class _Body:
     def read(self, records: Iterable[CsvRow], source: WantedLines, delimiter: str) -> None:
         """Sort each record into the table, the notes, or the empty rows that are set aside."""
         width = self._layout.width
+        batches = Batches(source, delimiter, width, self._layout.names)
         for row in self._without_repeats(self._below_header(records)):
             if not (any(row.cells) or self._is_quoted_cell(row)):
                 self._set_aside(row, in_table=bool(self._table.length or self._layout.names))
@@ -123,6 +125,8 @@ class _Body:
                 self._table.append(row.number, row.line, row.cells)
                 if row.number == source.number and delimiter in ",;|\t":  # past the sample
                     self._table.append_plain(source, width, delimiter)
+                    if row.number == source.number and self._table.is_bulk_due and width > 1:
+                        batches.move_to(self._table)
             elif self._is_note(row):
                 after_row = self._table.length if self._ordered else None
                 self._notes.write(row.number, row.text, after_row)

@@ -15,7 +15,7 @@ import numpy as np
 from reprokit.core.errors import ReadError
 from reprokit.core.tree import Array
 from reprokit.formats.text import numerals
-from reprokit.formats.text.c_rows import GROUPED, POINT
+from reprokit.formats.text.c_numerals import GROUPED, POINT, PlainColumn, plain_column
 from reprokit.formats.text.ignored_text import MARK
 from reprokit.formats.text.table import Parsed, Table
 
@@ -35,6 +35,7 @@ _GROUPED = {
     for mark, other in (".,", ",.")
 }
 _CLEAR_FRACTION = re.compile(r"(?<![^\0])(?![-+]?[1-9][0-9]{0,2}\.[0-9]{3}\0)[^\0.]*\.")
+_FIRST_CHARACTERS = frozenset("0123456789+-\u2212.,nNiI")
 _LIST = re.compile(r"[0-9],[0-9]")
 
 
@@ -50,6 +51,8 @@ def is_word(cell: str) -> bool:
 
 def _as_numeral(cell: str, mark: str) -> str:
     """Return a cell as a plain numeral, or "" if it is no number with this decimal mark."""
+    if cell[:1] not in _FIRST_CHARACTERS:
+        return ""
     cell = cell.replace("\u2212", "-")
     if grouped := _GROUPED[mark].fullmatch(cell):
         cell = cell.replace(grouped[1], "")
@@ -79,6 +82,11 @@ def _joined_numerals(piece: Sequence[str]) -> _JoinedNumerals | None:
     return _JoinedNumerals(mark, joined) if _NUMBERS.fullmatch(joined) else None
 
 
+def _between_missing(piece: Sequence[str]) -> PlainColumn | None:
+    """Read the cells that are not missing in C, if they are all plain numerals."""
+    return plain_column([cell for cell in piece if cell not in MISSING])
+
+
 @dataclass
 class _Survey:
     """Counts what kinds of cell a column holds."""
@@ -100,9 +108,11 @@ class _Survey:
     def add(self, piece: Sequence[str]) -> None:
         """Count a piece of the column."""
         if isinstance(piece, Parsed):
-            if piece.marks & (GROUPED | POINT) == GROUPED:
-                self.ambiguous.add(".")
-            self._add_numerals(len(piece), "." if piece.marks & POINT else "")
+            self._add_plain(len(piece), piece.marks)
+            return
+        if present := _between_missing(piece):
+            self._add_plain(len(present.floats), present.marks)
+            self._add_cells([cell for cell in piece if cell in MISSING])
             return
         plain = _joined_numerals(piece)
         if plain and "." not in plain.text:
@@ -111,6 +121,11 @@ class _Survey:
             self._add_numerals(len(piece), plain.mark)
         else:
             self._add_cells(piece)
+
+    def _add_plain(self, count: int, marks: int) -> None:
+        if marks & (GROUPED | POINT) == GROUPED:
+            self.ambiguous.add(".")
+        self._add_numerals(count, "." if marks & POINT else "")
 
     def _add_numerals(self, count: int, mark: str) -> None:
         self.numbers += count
@@ -205,6 +220,8 @@ def _numerals(piece: Sequence[str], mark: str) -> Sequence[str]:
     """Return cells as plain numerals, with "" for each that is no number."""
     if isinstance(piece, Parsed) and mark == ".":
         return piece
+    if mark == "." and _between_missing(piece):
+        return ["" if cell in MISSING else cell for cell in piece]
     plain = _joined_numerals(piece)
     if plain and (plain.mark == mark or "." not in plain.text):
         return plain.text.split("\0")[:-1]

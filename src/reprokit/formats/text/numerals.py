@@ -11,6 +11,7 @@ from decimal import Decimal
 import numpy as np
 
 from reprokit.core.tree import Number, Values
+from reprokit.formats.text import c_numerals
 
 LONGEST = 4000
 """How many digits may stand on either side of the point. A longer number is a word."""
@@ -75,6 +76,8 @@ def parse_column(tokens: Sequence[str]) -> tuple[Values, int]:
 
     The values are int64, float64 or, where neither holds them all, Python numbers.
     """
+    if plain := c_numerals.plain_column(tokens):
+        return c_numerals.typed(plain.floats, plain.marks), plain.digits
     if all(map(_INTEGER.fullmatch, tokens)) and "-0" not in tokens:
         integers = list(map(int, tokens))
         try:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from itertools import compress, count
 from typing import NamedTuple
 
+import numpy as np
+
 from reprokit.formats.text.ignored_text import IgnoredText
 
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
@@ -32,11 +34,10 @@ class Passage(NamedTuple):
     skipped: Sequence[int] = ()
     masked: Sequence[MaskedLine] = ()
 
-    def size_in_file(self, rows: int, size: int) -> int:
-        """Return the bytes in the file of the first rows, which have `size` bytes in `text`."""
-        if self.text is self.in_file:
-            return size
-        return len(self.in_file) - len(self.in_file.split(b"\n", rows)[-1])
+    def size_in_file(self, rows: int) -> int:
+        """Return how many bytes the first rows take in the file."""
+        ends = np.flatnonzero(np.frombuffer(self.in_file, np.uint8) == ord("\n"))
+        return int(ends[rows - 1]) + 1
 
     def skipped_among(self, rows: int) -> int:
         """Count the lines that are set aside among the first rows."""

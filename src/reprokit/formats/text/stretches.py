@@ -41,7 +41,7 @@ class Stretches:
         if passage and count:
             size = scan.size_of(count)
             prose.write_passage(passage, scan, count)
-            self._lines.go_on_after(start, passage, count, size)
+            self._lines.go_on_after(start, passage, count)
         if not passage or 2 * size > len(passage.text):
             self._size = min(4 * self._size, MOST_BYTES) if passage else FIRST_BYTES
         else:

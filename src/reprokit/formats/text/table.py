@@ -13,7 +13,9 @@ from reprokit.core.blocks import Block, Index
 from reprokit.core.parallel import workers
 from reprokit.core.spool import Column, Spool, concatenate
 from reprokit.core.tree import NUMBER, TEXT, Array, Values
-from reprokit.formats.text.c_rows import FEWEST_ROWS, FRACTION
+from reprokit.formats.text import c_numerals
+from reprokit.formats.text.c_numerals import FRACTION
+from reprokit.formats.text.c_rows import FEWEST_ROWS
 from reprokit.formats.text.numerals import as_fraction, parse_column
 from reprokit.formats.text.text_files import WantedLines
 
@@ -25,12 +27,19 @@ CHARACTERS_HELD = 2_000_000
 class Parsed(Sequence[str]):
     """A piece of a column whose numbers are read already. Its text is seldom needed."""
 
-    def __init__(self, run: _StoredBatch, column: int) -> None:
-        self.digits, self.marks = run.digits[column], run.marks[column]
-        self._run, self._column = run, column
+    def __init__(
+        self,
+        length: int,
+        digits: int,
+        marks: int,
+        floats: Callable[[], Values],
+        cells: Callable[[], Sequence[str]],
+    ) -> None:
+        self.digits, self.marks = digits, marks
+        self._length, self._floats, self._read_cells = length, floats, cells
 
     def __len__(self) -> int:
-        return self._run.length
+        return self._length
 
     def __getitem__(self, position: Any) -> Any:
         return self._cells[position]
@@ -40,13 +49,11 @@ class Parsed(Sequence[str]):
 
     def values(self) -> Values:
         """Return the numbers, as integers if none has a fraction."""
-        values = self._run.floats(self._column * len(self), len(self))
-        return values if self.marks & FRACTION else values.astype(np.int64)
+        return c_numerals.typed(self._floats(), self.marks)
 
     @cached_property
-    def _cells(self) -> list[str]:
-        delimiter = self._run.delimiter or None
-        return [line.split(delimiter)[self._column].strip() for line in self._run.lines()]
+    def _cells(self) -> Sequence[str]:
+        return self._read_cells()
 
 
 class _StoredBatch(NamedTuple):
@@ -58,6 +65,29 @@ class _StoredBatch(NamedTuple):
     floats: Callable[[int, int], Values]
     lines: Callable[[], list[str]]
     delimiter: str
+
+    def column(self, column: int) -> Parsed:
+        def cells() -> list[str]:
+            return [line.split(self.delimiter or None)[column].strip() for line in self.lines()]
+
+        floats = partial(self.floats, column * self.length, self.length)
+        return Parsed(self.length, self.digits[column], self.marks[column], floats, cells)
+
+
+class _StoredNumerals(NamedTuple):
+    """A piece of a column of plain numerals, with the handles of its numbers and of its text."""
+
+    length: int
+    digits: int
+    marks: int
+    floats: int
+    text: int
+
+    def parsed(self, spool: Spool) -> Parsed:
+        floats = partial(spool.get_floats, self.floats, 0, self.length)
+        return Parsed(
+            self.length, self.digits, self.marks, floats, lambda: spool.get(self.text).split()
+        )
 
 
 class Table:
@@ -81,13 +111,24 @@ class Table:
         if self._held >= CHARACTERS_HELD:
             self.flush()
 
+    def extend(self, lines: Values, columns: Iterable[Sequence[str]]) -> None:
+        """Add many rows, given their lines' numbers and each column's cells."""
+        self.flush()
+        self.length += len(lines)
+        self._store(columns, lines)
+
+    @property
+    def is_bulk_due(self) -> bool:
+        """Whether it is time to look again for rows that can be read in bulk."""
+        return len(self._rows) % FEWEST_ROWS == FEWEST_ROWS - 1
+
     def append_plain(self, source: WantedLines, width: int, delimiter: str = "") -> list[str]:
         """Take the rows of plain numerals that come next, if it is time to look for them again.
 
         Return the last two of their lines.
         """
         tail: list[str] = []
-        if len(self._rows) % FEWEST_ROWS == FEWEST_ROWS - 1:
+        if self.is_bulk_due:
             for first, run in source.numbers(width, delimiter):
                 self.flush()
                 length = run.columns.shape[1]
@@ -105,9 +146,7 @@ class Table:
         """Move the rows that are in memory to scratch storage."""
         workers.current().progress(None, None)
         if self._rows:
-            columns = zip(*self._rows, strict=True)
-            self._pieces.append(np.array([self._spool.put(cells) for cells in columns]))
-            self._numbers.append(np.array(self._lines))
+            self._store(zip(*self._rows, strict=True), np.array(self._lines))
             self._rows, self._lines, self._held = [], [], 0
 
     def cells(self, column: int) -> Iterator[Sequence[str]]:
@@ -115,9 +154,10 @@ class Table:
         self.flush()
         for piece in self._pieces:
             if isinstance(piece, _StoredBatch):
-                yield Parsed(piece, column)
+                yield piece.column(column)
             else:
-                yield self._spool.get(int(piece[column]))
+                stored = self._spool.get(int(piece[column]))
+                yield stored.parsed(self._spool) if isinstance(stored, _StoredNumerals) else stored
 
     def label(self, index: Index) -> str:
         """Name the line on which a row stands."""
@@ -156,6 +196,17 @@ class Table:
             return concatenate(list(map(_as_fractions, parts)) if fractional else parts)
 
         return Array((self.length,), NUMBER, read, digits=digits or None, label=self.label)
+
+    def _store(self, columns: Iterable[Sequence[str]], lines: Values) -> None:
+        self._pieces.append(np.array([self._store_column(cells) for cells in columns]))
+        self._numbers.append(lines)
+
+    def _store_column(self, cells: Sequence[str]) -> int:
+        plain = c_numerals.plain_column(cells) if len(cells) >= FEWEST_ROWS else None
+        if not plain:
+            return self._spool.put(cells)
+        handles = self._spool.put_floats(plain.floats), self._spool.put(" ".join(cells))
+        return self._spool.put(_StoredNumerals(len(cells), plain.digits, plain.marks, *handles))
 
 
 def unnamed(column: int) -> str:

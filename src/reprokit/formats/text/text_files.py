@@ -182,11 +182,11 @@ class WantedLines:
         ignored = IgnoredText([expression.pattern for expression in self._ignored.expressions])
         return passages.of(data, start.number, self._unwanted, ignored)
 
-    def go_on_after(self, start: Bookmark, passage: Passage, count: int, size: int) -> None:
-        """Go on after the first `count` lines of a passage, which take `size` bytes of its text."""
+    def go_on_after(self, start: Bookmark, passage: Passage, count: int) -> None:
+        """Go on after the first `count` lines of a passage."""
         assert self._file
         raw = cast(BinaryIO, self._file.detach())
-        self._offset = raw.seek(start.offset + passage.size_in_file(count, size))
+        self._offset = raw.seek(start.offset + passage.size_in_file(count))
         self._file = _decoding(raw, None)
         self.number = start.number + count - 1
         self._skipped = start.skipped + passage.skipped_among(count)
