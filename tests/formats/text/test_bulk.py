@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import reprokit
 from reprokit.core.numerics import extension
 from reprokit.formats.text import c_numerals, c_rows, numerals
+from reprokit.formats.text.table import Table
 
 pytestmark = pytest.mark.skipif(not extension.enabled, reason="needs the C extension")
 
@@ -111,9 +112,9 @@ def test_nearly_all_rows_are_read_in_bulk_and_a_fault_keeps_its_line(tmp_path, s
     for path in paths:
         np.savetxt(path, table, delimiter=gap)
         table[23_456, 2] += 1e-9
-    with mock.patch.object(numerals, "most_digits", wraps=numerals.most_digits) as slow:
+    with mock.patch.object(Table, "append", autospec=True, side_effect=Table.append) as slow:
         (finding,) = reprokit.diff(*paths, rtol=1e-12).findings
     assert (finding.path, finding.worst[0].label) == ("column 3", "line 23457")
-    assert 0 < sum(len(call.args[0]) for call in slow.call_args_list) < table.size / 20
+    assert 0 < slow.call_count < len(table) / 20
     paths[1].write_bytes(paths[0].read_bytes()[:-30])
     assert reprokit.diff(*paths).verdict == "error"
