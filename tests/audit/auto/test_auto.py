@@ -67,11 +67,20 @@ int main(int argc, char **argv) {
     if (IS("reworded")) printf("energy %.17g\nsolver %s\n", energy, ranks > 1 ? "failed" : "ok");
     if (IS("lost")) printf("energy %.17g\n", energy);
     if (IS("lost") && ranks == 1) fprintf(fopen("forces.csv", "w"), "f\n1.5\n");
+    if (IS("gathered")) {
+        FILE *file = fopen("out.csv", "w");
+        fprintf(file, "u,v\n");
+        for (int i = ranks; i < 6 + ranks; i++)
+            fprintf(file, "%d.5,%.17g\n", i % 6, energy / (3 + i % 6));
+    }
+    if (IS("string"))
+        fprintf(fopen("out.json", "w"), "{\"e\": %.17g, \"said\": \"ok, took %f s\"}",
+                energy, took);
     if (IS("empty")) printf("Done, wall time %.6f s\n", took);
 }
 """
-SOUND = ["log", "named", "column", "rows", "pieces"]
-IN_DOUBT = ["scratch", "stray", "lines"]
+SOUND = ["log", "named", "column", "rows", "pieces", "string"]
+IN_DOUBT = ["scratch", "stray", "lines", "gathered"]
 FAULTY = ["race", "simulated", "layout", "reworded", "lost"]
 SERIAL, THREE = {"ranks": 1, "fault": 0}, {"ranks": 3, "fault": 0}
 
@@ -146,6 +155,7 @@ def test_each_decision_is_shown_and_written_with_its_reason(project):
         ("log", "the count of ranks"),
         ("log", "a rate"),
         ("rows", "in another order"),
+        ("string", "ok, took"),
         ("stray", "only some of the runs write"),
     ):
         assert said in suggested

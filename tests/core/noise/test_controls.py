@@ -154,3 +154,14 @@ def test_one_noisy_variable_among_many_does_not_loosen_the_fixed_rules_of_all():
     assert reprokit.diff(state(0), state(3), rules=rules).passed
     faulty = state(3) | {"u5": state(3)["u5"] * (1 + 1e-9)}
     assert reasons(reprokit.diff(state(0), faulty, rules=rules)) == {"u5": "values"}
+
+
+@pytest.mark.parametrize(
+    ("mass", "verdict"),
+    [("100000.1", "close"), ("99999.0", "different"), ("100001.0", "different")],
+)
+def test_a_last_printed_digit_may_flip_but_no_particle_is_lost(tmp_path, mass, verdict):
+    for name, energy, total in (("r", 1, "100000.0"), ("c", 1, mass), ("k", 1 + 7e-12, "100000.0")):
+        (tmp_path / f"{name}.log").write_text(f"energy {energy:.15f}\ntotal mass is {total}\n")
+    result = judged(tmp_path / "c.log", tmp_path / "r.log", [tmp_path / "k.log"])
+    assert result.verdict == verdict

@@ -6,6 +6,7 @@ bookkeeping, and the user is asked about it.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +28,8 @@ _OF_THE_LAYOUT = "a number that may only tell how the work was shared out or wha
 _MANY = 100
 _FEW_DIGITS = 3
 """A timing that has no more may come out the same in several runs."""
+_MANY_DIGITS = 5
+"""One that has more does not even come out the same in two."""
 
 
 class Ruling(NamedTuple):
@@ -79,6 +82,41 @@ class Value:
         rounded = witnesses.with_controls(self.numbers, ControlKind.ROUNDING)
         return not self.scatters and witnesses.are_apart(rounded, 0)
 
+    @cached_property
+    def is_steady(self) -> bool:
+        """Whether the baseline's runs agree on it, in at least half the rows that are not zero.
+
+        A race shows only where there are several threads. A timing varies in the baseline too.
+        """
+        baseline = next(iter(witnesses.compared(self.numbers)))
+        repeats = [x for w, x in self.numbers.items() if w.layout == baseline.layout]
+        rounded = [x for _, x in witnesses.with_controls(self.numbers, ControlKind.ROUNDING)]
+        steady = [
+            all(other[row : row + 1] == [number] for other in repeats)
+            and (
+                not _has_at_most(_MANY_DIGITS, number)
+                or not witnesses.are_apart([([number], x[row:]) for x in rounded], SCATTER)
+            )
+            for row, number in enumerate(self.numbers[baseline])
+            if number
+        ]
+        return len(repeats) > 1 and 2 * sum(steady) >= len(steady) > 0
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether it is steady in more digits than a clock repeats by chance."""
+        return self.is_steady and not self.has_few_digits
+
+    @property
+    def is_a_race(self) -> bool:
+        """Whether it repeats in the baseline, and not in some other layout."""
+        return self.scatters and self.is_computed
+
+    @property
+    def is_erratic(self) -> bool:
+        """Whether it varies from run to run, and not only where a race could make it."""
+        return self.scatters and not self.is_steady
+
     @property
     def is_whole(self) -> bool:
         return all(token.number.is_integer() for _, token in self.every)
@@ -90,7 +128,12 @@ class Value:
 
     @property
     def has_few_digits(self) -> bool:
-        return all(float(f"{x.number:.{_FEW_DIGITS}g}") == x.number for _, x in self.every)
+        return all(_has_at_most(_FEW_DIGITS, token.number) for _, token in self.every)
+
+
+def _has_at_most(digits: int, number: float) -> bool:
+    """Tell whether a number has no more digits, but for those that float32 adds to 0.012."""
+    return math.isclose(float(f"{number:.{digits}g}"), number, rel_tol=1e-7)
 
 
 def judge(value: Value) -> Ruling | None:
@@ -113,13 +156,15 @@ def judge(value: Value) -> Ruling | None:
     ):
         if is_so(value):
             return Ruling(reason)
+    if _is_a_time_of_zero(value):
+        return Ruling("a time that is zero in these runs", DecisionKind.DOUBT)
     doubt = _doubt(value) if value.differs else None
     return Ruling(doubt, DecisionKind.DOUBT) if doubt else None
 
 
 def leftover(value: Value) -> Ruling | None:
     """Rule on a value in a long log that differs, and is neither bookkeeping nor in doubt."""
-    if not value.differs or value.looks_computed:
+    if not value.differs or value.looks_computed or value.is_a_race:
         return None
     what = (
         "varies from run to run" if value.scatters else "differs, and is a count or has few digits"
@@ -179,8 +224,10 @@ def _is_stamp(value: Value) -> bool:
         if any(start <= token.number / unit <= end for unit in (1, 1e3, 1e6, 1e9)):
             return True
         digits = token.text.partition(".")[0]
+        if len(digits) == len("hhmmss") and value.differs:
+            return any(digits.startswith(f"{now:%H%M}") for now in _moments(witness))
         return len(digits) in (8, 12, 14) and any(
-            now.strftime("%Y%m%d%H%M").startswith(digits[:12]) for now in _moments(witness)
+            f"{now:%Y%m%d%H%M}".startswith(digits[:12]) for now in _moments(witness)
         )
 
     return all(is_now(*pair) for pair in value.every)
@@ -214,43 +261,77 @@ def _is_count_of_workers(value: Value) -> bool:
     )
 
 
+def _is_in_bytes(value: Value) -> bool:
+    return value.unit.endswith(("b", "byte", "bytes"))
+
+
 def _is_memory(value: Value) -> bool:
-    is_in_bytes = value.unit.endswith(("b", "byte", "bytes"))
-    if is_in_bytes:
+    if _is_in_bytes(value):
         is_named = vocabulary.MEMORY.search(f"{value.label} {' '.join(value.after.split()[:2])}")
-        return value.differs and bool(is_named)
-    is_plain = not (value.unit or value.follows_rounding)
-    return value.differs and is_plain and bool(vocabulary.MEMORY_ITSELF.search(value.label))
+        varies = len({tuple(numbers) for numbers in value.numbers.values()}) > 1
+        return varies and bool(is_named)
+    if value.unit or not value.differs or not vocabulary.MEMORY_ITSELF.search(value.label):
+        return False
+    is_in_use = vocabulary.IN_USE.search(value.label) or (value.is_whole and not value.is_steady)
+    return bool(is_in_use) and (value.is_whole or not value.follows_rounding)
 
 
 def _is_timing(value: Value) -> bool:
-    label, has_unit = value.label, value.unit[:2] in SECONDS
-    if has_unit or value.unit == "%":
-        is_clock = vocabulary.CLOCK_BESIDE_A_UNIT.search(f"{label} {value.after.partition(' ')[0]}")
-    else:
-        is_clock = None if value.unit else vocabulary.CLOCK.search(label)
+    label = value.label
+    if value.is_computed:
+        return False
     if value.unit == "%" and vocabulary.TIME.search(" ".join(value.after.split()[:6])):
-        return value.scatters or (
-            value.has_few_digits
-            and value.differs
-            and bool(vocabulary.OF_THE_LAYOUT.search(value.after))
-        )
+        is_of_the_run = vocabulary.OF_THE_LAYOUT.search(value.after)
+        return bool(is_of_the_run) and (value.scatters or (value.has_few_digits and value.differs))
+    is_coarse = value.has_few_digits and (value.unit == "%" or _fits_the_run(value))
+    if _is_from_a_clock(value):
+        return value.scatters or is_coarse or (value.differs and _fits_the_run(value))
     is_listed = vocabulary.TIMINGS.search(value.title) and not value.is_whole
-    if is_clock or (is_listed and not vocabulary.SIMULATED.search(label)):
-        return value.scatters or (
-            value.has_few_digits and (value.unit == "%" or _fits_the_run(value))
-        )
+    if (is_listed and not vocabulary.SIMULATED.search(label)) or (
+        not value.unit and vocabulary.CLOCK.search(label)
+    ):
+        return value.is_erratic or (is_coarse and not (value.is_steady and value.differs))
     if vocabulary.SIMULATED.search(" ".join(label.split()[-3:])):
         return False
-    is_named = has_unit or (not value.unit and vocabulary.ELAPSED.search(label))
-    return bool(is_named) and _varies_like_a_timing(value)
+    return _is_time_for_work(value) and (_varies_like_a_timing(value) or _is_a_time_of_zero(value))
+
+
+def _is_from_a_clock(value: Value) -> bool:
+    """Tell whether a value's label leaves no doubt, as `wall time` or `0.2 s CPU` do."""
+    next_word = value.after.partition(" ")[0]
+    if value.unit[:2] in SECONDS:
+        return any(map(vocabulary.CLOCK_BESIDE_A_UNIT.search, (value.label, next_word)))
+    if value.unit == "%":
+        return any(map(vocabulary.CLOCK.search, (value.label, next_word)))
+    is_clock = vocabulary.CLOCK.search(value.label)
+    has_unit = vocabulary.UNIT_OF_TIME.search(value.label)
+    return bool(
+        not value.unit and is_clock and (has_unit or vocabulary.CLOCK_IN_FULL.search(value.label))
+    )
+
+
+def _has_unit_of_time(value: Value) -> bool:
+    is_in_label = not value.unit and vocabulary.UNIT_OF_TIME.search(value.label)
+    return value.unit[:2] in SECONDS or bool(is_in_label)
+
+
+def _is_time_for_work(value: Value) -> bool:
+    """Tell whether a value is labelled as the time that some work took, and not as any time."""
+    label = value.label
+    if _has_unit_of_time(value):
+        is_work = vocabulary.WORK.search(label) or vocabulary.ELAPSED.search(
+            f"{label} {value.after}"
+        )
+        return bool(is_work or vocabulary.ONLY_A_TIME.fullmatch(label))
+    is_work = vocabulary.WORK_TIME.search(label) or vocabulary.ELAPSED.search(label)
+    return bool(is_work) and not value.unit
 
 
 def _varies_like_a_timing(value: Value) -> bool:
     """Tell whether a value is no longer than its run, and never settles to one value."""
     rounded = witnesses.with_controls(value.numbers, ControlKind.ROUNDING)
     by_chance = value.has_few_digits and witnesses.are_apart(rounded, SCATTER)
-    return (value.scatters or by_chance) and _fits_the_run(value)
+    return (value.is_erratic or by_chance) and _fits_the_run(value)
 
 
 def _fits_the_run(value: Value) -> bool:
@@ -267,12 +348,12 @@ def _fits_the_run(value: Value) -> bool:
 def _is_rate(value: Value) -> bool:
     beside = f"{value.unit} {value.after}".strip()
     is_named = (
-        vocabulary.PER_SECOND.match(beside)
-        or vocabulary.PER_SECOND.search(" ".join(value.label.split()[-4:]))
+        vocabulary.WORK_PER_TIME.match(beside)
+        or vocabulary.WORK_PER_TIME.search(" ".join(value.label.split()[-4:]))
         or vocabulary.SPEED.search(value.label)
         or vocabulary.SPEED.match(" ".join(beside.split()[:1]))
     )
-    return bool(is_named) and value.scatters
+    return bool(is_named) and value.is_erratic
 
 
 def _doubt(value: Value) -> str | None:
@@ -286,13 +367,17 @@ def _doubt(value: Value) -> str | None:
         return SWALLOWED.reason
     if _is_wrapped(value):
         return "positions that differ by a whole period, as in a periodic box"
+    if value.is_a_race:
+        return None
     if vocabulary.COST.search(value.title):
         return _OF_THE_LAYOUT
-    if value.follows_rounding:
+    if value.follows_rounding and not _is_in_bytes(value):
         return None
-    is_time = vocabulary.TIME.search(value.label) or vocabulary.ELAPSED.search(value.label)
-    if value.scatters and is_time and not vocabulary.SIMULATED.search(value.label):
-        return "a time that varies from run to run: a timing, or else a race"
+    if value.scatters:
+        if _is_a_time(value):
+            return "a time that varies from run to run: a timing, or else a race"
+        if vocabulary.PER_TIME.search(f"{value.label} {value.after}"):
+            return "a rate that varies from run to run: the program's speed, or else a race"
     near = " ".join([*value.label.split()[-2:], *value.after.split()[:1]])
     is_own = (value.is_whole or value.unit) and vocabulary.OF_THE_LAYOUT.search(
         f"{near} {value.unit}"
@@ -300,6 +385,19 @@ def _doubt(value: Value) -> str | None:
     if is_own or vocabulary.OF_THE_LAYOUT.search(value.title):
         return _OF_THE_LAYOUT
     return None
+
+
+def _is_a_time(value: Value) -> bool:
+    label = value.label
+    words = (vocabulary.SPAN, vocabulary.ELAPSED, vocabulary.CLOCK)
+    is_time = _has_unit_of_time(value) or any(word.search(label) for word in words)
+    return is_time and not vocabulary.SIMULATED.search(label)
+
+
+def _is_a_time_of_zero(value: Value) -> bool:
+    """Tell whether a time is too short for its clock. The next run may well print another."""
+    is_zero = not any(token.number for witness, token in value.every if not witness.control)
+    return is_zero and value.label.endswith(" time") and _is_a_time(value)
 
 
 def is_swallowed(value: Value) -> bool:

@@ -21,7 +21,6 @@ from reprokit.core.tree import Group, Lines
 from reprokit.formats.text import prose
 from reprokit.report.results import Decision, DecisionKind
 
-_LONGEST_EXAMPLE = 120
 _A_TABLE = ("\n",)
 """The words of the line that stands in a text where a table is."""
 
@@ -114,25 +113,16 @@ class _Logs:
     def decisions(self) -> Iterator[Decision]:
         for globs, log in self.found.items():
             settings = self._settings[globs]
-            for key, expression, reason, kind, example in log.rulings():
-                if key == "unordered" and settings.unordered:
-                    continue
-                yield Decision(
-                    kind,
-                    key,
-                    match=list(globs),
-                    value=expression or None,
-                    reason=reason,
-                    example=" ".join(example.split())[:_LONGEST_EXAMPLE] or None,
-                    beside=list(getattr(settings, key)) if expression else None,
-                )
+            for ruling in log.rulings():
+                if not (ruling.key == "unordered" and settings.unordered):
+                    yield ruling.decision(globs, settings)
 
 
 def _of_names(
     splitter: Splitter, collections: Collections, rules: tuple[Rule, ...], logs: _Logs
 ) -> tuple[list[Decision], int]:
     """Decide on the values that have names, and on keys. Also count the values that are left."""
-    leaves, found_keys = Leaves(splitter), dict[Globs, tuple[str, ...]]()
+    leaves, found_keys = Leaves(splitter), dict[Globs, keys.Key]()
     texts = {tuple(f"{glob}/{prose.NAME}" for glob in globs) for globs in logs.found}
     is_in_log = False
     for visit in walking.visits(collections, rules):
@@ -142,16 +132,5 @@ def _of_names(
             leaves.add(visit, is_in_log=is_in_log)
         if visit.globs not in found_keys and (key := keys.find(visit)):
             found_keys[visit.globs] = key
-    decisions = [
-        Decision(
-            DecisionKind.ALIGNMENT,
-            "key",
-            match=[glob for glob in globs if glob != "/"],
-            value=list(key),
-            reason="the runs have the same rows, in another order",
-        )
-        for globs, key in found_keys.items()
-    ]
-    for globs, (reason, kind) in leaves.rulings():
-        decisions.append(Decision(kind, "ignore", match=list(globs), reason=reason))
+    decisions = [*(key.decision(globs) for globs, key in found_keys.items()), *leaves.decisions()]
     return decisions, leaves.values_left + sum(log.values_left for log in logs.found.values())

@@ -17,11 +17,14 @@ from reprokit.audit.auto.walking import Globs, Visit
 from reprokit.audit.auto.witnesses import Witness
 from reprokit.core.blocks import grid, whole
 from reprokit.core.place import Place, in_attribute
+from reprokit.core.rules import Settings
 from reprokit.core.tree import TEXT, Array, Lines, Node, Values, is_masked
-from reprokit.report.results import DecisionKind
+from reprokit.report.results import Decision, DecisionKind
 
 MOST_VALUES = 10_000
 """Bookkeeping is sought in arrays of up to so many values, and in so many of all the rounds'."""
+_DOCUMENTS = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".xml")
+"""In the strings of these, `ignore_text` can set a value aside and leave the words around it."""
 _UNKNOWN_FORMAT = (
     "a file of unknown format that differs; if it holds results, name its `reader` and `dtype`"
 )
@@ -43,6 +46,7 @@ class Leaves:
         self._splitter = splitter
         self._numbers: dict[Globs, _Numbers] = {}
         self._strings: dict[Globs, Log] = {}
+        self._in_documents: dict[Globs, Settings] = {}
         self._unknown: dict[Globs, bool] = {}
         """Each file of unknown format, with whether it differs."""
 
@@ -63,16 +67,16 @@ class Leaves:
             elif isinstance(baseline, Array):
                 self.values_left += 1
 
-    def rulings(self) -> Iterator[tuple[Globs, Ruling]]:
+    def decisions(self) -> Iterator[Decision]:
         """Yield the leaves that are to be set aside, and those that cannot be judged."""
         for globs, differs in self._unknown.items():
             if differs:
-                yield globs, Ruling(_UNKNOWN_FORMAT, DecisionKind.DOUBT)
+                yield _whole(globs, Ruling(_UNKNOWN_FORMAT, DecisionKind.DOUBT))
             else:
                 self.values_left += 1
         for globs, numbers in self._numbers.items():
             if ruling := _of_numbers(numbers):
-                yield globs, ruling
+                yield _whole(globs, ruling)
             elif not in_attribute(numbers.place):
                 self.values_left += 1
         for globs, log in self._strings.items():
@@ -80,8 +84,11 @@ class Leaves:
             is_only_values = all(
                 one.key == "ignore_text" and one.kind is DecisionKind.BOOKKEEPING for one in found
             )
-            if found and is_only_values and log.agrees_otherwise():
-                yield globs, Ruling(", ".join(dict.fromkeys(one.reason for one in found)))
+            if found and is_only_values and log.has_words and globs in self._in_documents:
+                yield from (one.decision(globs, self._in_documents[globs]) for one in found)
+                self.values_left += log.values_left
+            elif found and is_only_values and log.agrees_otherwise():
+                yield _whole(globs, Ruling(", ".join(dict.fromkeys(one.reason for one in found))))
             else:
                 self.values_left += log.values_left
 
@@ -91,14 +98,18 @@ class Leaves:
             self._unknown[visit.globs] = self._unknown.get(visit.globs) or witnesses.differs(hashes)
 
     def _add_strings(self, visit: Visit) -> None:
-        log = self._strings.setdefault(visit.globs, Log(self._splitter))
         name = str(visit.place[-1]).removeprefix("@") if visit.place else ""
+        log = self._strings.setdefault(
+            visit.globs, Log(self._splitter, f"{words_of(name)}:".strip())
+        )
+        if any(str(name).lower().endswith(_DOCUMENTS) for name in visit.place):
+            self._in_documents[visit.globs] = visit.settings
         for witness, node in visit.nodes.items():
             if isinstance(node, Lines):
                 texts = [line.text for line in node.read()]
             else:
                 texts = [line for text in _values_of(node) for line in str(text).splitlines()]
-            log.add(witness, enumerate(f"{words_of(name)}: {text}" for text in texts))
+            log.add(witness, enumerate(texts))
 
     def _add_numbers(self, visit: Visit, is_in_log: bool) -> None:
         numbers = self._numbers.setdefault(visit.globs, _Numbers(visit.place, is_in_log))
@@ -109,6 +120,10 @@ class Leaves:
             own = numbers.tokens[witness]
             if len(own) < MOST_VALUES:
                 own += [Token(str(x), Form.NUMBER, float(x)) for x in _values_of(node)]
+
+
+def _whole(globs: Globs, ruling: Ruling) -> Decision:
+    return Decision(ruling.kind, "ignore", match=list(globs), reason=ruling.reason)
 
 
 def _is_named_as_bookkeeping(visit: Visit) -> bool:

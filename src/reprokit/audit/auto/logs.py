@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,18 +14,21 @@ from reprokit.audit.auto.tokens import Form, Kind, Splitter, Token
 from reprokit.audit.auto.vocabulary import words_of
 from reprokit.audit.auto.witnesses import Witness
 from reprokit.core.noise.controls import ControlKind
-from reprokit.report.results import DecisionKind
+from reprokit.core.rules import Settings
+from reprokit.report.results import Decision, DecisionKind
 
 MOST_KINDS, MOST_OF_A_KIND = 20_000, 2_000
 """Further lines are not looked at. They are compared all the same."""
 FEW_ROWS = 20
 """A table in a long log that has no more rows may be something else than results."""
+_LONGEST_EXAMPLE = 120
 _HEADING_LINES = 3
 _KINDS_IN_A_HEADER = 30
 _HAS_WORD = re.compile(r"[^\W\d_]")
 _OVER_RANKS = re.compile(r"(?=.*\b(?:ave|avg|mean)\b)(?=.*\bmax\b)(?=.*\bmin\b)")
 _MORE_OFTEN = "lines that some of the runs print more often"
 _PER_RANK = "statistics over the ranks"
+_A_SHARE = "a percentage beside a timing"
 _A_TIE = "where a largest or smallest value lies, which rounding decides in a tie"
 
 
@@ -38,6 +41,18 @@ class LineRuling(NamedTuple):
     reason: str
     kind: DecisionKind
     example: str
+
+    def decision(self, globs: Sequence[str], settings: Settings) -> Decision:
+        """Return it as a decision for one text, beside the user's own expressions there."""
+        return Decision(
+            self.kind,
+            self.key,
+            match=list(globs),
+            value=self.expression or None,
+            reason=self.reason,
+            example=" ".join(self.example.split())[:_LONGEST_EXAMPLE] or None,
+            beside=list(getattr(settings, self.key)) if self.expression else None,
+        )
 
 
 @dataclass
@@ -59,10 +74,11 @@ class _Lines:
 class Log:
     """One text, as each run wrote it in all the rounds."""
 
-    def __init__(self, splitter: Splitter) -> None:
+    def __init__(self, splitter: Splitter, label: str = "") -> None:
+        """`label` is read before each line, as the name of a string is."""
         self.values_left = 0
         """How many values were found to be no bookkeeping."""
-        self._splitter = splitter
+        self._splitter, self._label = splitter, label
         self._kinds: dict[Kind, _Lines] = {}
         self._order: dict[Witness, list[Kind]] = {}
         self._rulings: dict[Kind, dict[int, Ruling]] = {}
@@ -76,7 +92,7 @@ class Log:
             if is_in_table and number > last_number + 1:
                 heading, is_in_table = [], False
             last_number = number
-            kind, values = self._splitter.split(text)
+            kind, values = self._splitter.split(f"{self._label} {text}")
             if _is_ornament(kind):
                 self._keep(witness, kind, values, text, (), order)
                 continue
@@ -118,6 +134,13 @@ class Log:
     def is_wordy(self) -> bool:
         """Whether it has more to say than a file of data has in its header."""
         return len(self._kinds) > _KINDS_IN_A_HEADER
+
+    @property
+    def has_words(self) -> bool:
+        """Whether it says more than its label and its values do."""
+        return any(
+            _HAS_WORD.search("".join(x.words).removeprefix(self._label)) for x in self._kinds
+        )
 
     def agrees_otherwise(self) -> bool:
         """Tell whether the runs have the same lines, but for the values that were ruled on."""
@@ -163,7 +186,7 @@ class Log:
             elif value.differs and value.is_whole and _locates_an_extreme(kind, value):
                 found[position] = Ruling(_A_TIE, DecisionKind.DOUBT)
             elif value.unit == "%" and value.differs and bookkeeping.TIMING in found.values():
-                found[position] = bookkeeping.TIMING
+                found |= _of_a_share(position, value, kind)
             elif self.is_wordy and (ruling := bookkeeping.leftover(value)):
                 found[position] = ruling
         return found
@@ -303,12 +326,30 @@ class Log:
         if found:
             reason = ", ".join(dict.fromkeys(ruling.reason for ruling in found.values()))
             expression = self._expression(kind, found.keys())
-            yield LineRuling("ignore_text", expression, reason, wanted, self._kinds[kind].example)
+            yield LineRuling(
+                "ignore_text", expression, reason, wanted, self._example(kind, found.keys())
+            )
 
     def _expression(self, kind: Kind, captured: Iterable[int]) -> str:
         columns = (self._kinds[kind].column(position) for position in range(len(kind.forms)))
         samples = [[token for own in column.values() for token in own] for column in columns]
-        return tokens.expression(kind, samples, set(captured))
+        words = (kind.words[0].removeprefix(self._label).strip(), *kind.words[1:])
+        return tokens.expression(words, samples, set(captured))
+
+    def _example(self, kind: Kind, captured: Collection[int]) -> str:
+        """Return one line of a kind. Brackets mark the values that are meant, unless all are."""
+        example = self._kinds[kind].example
+        return (
+            example if len(captured) == len(kind.forms) else self._splitter.mark(example, captured)
+        )
+
+
+def _of_a_share(position: int, value: Value, kind: Kind) -> dict[int, Ruling]:
+    """Rule on a percentage beside a timing. One with a label of its own may be a result."""
+    if value.is_computed:
+        return {}
+    has_label = _HAS_WORD.search(kind.words[position])
+    return {position: Ruling(_A_SHARE, DecisionKind.DOUBT) if has_label else bookkeeping.TIMING}
 
 
 def _locates_an_extreme(kind: Kind, value: Value) -> bool:

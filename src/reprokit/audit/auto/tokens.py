@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum, auto
 from typing import NamedTuple
 
@@ -78,7 +79,7 @@ class Splitter:
             rf"|(?P<span>(?<![\w.])(?:\d+h ?\d+m(?: ?[\d.]+s)?|\d+m ?[\d.]+s)\b)"
             rf"|(?P<moment>{_MOMENT})"
             rf"|(?P<number>(?:(?=[-+])|(?<![\w.]))(?>{_NUMBER})(?!\.\d)|(?<=[a-z_])\d{{3,}}\b)"
-            rf"(?: {{0,2}}(?P<unit>{_UNIT})(?![\w/]))?",
+            rf"(?:(?: {{0,2}}| +(?=sec))(?P<unit>{_UNIT})(?![\w/]))?",
             re.IGNORECASE,
         )
 
@@ -91,6 +92,11 @@ class Splitter:
         words.append(" ".join(line[position:].split()))
         forms, quantities = tuple(x.form for x in tokens), tuple(_quantity(x.unit) for x in tokens)
         return Kind(tuple(words), forms, quantities), tokens
+
+    def mark(self, line: str, positions: Collection[int]) -> str:
+        """Put brackets around some of a line's values."""
+        count = itertools.count()
+        return self._value.sub(lambda x: f"[{x[0]}]" if next(count) in positions else x[0], line)
 
 
 def _quantity(unit: str) -> str:
@@ -113,17 +119,19 @@ def _token(found: re.Match[str]) -> Token:
     )
 
 
-def expression(kind: Kind, values: Sequence[Sequence[Token]], captured: Collection[int]) -> str:
+def expression(
+    words: Sequence[str], values: Sequence[Sequence[Token]], captured: Collection[int]
+) -> str:
     """Write a regular expression for a kind of line, with groups for the values that are captured.
 
     `values` are samples of each. The expression holds all the line's words, so it meets no other.
     """
     parts = ["^"]
-    for position, words in enumerate(kind.words):
-        if words:
-            parts += [r"\s*", r"\s+".join(map(_escaped, words.split()))]
+    for position, between in enumerate(words):
+        if between:
+            parts += [r"\s*", r"\s+".join(map(_escaped, between.split()))]
         if position < len(values):
-            shape = _shape(values[position])
+            shape = _shape(values[position], may_change=position in captured, has_words=any(words))
             parts += [r"\s*", f"({shape})" if position in captured else shape]
     return "".join([*parts, r"\s*$"])
 
@@ -132,32 +140,41 @@ def _escaped(word: str) -> str:
     return re.sub(r"[][(){}?*+|^$\\.]", r"\\\g<0>", word)
 
 
-def _shape(samples: Sequence[Token]) -> str:
+def _shape(samples: Sequence[Token], *, may_change: bool, has_words: bool) -> str:
     """Write an expression for values like these. It never gives back a digit, and so is quick."""
     form, texts = samples[0].form, {sample.text for sample in samples}
     if form is Form.RUN:
         return RUN_PATH
-    if form is Form.HOST:
+    if form is Form.HOST and has_words:
         return r"[\w.-]+"
+    if form is Form.HOST:
+        return _one_of(re.sub(r"\d+", r"\\d++", _escaped(text)) for text in texts)
     if form is Form.MOMENT:
-        shapes = sorted(set(map(_shape_of_moment, texts)))
-        return shapes[0] if len(shapes) == 1 else f"(?:{'|'.join(shapes)})"
+        return _one_of(map(_shape_of_moment, texts))
     parts = [re.match(rf"({_NUMBER})\s*(.*)", text, re.IGNORECASE) for text in texts]
     numbers, units = ({part[i] for part in parts if part} for i in (1, 2))
     if any(re.search(r"\d", unit) for unit in units):
         return _DURATION
     shape = r"[\d.]++"
-    if not all(re.fullmatch(r"[\d.]+", number) for number in numbers):
+    if may_change or not all(re.fullmatch(r"[\d.]+", number) for number in numbers):
         shape = r"[-+]?[\d.]++(?:[eEdD][-+]?\d++)?"
-    if units == {""}:
-        return shape
-    choices = "|".join(map(_escaped, sorted(units, reverse=True)))
-    return rf"{shape}\s*{choices}" if len(units) == 1 else rf"{shape}\s*(?:{choices})"
+    return shape if units == {""} else rf"{shape}\s*{_one_of(map(_escaped, units))}"
+
+
+def _one_of(shapes: Iterable[str]) -> str:
+    longest_first = sorted(set(shapes), reverse=True)
+    return longest_first[0] if len(longest_first) == 1 else f"(?:{'|'.join(longest_first)})"
 
 
 def _shape_of_moment(text: str) -> str:
-    pieces = re.findall(r"\d+|[^\W\d_]+|\S", text)
+    """Only a time of day makes sure that a word is a month: `Dec 29` must not meet `errors 3`."""
+    word = "[A-Za-z]+" if re.search(CLOCK, text) else f"(?i:{_WEEKDAY}|{_MONTH})"
     shapes = (
-        r"\d++" if x.isdigit() else "[A-Za-z]+" if x.isalpha() else _escaped(x) for x in pieces
+        r"\s*\d++"
+        if x.isdigit()
+        else rf"\s*{word}"
+        if x.isalpha()
+        else _escaped(x).replace(" ", r"\s*")
+        for x in re.findall(r"\d+|[^\W\d_]+| ?[^\w\s]|_", text)
     )
-    return r"\s*".join(shapes)
+    return "".join(shapes).removeprefix(r"\s*")

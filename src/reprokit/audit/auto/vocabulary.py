@@ -35,33 +35,49 @@ GRID = _any_of("parallel|parallelization|decomposition|topology|(?:mpi|process(?
 HOST = _any_of("host|hostname|machine|node|on")
 PROCESS_ID = _ending_in("pid|ppid|tid|(?:process|thread|job) ?id")
 BUILT = _any_of(r"built|build|compil\w+")
-MEMORY = _any_of(r"mem|memory|ram|rss|maxrss|vmem|vm ?hwm|heap|resident|alloc\w*|peak")
+MEMORY = _any_of(
+    r"mem|memory|d?ram|rss|maxrss|vmem|vm ?hwm|heap|stack|pages|swap|resident|virtual|alloc\w*|"
+    "peak|(?:program|process) size"
+)
 MEMORY_ITSELF = _ending_in(
     r"(?:mem|memory|ram|rss|maxrss|heap)(?: (?:usage|use|peak|size|allocat\w+|min|avg|max|/))*"
     r"(?: (?:[kmg]i? ?b|[kmg]?bytes))?"
 )
+IN_USE = _any_of(r"rss|maxrss|usage|used?|peak|max\w*|allocat\w+|[kmg]i? ?b|[kmg]?bytes")
 
-_CLOCKS = "cpu|cputime|walltime|wallclock|wall (?:clock|time)|clock ?time"
-CLOCK = _ending_in(rf"{_CLOCKS}|^wall")
-CLOCK_BESIDE_A_UNIT = _any_of(rf"{_CLOCKS}|wall")
-ELAPSED = _ending_in(
-    r"elapsed|took|taken|duration|latency|timer|timing|runtime|seconds|secs?|[mu]s|"
-    r"(?:total(?: \w+)?|execution|run|real|user|system|loop|solver?|solution|setup|assembly|"
-    r"init\w*|comput\w+|comm\w*|io|read\w*|writ\w+|iter\w*|kernel|mpi) time|"
-    r"time (?:for|per|spent|to) .*"
+_CLOCKS = "cputime|walltime|wallclock|(?:wall|cpu) (?:clock|time)|clock ?time"
+CLOCK = _ending_in(rf"{_CLOCKS}|cpu|^wall")
+CLOCK_IN_FULL = _any_of(_CLOCKS)
+CLOCK_BESIDE_A_UNIT = _any_of(rf"{_CLOCKS}|cpu|wall(?= (?:s|secs?|seconds)$|$)")
+ELAPSED = _any_of(r"elapsed|took|taken|spent|timer|timing|runtime")
+_WORK = (
+    r"total|exec\w*|run\w*|ran|job|real|user|sys|system|loops?|solv\w+|solution|set ?up|assembl\w+|"
+    r"init\w*|comput\w+|calc\w+|comm|communicat\w+|sync\w*|io|read\w*|writ\w+|wrote|load\w*|sav\w+|"
+    r"pars\w+|buil[dt]\w*|compil\w+|factori\w+|analysis|fit|fitting|train\w*|eval\w*|process\w+|"
+    r"iter\w*|epoch|kernel|mpi|gpu|done|finished|completed?|converged"
 )
+WORK = _any_of(_WORK)
+"""What a program spends its time on. A `rise time` or a `first spike at` is none of these."""
+WORK_TIME = _ending_in(rf"(?:{_WORK}) (?:time|duration)|time (?:for|per|to|in) (?:{_WORK}|step)")
+ONLY_A_TIME = re.compile(r"(?:(?:time|duration|in|[mu]?s|secs?|seconds)(?: |$))*")
+UNIT_OF_TIME = re.compile(r"(?<!\S)(?:seconds|secs?|[mu]s)$")
+SPAN = _any_of("times?|duration|latency")
 TIME = _any_of("time|times")
 SIMULATED = _any_of(
     r"t|dt|tau|simulat\w+|sim|physical|model|current|final|end|start|time ?step|delta|period|"
     r"residence|arrival|relaxation|decay|crossing|travel|free|life ?time|half|delay"
 )
-SPEED = _ending_in(r"performance|throughput|speed ?up|[kmgt]?flops|[mg]lups|imbalance|imb\w* \w+")
-PER_SECOND = re.compile(
-    r"(?<!\S)(?!met(?:er|re)s|grams|moles|lit(?:er|re)s|radians|degrees)"
-    r"(?:\w{3,}s|it|iter|[kmg]i? ?b|[kmgt]?flop|[fnp]s|tau|hour) (?:/|per) "
-    r"(?:s|sec|second|min|hour|day|ns)(?!\S)"
+SPEED = _ending_in(
+    r"performance|speed ?up|[kmgt]?flops|[mg]lups|load imb\w*(?: \w+)?|imb \w+|(?:^|/ )throughput"
 )
-TIMINGS = _any_of(r"timings?|timers?|profil(?:e|ing) (?:info|summary|report)|profiling|performance")
+_PER_TIME = r"(?:/|per) (?:s|sec|second|min|hour|day|ns)(?!\S)"
+PER_TIME = re.compile(_PER_TIME)
+WORK_PER_TIME = re.compile(
+    r"(?<!\S)(?:\w*steps?|it|iter\w*|\w*ops|\w*updates|cells|items|samples|tokens|images|frames|"
+    rf"rows|records|batches|evals|calls|\w*bytes|[kmg]i? ?b|[kmgt]?flop|[fnp]s|tau|hours?) "
+    rf"{_PER_TIME}"
+)
+TIMINGS = _any_of(r"timings?|timers?|profil(?:e|ing) (?:info|summary|report)|profiling")
 """In the title of a table or the name of a group, all of whose numbers are timings."""
 OF_THE_LAYOUT = _any_of(
     rf"{_WORKERS}|mpi|open ?mp|parallel\w*|decomp\w*|(?:sub)?domains?|partition\w*|distribut\w+|"
@@ -73,7 +89,7 @@ EXTREME = _any_of(r"max|min|maxim\w+|minim\w+|largest|smallest|highest|lowest|wo
 LOCATION = re.compile(
     r"(?<!\S)(?:in|at|on|and) (?:node|cell|element|atom|index|row|point|dof|face)$"
 )
-COST = _any_of("[kmg]?flops|wall|cpu|cycles|timings?|timers?")
+COST = _any_of("[kmg]?flops|wall|cpu|cycles|timings?|timers?|performance")
 ITERATIONS = _any_of(r"n?iter\w*|its|n?steps|n?cycles|n?evals|evaluations|nfev|calls")
 OF_ANY_BOOKKEEPING = re.compile(
     r"time|timing|stamp|date|clock|wall|cpu|elapsed|took|duration|latency|sec|\b[mu]s\b|\bper\b|/|"
@@ -81,3 +97,6 @@ OF_ANY_BOOKKEEPING = re.compile(
 )
 """Part of the name of any array that is worth a closer look."""
 IDENTIFIER = re.compile(r"(?<!\S)(?:[gu]?ids?|tag|index|idx|label|name|key|number|node|atom|cell)$")
+COORDINATE = _any_of(
+    r"[xyzrt]|[rc][xyz]|[xyz]c|lon\w*|lat|latitude|time|coord\w*|pos|position|points?"
+)

@@ -21,7 +21,7 @@ class Flips(NamedTuple):
     powers: Values
     """The power of ten of each one's unit."""
     fine: Values
-    """Whether that unit is `FINE`."""
+    """Whether that unit is `FINE`, and is not 1: 99999.0 for 100000.0 has lost a particle."""
 
 
 def as_floats(values: Values) -> Values:
@@ -53,7 +53,8 @@ def flips(sizes: Values, errors: Values) -> Flips:
     with np.errstate(all="ignore"):
         steps, units = errors[positions] / 10**powers, sizes[positions] / 10**powers
         is_flip = _is_whole(steps) & (steps < 2.5) & _is_whole(units) & (units < 1e13)
-    return Flips(positions[is_flip], powers[is_flip].astype(int), units[is_flip] > 0.99 / FINE)
+    fine = (units > 0.99 / FINE) & (powers != 0)
+    return Flips(positions[is_flip], powers[is_flip].astype(int), fine[is_flip])
 
 
 def _is_whole(numbers: Values) -> Values:
