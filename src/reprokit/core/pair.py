@@ -10,7 +10,7 @@ from reprokit.core.errors import ReadError, explain
 from reprokit.core.place import SIDES, Place
 from reprokit.core.rules import Setting, Settings
 from reprokit.core.scope import Scope
-from reprokit.core.tree import Group, Node, Tree, opened
+from reprokit.core.tree import Deferred, Group, Node, Tree, opened
 
 
 class Matching(Protocol):
@@ -39,12 +39,20 @@ def open_both(
     reference: Tree | None, candidate: Tree | None, settings: Settings, resources: ExitStack
 ) -> tuple[Node, Node]:
     """Open two trees, a missing one as an empty group. An error names each side that fails."""
-    nodes, problems = [], []
+    nodes: list[Node] = []
+    problems = []
     for side, tree in zip(SIDES, (reference, candidate), strict=True):
         try:
-            nodes.append(Group() if tree is None else opened(tree, settings, resources))
+            if nodes and nodes[0].self_contained and _is_copy(tree, reference):
+                nodes.append(nodes[0])
+            else:
+                nodes.append(Group() if tree is None else opened(tree, settings, resources))
         except Exception as error:
             problems.append(f"cannot read the {side}: {explain(error)}")
     if problems:
         raise ReadError("; ".join(problems))
     return nodes[0], nodes[1]
+
+
+def _is_copy(tree: Tree | None, other: Tree | None) -> bool:
+    return isinstance(tree, Deferred) and tree.is_copy_of(other)

@@ -59,6 +59,8 @@ class Node:
     """What the reader set aside because of a rule."""
     optional: bool = False
     """Set aside where the other side has no such thing, as a table's title is."""
+    self_contained: bool = False
+    """It is all of a file that refers to no other, and so can stand for a copy of that file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,9 +190,13 @@ class Deferred:
     def __init__(
         self,
         open: Callable[[Settings, ExitStack], Tree],
-        small: Callable[[], Small | None] | None = None,
+        small: Callable[[Settings], Small | None] | None = None,
     ) -> None:
         self.open, self.small = open, small
+
+    def is_copy_of(self, other: object) -> bool:
+        """Tell whether both are files with the same bytes, whose names ask for the same reader."""
+        return False
 
 
 Tree = Node | Deferred

@@ -18,13 +18,15 @@ from reprokit.core.globs import text_places
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Renamed, Tree, opened
-from reprokit.formats import indexes
+from reprokit.formats import indexes, npy
 from reprokit.formats.io import compression, leftovers, raw
+from reprokit.formats.io.copies import DeferredFile
 from reprokit.formats.registry import (
     BUILT_IN,
     REFERS_TO,
     Format,
     companion,
+    is_companion,
     named,
     recognise,
     stays_packed,
@@ -36,6 +38,8 @@ INSIDE = "::"
 Compared = Callable[[Path], bool]
 """Tells whether a file is part of the comparison in its own right."""
 _MAY_BE_INDEX = (BUILT_IN["vtk"], BUILT_IN["text"], BUILT_IN["hts-index"])
+_OF_TEXT = tuple(BUILT_IN[name] for name in ("text", "csv", "json", "jsonl", "xml", "yaml", "toml"))
+"""The formats that are slow to parse, and whose readers open no other file."""
 
 
 def split_location(location: str) -> tuple[str, str]:
@@ -62,7 +66,7 @@ def locate(location: str) -> Tree:
             return replace(node, warning=warning)
         return node
 
-    return Deferred(find)
+    return Deferred(find) if place else DeferredFile(Path(path), find)
 
 
 def at(path: Path, compared: Compared | None = None, original: Path | None = None) -> Tree:
@@ -72,7 +76,9 @@ def at(path: Path, compared: Compared | None = None, original: Path | None = Non
     those are the files in the folder itself. If the path is a scratch copy, they are sought beside
     its `original`.
     """
-    return Deferred(partial(_open, path, original or path, compared or partial(_lies_in, path)))
+    small = partial(npy.small, path) if path.name.endswith(".npy") else None
+    compared = compared or partial(_lies_in, path)
+    return DeferredFile(path, partial(_open, path, original or path, compared), small)
 
 
 def _lies_in(top: Path, path: Path) -> bool:
@@ -141,9 +147,12 @@ def _open(
     if warning:
         node = opened(tree, settings, resources)
         tree = replace(node, warning="; ".join(filter(None, [node.warning, warning])))
-    if not asked and known in _MAY_BE_INDEX:
-        files = indexes.data_files(path, original.parent)
+    if asked:
+        return tree
+    if known in _MAY_BE_INDEX and (files := indexes.data_files(path, original.parent)):
         return _with_data(tree, original, files, compared, settings, resources)
+    if known in _OF_TEXT and not indexes.goes_by_name(path):
+        return replace(opened(tree, settings, resources), self_contained=True)
     return tree
 
 
@@ -197,8 +206,6 @@ def _with_data(
     resources: ExitStack,
 ) -> Tree:
     """Return an index with those of its files that would not be compared otherwise."""
-    if not files:
-        return tree
     # `only` may pick the index out of a folder, and leave its files aside.
     picked = any(fnmatch.fnmatchcase(index.name, PurePath(glob).name) for glob in settings.only)
     data = {
@@ -216,9 +223,10 @@ def _with_data(
 
 def folder(path: Path, child: Callable[[Path], Tree] = at) -> Group:
     """Return a folder as a group, with what `child` makes of each entry."""
-    status, entries = path.stat(), list(path.iterdir())
-    parts = set(map(companion, entries))
-    children: dict[Name, Tree] = {e.name: child(e) for e in entries if e not in parts}
+    status, entries = path.stat(), {entry.name: entry for entry in path.iterdir()}
+    children: dict[Name, Tree] = {
+        name: child(entry) for name, entry in entries.items() if not is_companion(name, entries)
+    }
     identity = status.st_dev, status.st_ino
     return Group(identity=identity, children=children, own_rows=True, forkable=True)
 

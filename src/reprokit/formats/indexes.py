@@ -32,7 +32,7 @@ def data_files(index: Path, folder: Path) -> dict[str, Path]:
 
     `folder` is where the names count from. Raises if one of the files is missing.
     """
-    if index.suffix.lower() in _INDEXED:
+    if goes_by_name(index):
         found = indexed_file(folder / index.name)
         return {"file": found} if found else {}
     files = {}
@@ -49,6 +49,11 @@ def data_files(index: Path, folder: Path) -> dict[str, Path]:
             )
         files[name] = path
     return files
+
+
+def goes_by_name(index: Path) -> bool:
+    """Tell whether a file is named as an index that belongs to a file of its own name."""
+    return index.suffix.lower() in _INDEXED
 
 
 def indexed_file(index: Path) -> Path | None:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import ast
+import io
 import math
+import os
+import stat
 from contextlib import ExitStack
+from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +18,7 @@ from reprokit.core import arrays
 from reprokit.core.blocks import Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.rules import Settings
-from reprokit.core.tree import LIST, Group, Tree
+from reprokit.core.tree import LIST, Group, Small, Tree
 from reprokit.formats.io.region import (
     CUT_SHORT,
     Region,
@@ -25,11 +29,56 @@ from reprokit.formats.io.region import (
 )
 
 LONGEST_HEADER = 1 << 20
+LARGEST_SMALL = 1 << 16
+
+_VERSION_1 = b"\x93NUMPY\x01\x00"
 
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return the array in a file, or a list of them if there are several."""
     return from_stream(resources.enter_context(path.open("rb")), path.stat().st_size, resources)
+
+
+def small(path: Path, settings: Settings) -> Small | None:
+    """Read a small file in one go. None unless it holds just one array of plain numbers."""
+    if settings.reader or settings.extract:
+        return None
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_SMALL:
+            return None
+        file = os.open(path, os.O_RDONLY)  # Python's own files take twice as long
+        try:
+            content = os.read(file, status.st_size)
+        finally:
+            os.close(file)
+    except OSError:
+        return None  # the usual way says what is wrong
+    start = len(_VERSION_1) + 2 + int.from_bytes(content[len(_VERSION_1) :][:2], "little")
+    layout = _plain_layout(content[:start]) if content.startswith(_VERSION_1) else None
+    if not (layout and start + layout.size == len(content) == status.st_size):
+        return None
+    return Small(layout.type, layout.shape, content[start:])
+
+
+class _Layout(NamedTuple):
+    """An array's type, its shape, and its size in bytes."""
+
+    type: str
+    shape: Shape
+    size: int
+
+
+@lru_cache(maxsize=256)
+def _plain_layout(header: bytes) -> _Layout | None:
+    """Return what a header says, if that is some real numbers in native order and in C order."""
+    try:
+        shape, fortran_order, dtype = _header(io.BytesIO(header))
+    except ReadError:
+        return None
+    if fortran_order or 0 in shape or dtype.kind not in "fiu" or not dtype.isnative:
+        return None
+    return _Layout(dtype.name, shape, math.prod(shape) * dtype.itemsize)
 
 
 def from_stream(file: IO[bytes], size: int, resources: ExitStack) -> Tree:

@@ -7,7 +7,7 @@ import math
 import os
 import pkgutil
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
@@ -332,6 +332,7 @@ BUILT_IN = {
 }
 
 _ARCHIVES = (BUILT_IN["zip"], BUILT_IN["tar"])
+_COMPANIONS = {known.companion: known for known in BUILT_IN.values() if known.companion}
 
 
 @cache
@@ -381,8 +382,8 @@ def recognise(path: Path, readers: int = READERS) -> Format | None:
     for known in formats():
         if _has_magic(known, path, head):
             return known
-    text = looks_like_text(head)
-    by_name = (known for known in formats() if _is_named_so(known, path, head))
+    text, suffix = looks_like_text(head), path.suffix.lower()
+    by_name = (known for known in formats() if _is_named_so(known, suffix, head))
     for known in formats():
         if not (text or known.magic) and _claims(known, path, head):
             # A format whose name the file has may be an archive by its design.
@@ -401,8 +402,9 @@ def stays_packed(path: Path, settings: Settings) -> bool:
         return asked.packed and asked.installed
     with path.open("rb") as file:
         head = file.read(_HEAD)
+    suffix = path.suffix.lower()
     return any(
-        (_has_magic(known, path, head) or _is_named_so(known, path, head)) and known.installed
+        (_has_magic(known, path, head) or _is_named_so(known, suffix, head)) and known.installed
         for known in BUILT_IN.values()
         if known.packed and known.since <= settings.readers
     )
@@ -410,12 +412,18 @@ def stays_packed(path: Path, settings: Settings) -> bool:
 
 def companion(path: Path) -> Path | None:
     """Return the folder beside a file that is part of it, as `out.bp.dir` is of `out.bp`."""
-    for known in BUILT_IN.values():
-        if known.companion:
-            folder = Path(f"{path}{known.companion}")
-            if os.path.isdir(folder):
-                return folder if path.is_file() and recognise(path) is known else None
+    for ending, known in _COMPANIONS.items():
+        if os.path.isdir(folder := f"{path}{ending}"):
+            return Path(folder) if path.is_file() and recognise(path) is known else None
     return None
+
+
+def is_companion(name: str, entries: Mapping[str, Path]) -> bool:
+    """Tell whether one of a folder's entries, which are given by name, is part of another."""
+    for ending in _COMPANIONS:
+        if name.endswith(ending) and (owner := entries.get(name.removesuffix(ending))):
+            return companion(owner) is not None
+    return False
 
 
 def hdf5_start(path: Path) -> int | None:
@@ -432,8 +440,8 @@ def _has_magic(known: Format, path: Path, head: bytes) -> bool:
     return head.startswith(known.magic) and (not known.claims or _claims(known, path, head))
 
 
-def _is_named_so(known: Format, path: Path, head: bytes) -> bool:
-    if path.suffix.lower() not in known.suffixes:
+def _is_named_so(known: Format, suffix: str, head: bytes) -> bool:
+    if suffix not in known.suffixes:
         return False
     if known.start and (wide := wide_encoding(head)):
         head = head.decode(wide, errors="replace").encode()

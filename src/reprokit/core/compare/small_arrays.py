@@ -18,8 +18,8 @@ def unless_equal(pair: Pair, aligner: Aligner, tally: Tally) -> Pair | None:
     read_candidate = getattr(pair.candidate, "small", None)
     if pair.scope.aside or not (read_reference and read_candidate):
         return pair
-    reference = read_reference()
-    candidate = read_candidate() if reference else None
+    reference = read_reference(pair.scope.settings)
+    candidate = read_candidate(pair.scope.settings) if reference else None
     if candidate is None:
         return pair
     values = np.frombuffer(reference.data, reference.type)

@@ -15,6 +15,7 @@ import numpy as np
 from h5py import h5a, h5d, h5l, h5t
 
 from reprokit.core.place import natural_order
+from reprokit.core.rules import Settings
 from reprokit.core.tree import Small
 
 MOST_BYTES = 1 << 15
@@ -37,7 +38,7 @@ class SmallMembers:
         self._positions = {name: i for i, name in enumerate(self._hard)}
         self._batch: dict[bytes, Small | None] = {}
 
-    def get(self, name: bytes) -> Small | None:
+    def get(self, name: bytes, settings: Settings) -> Small | None:
         """Return a small dataset, or None for any member that cannot be read this way."""
         if name not in self._batch and name in self._positions:
             first = self._positions[name]

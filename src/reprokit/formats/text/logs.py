@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, pairwise, tee, zip_longest
@@ -135,17 +135,8 @@ class _Document:
 
     def read(self) -> dict[Name, Tree]:
         """Read to the end, and return the main table's columns, the other tables and the prose."""
-        while self._peek(0):
-            first = self._ahead[0]
-            names = self._start() if len(self._blocks) < MOST_TABLES else None
-            if names is not None:
-                self._table(names, first if names else None)
-            elif self._is_header_without_rows():
-                self._ahead.popleft()
-                self._repeated_headers += 1
-            else:
-                self._write(1)
-                self._write_stretch()
+        with closing(self._source):  # or an error would leave the file open
+            self._sort_lines()
         return self._children()
 
     def read_unordered(self) -> dict[Name, Tree]:
@@ -187,7 +178,20 @@ class _Document:
         """A note on the headers that were set aside, or None if none were."""
         return headers.note_on_repeats(self._repeated_headers)
 
-    def _rows(self) -> Iterator[Row]:
+    def _sort_lines(self) -> None:
+        while self._peek(0):
+            first = self._ahead[0]
+            names = self._start() if len(self._blocks) < MOST_TABLES else None
+            if names is not None:
+                self._table(names, first if names else None)
+            elif self._is_header_without_rows():
+                self._ahead.popleft()
+                self._repeated_headers += 1
+            else:
+                self._write(1)
+                self._write_stretch()
+
+    def _rows(self) -> Generator[Row, None, None]:
         """Yield the lines that are not blank, from the top."""
         binary = 0.0
         for number, line in self._lines:
