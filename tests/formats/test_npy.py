@@ -122,7 +122,7 @@ def test_other_archives_are_not_taken_for_npz(diff):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr("notes.txt", "hello")
-    assert "as bytes" in diff(file.getvalue()).warnings[0]
+    assert "notes.txt/text" in [f.path for f in diff(file.getvalue(), only="*").findings]
 
 
 @pytest.mark.parametrize("save", [npy, lambda values: npz(a=values)])

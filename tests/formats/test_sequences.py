@@ -96,6 +96,17 @@ def test_bed_by_columns(tmp_path, suffix, header, place):
     assert "cut short" in refusal(diff(one[:-5]))
 
 
+def test_bed_with_rows_of_several_lengths_and_lines_between_them(tmp_path):
+    diff, one = differ(tmp_path, ".bed"), f"{BED}c2\t1\t2\nsecond part\nc2\t3\t4\tp\t1\t+\tmore\n"
+    assert diff(one, one.replace("\n", "  \n")).verdict == "identical"
+    assert list(reasons(diff(one, one.replace("more", "less")))) == ["field 7"]
+    assert list(reasons(diff(one, one.replace("second", "third")))) == ["header"]
+
+
+def test_gff_that_is_cut_short_is_an_error(tmp_path):
+    assert "cut short" in refusal(differ(tmp_path, ".gff")(GFF[: GFF.index("\t+")]))
+
+
 def test_other_files_named_bed(tmp_path):
     diff = differ(tmp_path, ".bed")
     assert "compared as bytes" in diff(b"\x6c\x1b\x01\x00\xff\x03").warnings[0]

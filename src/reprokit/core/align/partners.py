@@ -73,6 +73,10 @@ def exact_ranks(values: Values, *, numeric: bool) -> Values:
 
 
 def _ranks(values: Values) -> Values:
+    if values.dtype.kind == "O":  # Python sorts its own objects several times faster
+        items = values.tolist()
+        rank_of = {item: rank for rank, item in enumerate(sorted(set(items)))}
+        return np.fromiter(map(rank_of.__getitem__, items), np.int64, len(items))
     ranks: Values = np.unique(values, return_inverse=True)[1]
     return ranks
 

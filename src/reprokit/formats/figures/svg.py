@@ -16,7 +16,7 @@ from reprokit.formats.documents.xml_parser import Element, parse
 _ROOT = re.compile(rb"\s*(?:(?:<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^[>]*>)\s*)*+<svg[\s>]", re.DOTALL)
 _REFERENCE = re.compile(r"""(url\(\s*["']?#)([^"')\s]+)""")
 _RANDOM = re.compile(r"[0-9a-f]{6}")
-_COUNTED = re.compile(r"surface[0-9]+")
+_COUNTED = re.compile(r"(?:surface|image|source-|compositing-group-)[0-9]+")
 """Cairo counts the surfaces of a whole process."""
 _NAMED_FOR_NOTHING = ("defs", "image", "clipPath")
 """Elements that plotting libraries give an id although nothing may refer to it."""

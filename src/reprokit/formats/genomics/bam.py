@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -22,6 +23,9 @@ from reprokit.formats.registry import REFERS_TO
 
 _WITHOUT_BASES = [b"required_fields=0x3f"]
 """Has a CRAM give only each read's name, flag, position and CIGAR, which need no reference."""
+_FOLLOWS_ADDRESSES = tuple(map(int, re.findall(r"[0-9]+", pysam.__version__))) < (0, 24)
+"""The extra asks for a later pysam, but a pipeline's environment may have brought this one."""
+_REMOTE = re.compile(r"\tUR:(?!file:)[A-Za-z][-+.\w]*:")
 _NEARBY = 4
 _NO_REFERENCE = (
     "its reads cannot be decoded without their reference, which is missing or has changed and is "
@@ -36,6 +40,9 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         if not (file.is_bam or file.is_cram):
             raise ReadError("it is neither BAM nor CRAM; if it is text, name it .sam")
         reference = _reference(file, path, resources) if file.is_cram else None
+        if file.is_cram and _FOLLOWS_ADDRESSES and _REMOTE.search(str(file.header)):
+            reason = "this pysam might download its reference; upgrade to pysam 0.24"
+            return raw.undecoded(path, resources, reason)
     try:
         with htslib.guarded(), _opened(path, reference_filename=reference) as file:
             return sam.from_lines(in_batches(_lines(file), len), settings, resources)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Tree
 from reprokit.formats.genomics.cells import Kind
-from reprokit.formats.genomics.records import Layout, Records
+from reprokit.formats.genomics.records import HEADER, Layout, Records
 from reprokit.formats.genomics.source import Source, damaged
 
 BED_COLUMNS = {"chrom": Kind.TEXT, "start": Kind.ANY, "end": Kind.ANY}
@@ -59,18 +60,28 @@ def read_bed(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     for lines in source:
         rows = []
         for line in lines:
-            row = line.split("\t") if "\t" in line else line.split()
+            row = _fields(line)
             if not line.startswith(_NOT_A_FEATURE) and _is_interval(row[1:3]):
                 rows.append(row)
-            elif line.startswith(_NOT_A_FEATURE) or not (rows or len(records)):
+                names = names or _names(len(row), standard, titles)
+            else:
                 _add_to_header(records, line)
                 titles = row if "\t" in line else titles
-            else:
-                damaged("a line is no interval of BED", line)
+        if lines:
+            _require_end(source, lines[-1], len(_fields(lines[-1])), len(names))
         if rows:
-            names = names or _names(len(rows[0]), standard, titles)
             _add_intervals(records, rows, names)
     return records.group(source)
+
+
+def _fields(line: str) -> list[str]:
+    return line.split("\t") if "\t" in line else line.split()
+
+
+def _require_end(source: Source, line: str, fields: int, expected: int) -> None:
+    """Raise if the file ends in this line, without a line ending and with too few fields."""
+    if source.warning and fields < expected and not line.startswith(_NOT_A_FEATURE):
+        damaged("the last line lacks fields", line)
 
 
 def _is_interval(cells: list[str]) -> bool:
@@ -78,22 +89,25 @@ def _is_interval(cells: list[str]) -> bool:
 
 
 def _names(width: int, standard: tuple[str, ...], titles: list[str]) -> list[str]:
-    """Name all the columns. A header with as many names as there are columns has the last word."""
+    """Name the first row's columns, by a header if it has a name for each."""
     names = [*BED_COLUMNS, *titles[len(BED_COLUMNS) :]]
-    if len(titles) == len({*names} - {"", "header"}) == width:
+    if len(titles) == len({*names} - {"", HEADER}) == width:
         return names
-    names = [*BED_COLUMNS, *standard][:width]
+    return _filled([*BED_COLUMNS, *standard][:width], width)
+
+
+def _filled(names: list[str], width: int) -> list[str]:
     return names + [f"field {number}" for number in range(len(names) + 1, width + 1)]
 
 
 def _add_intervals(records: Records, rows: list[list[str]], names: list[str]) -> None:
-    for row in rows:
-        if len(row) != len(names):
-            damaged(f"a line has {len(row)} fields, and the first {len(names)}", "\t".join(row))
-    columns, fixed = list(zip(*rows, strict=True)), len(BED_COLUMNS)
-    records.add(columns[:fixed])
-    for name, cells in zip(names[fixed:], columns[fixed:], strict=True):
-        records.add_column((name,), lambda _: Kind.ANY, cells)
+    fixed = len(BED_COLUMNS)
+    records.add(islice(zip(*rows, strict=False), fixed))
+    width = max(map(len, rows))
+    for column, name in enumerate(_filled(names, width)[fixed:width], fixed):
+        having = [number for number, row in enumerate(rows) if column < len(row)]
+        cells = [rows[number][column] for number in having]
+        records.add_column((name,), lambda _: Kind.ANY, cells, having)
 
 
 def read_gff(path: Path, settings: Settings, resources: ExitStack) -> Tree:
@@ -105,12 +119,14 @@ def read_gff(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         rows = []
         for line in lines:
             in_sequences = in_sequences or line.startswith(("##FASTA", ">"))
-            if in_sequences or line.startswith(_NOT_A_FEATURE):
+            row = line.split("\t", fixed)
+            is_whole = len(row) >= fixed and _is_interval(row[3:5])
+            if is_whole and not (in_sequences or line.startswith(_NOT_A_FEATURE)):
+                rows.append(row)
+            else:
                 _add_to_header(records, line)
-                continue
-            rows.append(line.split("\t", fixed))
-            if len(rows[-1]) < fixed or not _is_interval(rows[-1][3:5]):
-                damaged("a line is no feature of GFF", line)
+        if lines and not in_sequences:
+            _require_end(source, lines[-1], lines[-1].count("\t") + 1, fixed + 1)
         if rows:
             records.add(list(zip(*rows, strict=False))[:fixed])
             attributes = (_attributes("".join(row[fixed:])) for row in rows)

@@ -49,6 +49,8 @@ class Source:
         if "\0" in text:
             damaged("it holds a zero byte")
         lines = text.removesuffix("\n").split("\n")
+        if " \n" in text or text.endswith(" "):
+            lines = [line.rstrip(" ") for line in lines]
         if not text.isascii():
             lines = list(map(_decoded, lines))
         if not self._unwanted:

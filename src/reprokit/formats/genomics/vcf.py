@@ -58,7 +58,7 @@ def from_lines(
         rest = iter(lines)
         while not variants.names and (line := next(rest, None)):
             variants.add_to_header(line)
-        if rows := [line.split("\t") for line in rest]:
+        if rows := [line.rstrip("\t").split("\t") for line in rest]:
             variants.add(rows)
     if not variants.names:
         damaged("it ends before the line #CHROM")
