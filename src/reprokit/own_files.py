@@ -15,7 +15,7 @@ from reprokit.core.errors import UsageError
 
 _HEAD = 4096
 _OWN = re.compile(
-    rb'\{\n "format": \d+,\n "kind": "(audit|diff|gradients|layers|shadow)",\n'  # a result
+    rb'\{\n "format": \d+,\n "kind": "(audit|diff|gradients|layers|pipeline|shadow)",\n'  # a result
     rb'|<!doctype html>\n<html lang="en">\n<head>\n(.*\n){4}<title>[^<]* \xc2\xb7 reprokit</title>'
     rb"|<\?xml version='1.0' encoding='[\w-]+'\?>\n<testsuites tests=\"\d+\" failures=\"\d+\" "
     rb'errors="\d+"( skipped="\d+")?>\n  <testsuite tests="\d+" [^>]* name="'

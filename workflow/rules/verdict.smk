@@ -1,5 +1,5 @@
 rule report:
-    """Write the result and the reports of one audit or diff."""
+    """Write the result and the reports of one audit, diff or pipeline."""
     input:
         jobs.reported(checkpoints),
         spec=jobs.spec("report"),
@@ -38,13 +38,13 @@ rule overview:
 
 # The gates have no log, since what they print is the verdict that the user waits for.
 rule gate:
-    """Fail unless this audit or diff passed."""
+    """Fail unless this audit, diff or pipeline passed, or this one case."""
     input:
-        jobs.path("{job}/result.json"),
+        jobs.gated(),
     output:
         jobs.path("{job}/passed"),
     wildcard_constraints:
-        job=jobs.among("report"),
+        job=jobs.among_gates(),
     localrule: True
     params:
         python=jobs.python,

@@ -197,6 +197,27 @@ rule diff:
         "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
 
 
+rule blame:
+    """Run a pipeline's jobs alone on the reference's inputs, and find those at fault."""
+    input:
+        jobs.needs("blame"),
+        spec=jobs.spec("blame"),
+    output:
+        jobs.path("{job}/blame.json"),
+    log:
+        jobs.path("{job}/blame.job.log"),
+    wildcard_constraints:
+        job=jobs.among("blame"),
+    retries: 1
+    threads: jobs.cores("blame")
+    resources:
+        **jobs.resources("blame"),
+    params:
+        python=jobs.python,
+    shell:
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} 2>{log:q}"
+
+
 checkpoint compare_small:
     """On a cluster, make the small comparisons of one report here, and list those to submit."""
     input:

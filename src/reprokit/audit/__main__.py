@@ -62,11 +62,17 @@ def overview(page: str, *paths: str) -> int:
 
 def keep_gate(passed: str, *paths: str) -> int:
     """Make the file `passed` exist only if all these results passed, and report the verdict."""
+    from reprokit.audit.verdict import reports
     from reprokit.report import terminal
 
     found = {Path(path).parent: results.from_json(job_spec.current(Path(path))) for path in paths}
+    case = Path(passed).parent
+    if case.parent in found and case not in found and len(found) == 1:  # one case of an audit
+        found = {case: reports.read(case / "result.json")}
     for folder, result in found.items():
         gate.mark(folder, Gate(result.exit_status))
+        for one in result.cases or ():
+            gate.mark(folder / one.folder, one.gate)
     whole = gate.combined(Gate(result.exit_status) for result in found.values())
     Path(passed).unlink(missing_ok=True)  # Snakemake wants it newer than the results
     gate.mark(Path(passed).parent, whole)

@@ -130,6 +130,8 @@ class Run:
     compiled code that it fills are then not filled under another rounding."""
     command_limit: float | None = None
     """That limit in seconds, once it is known."""
+    driver: str | None = None
+    """A Python module that only starts the programs. Its own threads are not counted."""
 
     @property
     def replays(self) -> bool:
@@ -298,6 +300,7 @@ class Diff:
     rules: tuple[Rule, ...]
     expect: str | None
     resources: ComparisonResources
+    case: str | None = None
 
     @property
     def sides(self) -> list[str]:
@@ -309,16 +312,61 @@ class Diff:
 
 
 @dataclass(frozen=True)
+class DiffSuite:
+    """A diff with `cases`, each of which is a diff in a folder below its own."""
+
+    name: str
+    folder: Path
+    cases: tuple[Diff, ...]
+
+
+@dataclass(frozen=True)
+class PipelineRun:
+    """A run of a whole pipeline under one setting."""
+
+    run: Run
+    snakemake: str
+    """The command that starts Snakemake with that setting, without any target."""
+    rules: tuple[Rule, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline:
+    """A user's Snakemake pipeline, with the runs that are held against each other."""
+
+    name: str
+    folder: Path
+    source: str
+    """The user's folder, which is copied."""
+    snakefile: str | None
+    directory: str
+    """Snakemake's working directory. Like the Snakefile, it counts from that folder."""
+    baseline: Mapping[str, Label]
+    reference: PipelineRun
+    candidates: tuple[PipelineRun, ...]
+    expect: str | None
+
+
+@dataclass(frozen=True)
 class Plan:
     """All that a config asks for."""
 
     results: Path
     audits: tuple[Audit, ...]
     diffs: tuple[Diff, ...]
+    """Those that are a case of a suite too."""
+    suites: tuple[DiffSuite, ...] = ()
+    pipelines: tuple[Pipeline, ...] = ()
 
     @property
     def names(self) -> list[str]:
-        return [part.name for part in self.audits] + [part.name for part in self.diffs]
+        """The config's entries, each of which has a folder in the results."""
+        lone = (diff for diff in self.diffs if diff.case is None)
+        parts: list[Reported] = [*self.audits, *lone, *self.suites, *self.pipelines]
+        return [part.name for part in parts]
+
+
+Reported = Audit | Diff | DiffSuite | Pipeline
 
 
 def distinct(runs: Iterable[Run]) -> list[Run]:

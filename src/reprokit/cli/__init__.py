@@ -19,6 +19,7 @@ from reprokit.core.numerics import extension
 _COMMANDS = {
     "check": "run a command on several ranks or threads, and compare what it writes",
     "diff": "compare two files or folders",
+    "pipeline": "find the rules of a Snakemake pipeline that do not reproduce",
     "init": "write a short config to start from",
     "audit": "run the audits of a config through Snakemake",
     "bless": "store an audit's results as its golden copy",
@@ -27,7 +28,7 @@ _COMMANDS = {
     "report": "show a saved result again, and write its reports",
     "doctor": "say which MPI, launcher, Slurm, GPUs and readers are here",
 }
-_EXAMPLE = "reprokit check --ranks 1,2,4 -- ./solver input.nml"
+_EXAMPLE = "reprokit check --auto --ranks 1,2,4 -- ./solver input.nml"
 
 
 def run() -> NoReturn:
@@ -58,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="reprokit",
         description="Does a program give the same answer? If not, where does it first go wrong?",
         epilog="commands:\n"
-        + "".join(f"  {name:<8}{what}\n" for name, what in _COMMANDS.items())
+        + "".join(f"  {name:<10}{what}\n" for name, what in _COMMANDS.items())
         + f"\nexample:\n  {_EXAMPLE}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

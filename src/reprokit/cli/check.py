@@ -120,8 +120,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.usage = "reprokit check [options] -- COMMAND"
     add = parser.add_argument
     add("--auto", action="store_true", help="measure the noise, set bookkeeping aside, and align")
-    add("--ranks", type=_counts, metavar="1,2,4", help="put a launcher in front")
-    add("--threads", type=_counts, metavar="1,2", help="set OMP_NUM_THREADS and its like")
+    add("--ranks", type=counts, metavar="1,2,4", help="put a launcher in front")
+    add("--threads", type=counts, metavar="1,2", help="set OMP_NUM_THREADS and its like")
     for flag, metavar, text in (
         ("--checkpoints", "PATTERN", "files of each round, such as 'dump.{round}.txt'"),
         ("--output", "PATTERN", "final results, or stdout; with neither, all that it writes"),
@@ -142,7 +142,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _counts(text: str) -> list[int]:
+def counts(text: str) -> list[int]:
     """Parse a list such as 1,2,4, without repeats."""
     return list(dict.fromkeys(count(word.strip()) for word in text.split(",")))
 
@@ -169,8 +169,8 @@ def _audit(options: argparse.Namespace, command: Command, *, has_stdin: bool) ->
         if command.inputs.keys().isdisjoint(map(str, Path(name).parents))
     ]
     search_path = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
-    counts = [(axis, vars(options)[axis]) for axis in ("ranks", "threads") if vars(options)[axis]]
-    names = [name for name, _ in (*counts, *options.vary, *options.control)]
+    layouts = [(axis, vars(options)[axis]) for axis in ("ranks", "threads") if vars(options)[axis]]
+    names = [name for name, _ in (*layouts, *options.vary, *options.control)]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UsageError(f"{twice[0]} is given twice; list all its values in one option")
     audit = {
@@ -180,10 +180,10 @@ def _audit(options: argparse.Namespace, command: Command, *, has_stdin: bool) ->
         "inputs": inputs,
         "checkpoints": options.checkpoints,
         "outputs": options.output,
-        "vary": dict([*counts, *options.vary]),
+        "vary": dict([*layouts, *options.vary]),
         "controls": dict(options.control),
         "auto": options.auto,
-        "rules": _rules(options),
+        "rules": rules_of(options),
     }
     return {key: value for key, value in audit.items() if value}
 
@@ -201,7 +201,7 @@ def _launched(command: Command) -> str:
     return f"{{launcher}} {command.text}"
 
 
-def _rules(options: argparse.Namespace) -> list[object]:
+def rules_of(options: argparse.Namespace) -> list[object]:
     """Return the rules of the --rules files and of the flags, as a config would hold them."""
     given, flags = reporting.rules(options)
     api.rules_of([], flags, has_controls=True)  # refuses a bad flag before a config is written
@@ -228,7 +228,11 @@ def _check_own_files(results: Path) -> None:
 def _write(results: Path, audit: Json) -> Path:
     """Write the config into the results, and return its path."""
     path = results / f"{NAME}.yaml"
-    config = {"results": str(results), "audits": {NAME: audit}}
-    text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1000)
-    own_files.write(path, f"{_MARK} Copy it, and go on with `reprokit audit`.\n{text}")
+    own_files.write(path, config_text({"results": str(results), "audits": {NAME: audit}}, NAME))
     return path
+
+
+def config_text(config: Json, command: str) -> str:
+    """Return a config as the YAML that this command leaves for the user."""
+    text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=1000)
+    return f"{_MARK.replace(NAME, command)} Copy it, and go on with `reprokit audit`.\n{text}"

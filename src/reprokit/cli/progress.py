@@ -79,6 +79,11 @@ class RunProgress:
             for case in audit.cases
             for run in case.runs
         }
+        self._waiting |= {
+            one.run.record: f"{pipeline.name}, {wording.settings(one.run.settings)}"
+            for pipeline in plan.pipelines
+            for one in (pipeline.reference, *pipeline.candidates)
+        }
         self._total = len(self._waiting)
         self._times = {record: _modified(record) for record in self._waiting}
 

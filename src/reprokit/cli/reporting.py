@@ -151,8 +151,12 @@ def conclude(options: argparse.Namespace, work: Callable[[], Result]) -> int:
 
 def show(options: argparse.Namespace, rows: Iterable[terminal.Row]) -> None:
     """Print rows. If a report has standard output they go to standard error, to keep it clean."""
-    is_taken = any(own_files.standard_stream(path) == 1 for path in _paths(options).values())
-    terminal.show(rows, sys.stderr if is_taken else sys.stdout)
+    terminal.show(rows, sys.stderr if takes_standard_output(options) else sys.stdout)
+
+
+def takes_standard_output(options: argparse.Namespace) -> bool:
+    """Say whether a report is to go to standard output."""
+    return any(own_files.standard_stream(path) == 1 for path in _paths(options).values())
 
 
 def write(options: argparse.Namespace, result: SavedResult) -> None:

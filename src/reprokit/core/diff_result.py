@@ -12,7 +12,12 @@ from reprokit.core.probe_base import ProbeDetails
 from reprokit.core.stored import Json, Stored, nullable
 
 if TYPE_CHECKING:
-    from reprokit.core.probe_details import GradientsDetails, LayersDetails, ShadowDetails
+    from reprokit.core.probe_details import (
+        GradientsDetails,
+        LayersDetails,
+        PipelineDetails,
+        ShadowDetails,
+    )
 
 FORMAT = 1
 """The version of a saved result's JSON."""
@@ -55,9 +60,19 @@ class Gate(Stored):
         return {"passed": self.passed, **super().to_json()}
 
 
+@dataclass(frozen=True)
+class DiffCase(Stored):
+    """One case of a diff, which has its own result in the folder of that name."""
+
+    folder: str
+    verdict: Verdict
+    gate: Gate
+    headline: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class DiffResult(Stored):
-    """The result of a diff or, with `details`, of a shadow or a check of gradients or layers."""
+    """The result of a diff or, with `details`, of a shadow, gradients, layers or a pipeline."""
 
     verdict: Verdict
     compared: int
@@ -78,6 +93,7 @@ class DiffResult(Stored):
     expect: Literal["different"] | None = nullable(beside="name")
     headline: str | None = None
     gate: Gate | None = None
+    cases: list[DiffCase] | None = None
 
     @property
     def kind(self) -> str:
@@ -107,6 +123,11 @@ class DiffResult(Stored):
     def of_layers(self) -> LayersDetails | None:
         """The details, if this is the result of a comparison of layers."""
         return cast("LayersDetails", self.details) if self.kind == "layers" else None
+
+    @property
+    def of_pipeline(self) -> PipelineDetails | None:
+        """The details, if this is the result of a pipeline."""
+        return cast("PipelineDetails", self.details) if self.kind == "pipeline" else None
 
     def to_json(self) -> Json:
         written: Json = {"format": FORMAT, "kind": self.kind}

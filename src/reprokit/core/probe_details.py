@@ -1,10 +1,11 @@
-"""What the checks inside a process add to a result: shadows, gradients and layers."""
+"""What a kind of check adds to a result: a shadow, gradients, layers or a pipeline."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
 
+from reprokit.core.diagnosis.records import Diagnosis
 from reprokit.core.probe_base import ProbeDetails
 from reprokit.core.stored import Stored, nullable
 
@@ -87,4 +88,54 @@ class LayersDetails(ProbeDetails):
     layers: list[LayerResult]
 
 
-DETAILS_BY_KIND = {one.kind: one for one in (ShadowDetails, GradientsDetails, LayersDetails)}
+class JobStatus(StrEnum):
+    """What a pipeline's job does on the reference's inputs, from best to worst."""
+
+    CLEAN = "clean"
+    INHERITS = "inherits"
+    ERROR = "error"
+    NONDETERMINISTIC = "nondeterministic"
+    CULPRIT = "culprit"
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobResult(Stored):
+    """How one job of a pipeline compares, under the candidate with which it does worst."""
+
+    rule: str
+    wildcards: dict[str, str]
+    status: JobStatus
+    varies: dict[str, str | int | float]
+    """That candidate's settings."""
+    statuses: dict[str, JobStatus] | None = None
+    """Under each candidate."""
+    outputs: list[str]
+    reads_from: list[str]
+    """The rules that make its inputs."""
+    piped_with: list[str] | None = None
+    """The rules that pipes join it to. They run as one, and share their status."""
+    message: str | None = None
+    diagnosis: Diagnosis | None = None
+    threads: int | None = None
+    """How many it was given, if it ran alone."""
+    ignored_threads: bool | None = None
+    again: str | None = None
+    """The command that runs it again, alone."""
+    log: str | None = None
+    """The end of what Snakemake said, if it failed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineDetails(ProbeDetails):
+    """Every job of a pipeline."""
+
+    kind = "pipeline"
+
+    jobs: list[JobResult]
+    log: str | None = None
+    """The end of what Snakemake said, if a whole run failed."""
+
+
+DETAILS_BY_KIND = {
+    one.kind: one for one in (ShadowDetails, GradientsDetails, LayersDetails, PipelineDetails)
+}

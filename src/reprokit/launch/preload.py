@@ -25,7 +25,7 @@ def can_load(name: str) -> bool:
 
 def is_ours(path: str) -> bool:
     """Say whether a file is one of these libraries."""
-    return path in map(library, ("_trace", "_trace_mpi", "_rounding"))
+    return path in map(library, ("_trace", "_trace_mpi", "_rounding", "_guard"))
 
 
 def variables(given: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:

@@ -18,6 +18,7 @@ _LEADS = {
     ),
     "gradients": ("The derivatives agree with finite differences", "A derivative is wrong"),
     "layers": ("Every layer that was compared agrees", "The two backends part"),
+    "pipeline": ("Every job of the pipeline reproduces", "The pipeline does not reproduce"),
 }
 _MEANINGS = {
     DiagnosisKind.ROUNDING: "That looks like rounding",
@@ -142,6 +143,8 @@ def _where_in_audit(result: AuditResult) -> str:
 
 
 def _where_in_diff(result: DiffResult) -> str:
+    if result.of_pipeline:
+        return wording.jobs_at_fault(result.of_pipeline)
     if result.of_layers:
         count = len(result.of_layers.culprits)
         lead = "The culprit" if count == 1 else f"The first of {count:,} culprits"

@@ -13,7 +13,7 @@ import jinja2
 from markupsafe import Markup
 
 from reprokit import __version__
-from reprokit.report import answer, charts, listing, maps, omissions, pictures, wording
+from reprokit.report import answer, charts, listing, maps, omissions, pictures, rule_graph, wording
 from reprokit.report.results import AuditResult, SavedResult
 
 MOST_BYTES = 4_500_000
@@ -45,7 +45,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_as_text,
     )
-    modules = (answer, charts, listing, maps, omissions, pictures, wording)
+    modules = (answer, charts, listing, maps, omissions, pictures, rule_graph, wording)
     script = (files(__package__) / "templates/search.js").read_text(encoding="utf-8")
     environment.globals.update(
         {module.__name__.rpartition(".")[2]: module for module in modules},

@@ -203,6 +203,10 @@ class RunState(StrEnum):
     CRASHED = "crashed"
     NOT_COMPARABLE = "void"
 
+    @property
+    def is_void(self) -> bool:
+        return self is RunState.NOT_COMPARABLE
+
 
 class ProofStatus(StrEnum):
     """Whether a run was seen to do what was asked of it, from best to worst."""

@@ -23,6 +23,7 @@ _IN_FULL = 2
 """How many findings, or comparisons of an audit, get more than a line."""
 _CULPRITS_SHOWN = 5
 _ERRORS_SHOWN = 5
+_LOG_SHOWN = 12
 _WARNINGS_SHOWN = 2
 _VARYING_SHOWN = 8
 _DECISIONS_SHOWN = 6
@@ -42,6 +43,7 @@ _STYLES = {
     "close": "green",
     "different": "bold red",
     "culprit": "bold red",
+    "varies": "bold red",
     "error": "bold magenta",
     "warning": "yellow",
     "ignored": "dim",
@@ -72,7 +74,9 @@ def show(lines: Iterable[Row], file: TextIO | None = None) -> None:
 
 def rows(result: SavedResult) -> Iterator[Row]:
     """Return the rows that show a result."""
-    return _diff(result) if isinstance(result, DiffResult) else _audit(result)
+    if not isinstance(result, DiffResult):
+        return _audit(result)
+    return _pipeline(result) if result.of_pipeline and result.of_pipeline.jobs else _diff(result)
 
 
 def of_several(results: Sequence[SavedResult]) -> Iterator[Row]:
@@ -141,9 +145,37 @@ def _diff(result: DiffResult) -> Iterator[Row]:
     )
     for culprit in culprits:
         yield "culprit", wording.culprit(culprit)
+    for line in ((result.of_pipeline and result.of_pipeline.log) or "").splitlines()[-_LOG_SHOWN:]:
+        yield "", f"  | {line}"
     if result.of_layers:
         yield "", result.of_layers.summary
     summary = ", ".join(filter(None, [wording.tally(result), wording.gate(result)]))
+    yield result.verdict, summary if result.name is None else f"{result.name}: {summary}"
+
+
+def _pipeline(result: DiffResult) -> Iterator[Row]:
+    assert result.of_pipeline
+    jobs = wording.jobs_to_look_at(result.of_pipeline)
+    for number, job in enumerate(jobs[:_CULPRITS_SHOWN]):
+        label = "varies" if job.status == "nondeterministic" else job.status.value
+        title = f"{wording.job(job.rule, job.wildcards)} with {wording.settings(job.varies)}"
+        yield label, f"{title} is nondeterministic" if label == "varies" else title
+        own = wording.failing(wording.findings_of(job, result.findings))
+        for _, text in findings(own, 1, "  ", in_full=number < _IN_FULL):
+            yield "", text
+        if job.again:
+            yield "", f"  run it again: {job.again}"
+    if len(jobs) > _CULPRITS_SHOWN:
+        yield "", f"... and {len(jobs) - _CULPRITS_SHOWN:,} more; the report has them all"
+    if not jobs:
+        yield from findings(wording.failing(result.findings), _ERRORS_SHOWN)
+    else:
+        yield from findings([f for f in result.findings if f.path == "."], _ERRORS_SHOWN)
+    yield from _left_out(result)
+    yield from _warnings(result.warnings)
+    summary = ", ".join(
+        filter(None, [wording.job_counts(result.of_pipeline), wording.gate(result)])
+    )
     yield result.verdict, summary if result.name is None else f"{result.name}: {summary}"
 
 

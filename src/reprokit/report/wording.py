@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from reprokit.core.diagnosis.records import Diagnosis, DiagnosisKind, SuggestedRule
@@ -15,7 +15,7 @@ from reprokit.core.numerics.histogram import BINS_PER_DECADE
 from reprokit.core.stored import to_json
 
 if TYPE_CHECKING:  # a plain diff starts sooner without these records
-    from reprokit.core.probe_details import Culprit
+    from reprokit.core.probe_details import Culprit, JobResult, PipelineDetails
     from reprokit.report.results import (
         AgreementResult,
         AskedLayout,
@@ -30,6 +30,13 @@ if TYPE_CHECKING:  # a plain diff starts sooner without these records
         SavedResult,
     )
 
+_JOB_WORDS = {
+    "culprit": "at fault",
+    "nondeterministic": "nondeterministic",
+    "error": "with an error",
+    "inherits": "with an inherited difference",
+    "clean": "clean",
+}
 SEVERITY = {verdict: rank for rank, verdict in enumerate(Verdict)}
 """The worse a verdict, the higher its number."""
 
@@ -253,6 +260,8 @@ def first_fault(result: DiffResult) -> str:
     """Name the first culprit, or else the worst finding that fails. Empty if there is neither."""
     if result.of_layers and result.of_layers.culprits:
         return culprit(result.of_layers.culprits[0])
+    if result.of_pipeline and result.verdict is Verdict.DIFFERENT:
+        return jobs_at_fault(result.of_pipeline)
     path = result.diagnosis.path if result.diagnosis else None
     return next(map(located, telling_first(failing(result.findings), path)), "")
 
@@ -333,3 +342,44 @@ def agreement(found: AgreementResult) -> str:
     """List the values of an axis, each with the letter of its group."""
     members = ", ".join(f"{one.value} {group_name(one.group)}" for one in found.values)
     return f"{_case(found.case)}{found.axis}, where those with one letter agree: {members}"
+
+
+def job(rule: str, wildcards: Mapping[str, str]) -> str:
+    """Name a job of a pipeline, such as `map (s=A)`."""
+    return f"{rule} ({settings(wildcards)})" if wildcards else rule
+
+
+def jobs_to_look_at(details: PipelineDetails) -> list[JobResult]:
+    """Return the jobs that are at fault, in their order, and then those with an error."""
+    found = [one for one in details.jobs if one.status not in ("clean", "inherits")]
+    return sorted(found, key=lambda one: one.status == "error")
+
+
+def findings_of(one: JobResult, findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings that lie in a job's outputs."""
+    starts = tuple(f"{output}{mark}" for output in one.outputs for mark in "/@")
+    return [finding for finding in findings if f"{finding.path}/".startswith(starts)]
+
+
+def job_counts(details: PipelineDetails) -> str:
+    """Count a pipeline's jobs by their status, the worst first."""
+    counts = Counter(one.status.value for one in details.jobs)
+    parts = [
+        f"{counts[status]:,} {words}" for status, words in _JOB_WORDS.items() if counts[status]
+    ]
+    return f"{counted(len(details.jobs), 'job')}: {', '.join(parts)}"
+
+
+def jobs_at_fault(details: PipelineDetails) -> str:
+    """Name the first job that is at fault, or say that none is."""
+    at_fault = [one for one in jobs_to_look_at(details) if one.status != "error"]
+    if not at_fault:
+        return (
+            "No job is at fault alone, but small differences add up, or pass through a file that "
+            "no rule declares"
+        )
+    first = at_fault[0]
+    how = "does not repeat itself" if first.status == "nondeterministic" else "is at fault"
+    others = f"; {len(at_fault):,} jobs fail in all" if len(at_fault) > 1 else ""
+    title = job(first.rule, first.wildcards)
+    return f"The job {title} {how} with {settings(first.varies)}, in {first.message}{others}"

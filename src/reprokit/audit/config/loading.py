@@ -18,7 +18,7 @@ from reprokit.core.errors import UsageError, suggest
 from reprokit.core.result import Json
 from reprokit.formats.documents.yaml import load_settings
 
-_MAY_BE_EMPTY = ("audits", "checks", "diffs", "env", "inputs", "resources", "rules")
+_MAY_BE_EMPTY = ("audits", "checks", "diffs", "env", "inputs", "pipelines", "resources", "rules")
 
 
 def read(paths: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> Json:
@@ -28,16 +28,17 @@ def read(paths: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> J
         part = load_settings(path)
         if not isinstance(part, dict):
             raise UsageError(f"{path} must hold keys such as `audits:`")
-        config = _merged(config, part)
-    return _merged(config, overrides or {})
+        config = merged(config, part)
+    return merged(config, overrides or {})
 
 
-def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
-    merged = dict(under)
+def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
+    """Lay one config over another, key by key at every depth."""
+    both = dict(under)
     for key, value in over.items():
-        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = _merged(merged[key], value) if nested else value
-    return merged
+        nested = isinstance(value, Mapping) and isinstance(both.get(key), Mapping)
+        both[key] = merged(both[key], value) if nested else value
+    return both
 
 
 def as_written(config: Mapping[str, Any], paths: Iterable[Path]) -> Mapping[str, Any]:

@@ -5,10 +5,11 @@ Placeholders such as `{ranks}` are still to be filled in.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import copy
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from reprokit.audit.config import axes
 from reprokit.audit.config.axes import Axes
@@ -18,6 +19,7 @@ from reprokit.audit.placeholders import as_list, as_texts
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Json
 
+T = TypeVar("T")
 RuleEntry = Mapping[str, Any]
 """A rule as it was written. It is parsed once its placeholders are filled in."""
 
@@ -77,6 +79,21 @@ class DiffConfig:
     rules: tuple[RuleEntry, ...]
     expect: str | None
     comparing: ComparisonResources
+    cases: Axes
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineConfig:
+    folder: str
+    snakefile: str | None
+    directory: str
+    targets: tuple[str, ...]
+    options: str
+    config: Json
+    configs: Mapping[tuple[str, str], Json]
+    """What each named value lays over that, by its axis and its name."""
+    run: AuditConfig
+    """The keys that it shares with an audit. The command is still to be written."""
 
 
 @dataclass(frozen=True)
@@ -90,22 +107,25 @@ class Config:
     audits: Mapping[str, AuditConfig]
     diffs: Mapping[str, DiffConfig]
     checks: Mapping[str, CheckConfig]
+    pipelines: Mapping[str, PipelineConfig]
 
 
 def parse(written: Json) -> Config:
     """Turn a config that fits the schema into records."""
     launcher = written.get("launcher")
-    audits = {}
-    for name, audit in (written.get("audits") or {}).items():
-        with errors_under(f"audits.{name}"):
-            audits[name] = _audit(audit, launcher)
+
+    def section(key: str, parse_entry: Callable[[Json], T]) -> dict[str, T]:
+        entries = {}
+        for name, entry in (written.get(key) or {}).items():
+            with errors_under(f"{key}.{name}"):
+                entries[name] = parse_entry(entry)
+        return entries
+
     return Config(
-        audits=audits,
-        diffs={name: _diff(diff, launcher) for name, diff in (written.get("diffs") or {}).items()},
-        checks={
-            name: CheckConfig(check["result"], check.get("expect"))
-            for name, check in (written.get("checks") or {}).items()
-        },
+        audits=section("audits", lambda audit: _audit(audit, launcher)),
+        diffs=section("diffs", lambda diff: _diff(diff, launcher)),
+        checks=section("checks", lambda check: CheckConfig(check["result"], check.get("expect"))),
+        pipelines=section("pipelines", _pipeline),
     )
 
 
@@ -149,6 +169,25 @@ def _diff(written: Json, site_launcher: str | None) -> DiffConfig:
         rules=tuple(written.get("rules", ())),
         expect=written.get("expect"),
         comparing=_comparing(written.get("comparing", {}), site_launcher),
+        cases=axes.parse(written.get("cases", {})),
+    )
+
+
+def _pipeline(written: Json) -> PipelineConfig:
+    vary, configs = copy.deepcopy(written.get("vary", {})), {}
+    for axis, values in vary.items():
+        for name, value in values.items() if isinstance(values, Mapping) else ():
+            if isinstance(value, dict) and "config" in value:
+                configs[axis, name] = value.pop("config")
+    return PipelineConfig(
+        folder=written.get("folder", "."),
+        snakefile=written.get("snakefile"),
+        directory=written.get("directory", "."),
+        targets=as_texts(written.get("targets", [])),
+        options=written.get("options", ""),
+        config=written.get("config", {}),
+        configs=configs,
+        run=_audit(written | {"command": "", "vary": vary}, None),
     )
 
 

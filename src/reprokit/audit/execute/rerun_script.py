@@ -22,7 +22,7 @@ def write(setup: Setup, command: str, resuming: Mapping[str, str]) -> str:
     for source in recipe.inputs:
         paths = shlex.join([os.path.abspath(source.path), source.name])
         folder = shlex.quote(os.path.dirname(source.name) or ".")
-        lines.append(f"mkdir -p {folder}; {'ln -s' if source.link else 'cp -RL'} {paths}")
+        lines.append(f"mkdir -p {folder}; {'ln -s' if source.link else 'cp -RLp'} {paths}")
     variables = environment.asked(recipe.ranks, recipe.threads, recipe.device)
     variables |= {key: setup.variables[key] for key in recipe.env} | dict(resuming)
     lines += [f"export {key}={shlex.quote(value)}" for key, value in variables.items()]

@@ -7,7 +7,7 @@ import mmap
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reprokit.audit.model import Comparison, Run
 from reprokit.audit.records import RunRecords
@@ -90,7 +90,11 @@ class Verifier:
         """Return what `thread_axis` needs of the run, or None if that cannot judge it."""
         if self.observations.unseen() or (self.job and self.job.threaded):
             return None
-        return threads.census(self.observations.all)
+        return threads.census([self._without_driver(one) for one in self.observations.all])
+
+    def _without_driver(self, seen: Seen) -> Seen:
+        driver = self.run.driver
+        return replace(seen, trace=[x for x in seen.trace if driver not in x.arguments[:4]])
 
     def _ranks(self, *, finished: bool, logged: bool) -> Check:
         asked = self.run.recipe.ranks

@@ -62,6 +62,8 @@ def _place(source: Input, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.link:
         target.symlink_to(Path(source.path).resolve(strict=True))
+        made = target.stat().st_mtime_ns  # make and Snakemake also look at a link's own time
+        os.utime(target, ns=(made, made), follow_symlinks=False)
     elif os.path.isdir(source.path):
         # Through links, or a job could write to an original.
         shutil.copytree(source.path, target, ignore=_dangling)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from reprokit.audit.config import axes, settings, unused_axes
 from reprokit.audit.config.settings import AuditConfig, CheckConfig, DiffConfig, errors_under
-from reprokit.audit.model import Audit, ComparisonResources, Diff, Plan
-from reprokit.audit.placeholders import as_text, everywhere, fill
-from reprokit.audit.plan import resources
+from reprokit.audit.model import Audit, ComparisonResources, Diff, DiffSuite, Plan
+from reprokit.audit.placeholders import as_text, everywhere, fill, used
+from reprokit.audit.plan import pipelines, resources
 from reprokit.audit.plan.pairing import checked_rules, plan_case
 from reprokit.audit.plan.resolving import ConfigSite, check_distinct, locate, resolve
 from reprokit.core.errors import UsageError
@@ -41,14 +41,25 @@ def make_plan(written: Json, module_prefix: str = "") -> Plan:
     if "{" in str(results) or "}" in str(results):
         raise UsageError(f"results is {results}, but Snakemake allows no braces there; rename it")
     config, site = settings.parse(written), ConfigSite(results, module_prefix)
-    names = [*config.audits, *config.diffs, *config.checks]
+    names = [*config.audits, *config.diffs, *config.checks, *config.pipelines]
     if not names:
-        raise UsageError("the config has no `audits` and no `diffs`; add one")
-    _check_folder_names(names, "audits, diffs and checks")
+        raise UsageError("the config has no `audits`, `diffs` or `pipelines`; add one")
+    _check_folder_names(names, "audits, diffs, checks and pipelines")
     audits = [_audit(name, audit, site, written) for name, audit in config.audits.items()]
-    diffs = [_diff(name, diff, site) for name, diff in config.diffs.items()]
+    diffs = [one for name, diff in config.diffs.items() for one in _diffs(name, diff, site)]
+    suites = [
+        DiffSuite(
+            name, results / name, tuple(x for x in diffs if x.folder.parent == results / name)
+        )
+        for name, diff in config.diffs.items()
+        if diff.cases
+    ]
     checks = [_saved_check(name, check, site) for name, check in config.checks.items()]
-    return Plan(results, tuple(audits), (*diffs, *checks))
+    planned = []
+    for name, pipeline in config.pipelines.items():
+        with errors_under(f"pipelines.{name}"):
+            planned.append(pipelines.plan(name, pipeline, site))
+    return Plan(results, tuple(audits), (*diffs, *checks), tuple(suites), tuple(planned))
 
 
 def check_files(plan: Plan, *, must_exist: bool) -> None:
@@ -67,8 +78,18 @@ def check_files(plan: Plan, *, must_exist: bool) -> None:
         section = "diffs" if diff.candidate else "checks"
         needed |= {split_location(side)[0]: f"{section}.{diff.name}:" for side in diff.sides}
     for path, owner in needed.items():
-        if must_exist and not os.path.exists(path):
+        if os.path.exists(path):
+            continue
+        if wildcards := used(path, {}):
+            raise UsageError(
+                f"{owner} {path} has the wildcard {{{min(wildcards)}}}, which nothing fills in; "
+                f"list its values, as in `cases: {{{min(wildcards)}: [A, B]}}`"
+            )
+        if must_exist:
             raise UsageError(f"{owner} {path} does not exist; paths count from {os.getcwd()}")
+    for pipeline in plan.pipelines:
+        with errors_under(f"pipelines.{pipeline.name}"):
+            pipelines.check(pipeline)
 
 
 def _check_folder_names(names: Iterable[str], kind: str) -> None:
@@ -79,17 +100,33 @@ def _check_folder_names(names: Iterable[str], kind: str) -> None:
         taken.add(name.lower())
 
 
-def _diff(name: str, config: DiffConfig, site: ConfigSite) -> Diff:
+def _diffs(name: str, config: DiffConfig, site: ConfigSite) -> list[Diff]:
+    """Return a diff for each case, or the one diff if there are no cases."""
     with errors_under(f"diffs.{name}"):
-        reference = locate(fill(config.reference, everywhere()), site.module_prefix)
-        candidate = locate(fill(config.candidate, everywhere()), site.module_prefix)
-        if os.path.realpath(reference) == os.path.realpath(candidate):
-            raise UsageError(f"both sides are {reference}, which would always pass; correct one")
-        rules = checked_rules(fill(config.rules, everywhere()))
-        require_controls(rules, "it is for audits, and for `reprokit diff --control PATH`")
-        _check_comparing(config.comparing)
-    folder = site.results / name
-    return Diff(name, folder, reference, candidate, rules, config.expect, config.comparing)
+        points = axes.product(config.cases)
+        _check_folder_names(map(_case_name, points), "cases")
+        diffs = [_diff(name, config, point, site) for point in points]
+        if len({(diff.reference, diff.candidate) for diff in diffs}) < len(diffs):
+            raise UsageError("two cases have the same sides; put each axis of `cases` in a path")
+    return diffs
+
+
+def _diff(name: str, config: DiffConfig, point: axes.Point, site: ConfigSite) -> Diff:
+    names, expect = everywhere(), config.expect
+    for value in point:
+        names, expect = names | dict(value.names), value.overrides.expect or expect
+    reference = locate(fill(config.reference, names), site.module_prefix)
+    candidate = locate(fill(config.candidate, names), site.module_prefix)
+    if os.path.realpath(reference) == os.path.realpath(candidate):
+        raise UsageError(f"both sides are {reference}, which would always pass; correct one")
+    rules = checked_rules(fill(config.rules, names))
+    require_controls(rules, "it is for audits, and for `reprokit diff --control PATH`")
+    _check_comparing(config.comparing)
+    case = _case_name(point) or None
+    name = f"{name}/{case}" if case else name
+    return Diff(
+        name, site.results / name, reference, candidate, rules, expect, config.comparing, case
+    )
 
 
 def _saved_check(name: str, config: CheckConfig, site: ConfigSite) -> Diff:

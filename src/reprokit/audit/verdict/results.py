@@ -6,16 +6,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 
 from reprokit import __version__
 from reprokit.audit.execute import verify
-from reprokit.audit.model import Agreement, Audit, Case, Comparison, Diff, Run
+from reprokit.audit.model import Agreement, Audit, Case, Comparison, Diff, DiffSuite, Pipeline, Run
 from reprokit.audit.outputs import golden
 from reprokit.audit.records import AgreementRecord, BuildRecord, InspectionRecord, RunRecords
 from reprokit.audit.verdict import gate, run_results
 from reprokit.audit.verdict.diagnosis import explain
-from reprokit.core.diff_result import DiffResult, Gate
+from reprokit.core.diff_result import DiffCase, DiffResult, Gate, Printed
 from reprokit.core.errors import ReadError
 from reprokit.core.result import Result, Verdict, worst
 from reprokit.report import wording
@@ -97,8 +98,8 @@ def of_cases(name: str, cases: Sequence[AuditResult]) -> AuditResult:
     return replace(whole, cases=list(map(_summary, cases)))
 
 
-def of_diff(diff: Diff, found: DiffResult) -> DiffResult:
-    """Return the result of one of the config's `diffs` or `checks`, with its gate."""
+def of_diff(diff: Diff | Pipeline, found: DiffResult) -> DiffResult:
+    """Return the result of one of the config's `diffs`, `checks` or `pipelines`, with its gate."""
     is_expected = diff.expect == "different"
     return replace(
         found,
@@ -107,6 +108,32 @@ def of_diff(diff: Diff, found: DiffResult) -> DiffResult:
         expect="different" if is_expected else None,
         headline=wording.first_fault(found),
         gate=gate.judge([], {"it": [found]}) if is_expected else gate.judge([found], {}),
+    )
+
+
+def of_suite(suite: DiffSuite, cases: Sequence[DiffResult]) -> DiffResult:
+    """Return the result of a diff with `cases`, in which each place starts with its case."""
+    named = [(str(diff.case), found) for diff, found in zip(suite.cases, cases, strict=True)]
+    findings = [
+        replace(finding, path=case if finding.path == "." else f"{case}/{finding.path}")
+        for case, found in named
+        for finding in found.findings
+    ]
+    warnings = [f"{case}: {warning}" for case, found in named for warning in found.warnings]
+    printed = reduce(Printed.join, (found.printed for found in cases))
+    whole = Result(findings, warnings, sum(x.compared for x in cases), printed=printed).diagnosed()
+    gates = [(case, found.gate or Gate(found.exit_status)) for case, found in named]
+    return replace(
+        whole,
+        name=suite.name,
+        folder=suite.name,
+        expect="different" if any(found.expect for found in cases) else None,
+        headline=wording.first_fault(whole),
+        gate=gate.combined(Gate(x.exit, x.note and f"{case}: {x.note}") for case, x in gates),
+        cases=[
+            DiffCase(case, found.verdict, own, found.headline or "")
+            for (case, own), found in zip(gates, cases, strict=True)
+        ],
     )
 
 

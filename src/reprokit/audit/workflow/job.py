@@ -88,7 +88,7 @@ class Job(ABC):
         """The part of its output's path for which its rule has the wildcard."""
         return self.output.parent
 
-    def prepared(self) -> Job:
+    def prepared(self, now: Circumstances) -> Job:
         """Return it with whatever must be looked up as the workflow is read."""
         return self
 

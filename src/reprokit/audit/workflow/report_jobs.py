@@ -1,4 +1,4 @@
-"""The jobs that write an audit's or a diff's result and its reports."""
+"""The jobs that write a result and its reports."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from reprokit import __version__, own_files
-from reprokit.audit.model import Audit, Diff, Plan
+from reprokit.audit.model import Audit, Diff, DiffSuite, Pipeline, Plan, Reported
+from reprokit.audit.pipeline.results import joined
 from reprokit.audit.records import AgreementRecord, BuildRecord, InspectionRecord
 from reprokit.audit.verdict import reports, results
 from reprokit.audit.verdict.gate import PASSED
 from reprokit.audit.workflow.comparison_jobs import AgreeJob, CompareJob, DiffJob, InspectJob
 from reprokit.audit.workflow.job import Circumstances, Context, Job
+from reprokit.audit.workflow.pipeline_jobs import BlameJob
 from reprokit.audit.workflow.run_jobs import last_job_of, records_of
 from reprokit.audit.workflow.software_jobs import BuildJob
 from reprokit.core.diff_result import DiffResult
@@ -23,15 +25,20 @@ from reprokit.report.results import ComparisonOutcome, SavedResult
 
 
 def last_jobs_of(plan: Plan) -> list[ReportJob]:
-    """Return the jobs that no other needs. Through their needs they lead to all the others."""
-    return [*map(AuditReportJob, plan.audits), *map(DiffReportJob, plan.diffs)]
+    """Return the jobs that write reports. Through their needs they lead to all the others."""
+    return [
+        *map(AuditReportJob, plan.audits),
+        *map(DiffReportJob, plan.diffs),
+        *map(SuiteReportJob, plan.suites),
+        *map(PipelineReportJob, plan.pipelines),
+    ]
 
 
 @dataclass(frozen=True)
 class ReportJob(Job):
-    """Writes the result and the reports of an audit or a diff."""
+    """Writes the result and the reports of one entry of the config."""
 
-    planned: Audit | Diff
+    planned: Reported
     rule = "report"
 
     @property
@@ -50,7 +57,7 @@ class ReportJob(Job):
 
     def run(self, context: Context) -> SavedResult:
         folder = self.planned.folder
-        for place in (folder, folder.parent):
+        for place in (folder, *folder.parents[: self.name.count("/") + 1]):
             (place / PASSED).unlink(missing_ok=True)
         result = self.result(context)
         reports.write_pages(folder, result)
@@ -74,6 +81,30 @@ class DiffReportJob(ReportJob):
     def result(self, context: Context) -> SavedResult:
         found = DiffResult.from_json(context.output_of(DiffJob(self.planned)))
         return results.of_diff(self.planned, found)
+
+
+@dataclass(frozen=True)
+class SuiteReportJob(ReportJob):
+    planned: DiffSuite
+
+    def needs(self) -> Sequence[Job]:
+        return list(map(DiffReportJob, self.planned.cases))
+
+    def result(self, context: Context) -> SavedResult:
+        cases = [DiffResult.from_json(context.output_of(job)) for job in self.needs()]
+        return results.of_suite(self.planned, cases)
+
+
+@dataclass(frozen=True)
+class PipelineReportJob(ReportJob):
+    planned: Pipeline
+
+    def needs(self) -> Sequence[Job]:
+        return [BlameJob(self.planned, candidate) for candidate in self.planned.candidates]
+
+    def result(self, context: Context) -> SavedResult:
+        parts = [DiffResult.from_json(context.output_of(job)) for job in self.needs()]
+        return results.of_diff(self.planned, joined(self.planned, parts))
 
 
 @dataclass(frozen=True)
@@ -113,6 +144,7 @@ class AuditReportJob(ReportJob):
         if audit.cases[0].name is None:
             return cases[audit.folder]
         for folder, case in cases.items():
+            (folder / PASSED).unlink(missing_ok=True)
             reports.write_all(folder, case)
         return results.of_cases(audit.name, list(cases.values()))
 

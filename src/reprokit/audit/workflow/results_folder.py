@@ -153,16 +153,17 @@ def withdraw_at_start(plan: Plan, config: Path, targets: Collection[str]) -> Non
 
 def withdraw_stale(plan: Plan, specs: Mapping[Path, JobSpec]) -> None:
     """Withdraw every pass that the jobs which are about to run may overturn."""
-    stale = []
-    for name in plan.names:
-        path = plan.results / name / "result.json"
-        output = job_spec.read(path)
-        if not output or output.stamp.digest != specs[path].stamp.digest:
-            stale.append(name)
-        elif not _may_have_passed(path.parent):
-            (plan.results / PASSED).unlink(missing_ok=True)
+
+    def is_stale(folder: Path) -> bool:
+        output = job_spec.read(folder / "result.json")
+        return not output or output.stamp.digest != specs[folder / "result.json"].stamp.digest
+
+    stale = [name for name in plan.names if is_stale(plan.results / name)]
+    if not all(_may_have_passed(plan.results / name) for name in plan.names):
+        (plan.results / PASSED).unlink(missing_ok=True)
     if stale:
-        withdraw(plan.results, stale)
+        cases = (diff.folder for suite in plan.suites for diff in suite.cases)
+        withdraw(plan.results, stale, keep={x.resolve() for x in cases if not is_stale(x)})
 
 
 def withdraw_refused(results: Path, config: Mapping[str, Any], files: Iterable[str | Path]) -> None:
@@ -173,7 +174,7 @@ def withdraw_refused(results: Path, config: Mapping[str, Any], files: Iterable[s
     others_at_work = any(map(locks.is_held, (results / _LOCKS).glob("*")))
     if not results.is_dir() or (others_at_work and not _is_invited(results)):
         return
-    sections = [config.get(key) for key in ("audits", "diffs", "checks")]
+    sections = [config.get(key) for key in ("audits", "diffs", "checks", "pipelines")]
     entries = {
         n: x for section in sections if isinstance(section, dict) for n, x in section.items()
     }
@@ -219,6 +220,7 @@ def _may_have_passed(folder: Path) -> bool:
 def _folders(plan: Plan) -> Iterator[Path]:
     yield from (plan.results / name for name in plan.names)
     yield from (case.folder for audit in plan.audits for case in audit.cases if case.name)
+    yield from (diff.folder for diff in plan.diffs if diff.case)
 
 
 def _is_among(path: Path, taken: Collection[Path]) -> bool:

@@ -55,7 +55,7 @@ class JobGraph:
         if job.output in self.specs:
             return self.specs[job.output]
         if self._look_at_outputs:
-            job = job.prepared()
+            job = job.prepared(self._now)
         tokens = {other.output: self._add(other).stamp.token for other in job.needs()}
         stamp = Stamp("", "")
         if self._look_at_outputs:

@@ -7,7 +7,7 @@ import re
 import sys
 import uuid
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,10 @@ from reprokit.core.errors import UsageError
 from reprokit.report.wording import visible
 
 _SIZE = re.compile(r"(mem|disk)(_mb|_mib)?")
+_CONFIGURE = (
+    ". If this is still the demo's config, put your own audit in its place: `reprokit init` writes "
+    "one to start from"
+)
 _NO_GROUPS = (
     "reprokit's rule {rule} cannot be in a group: Snakemake would add up the tasks and CPUs of its "
     "jobs, and may ask for more than the cluster has. Leave it out of --groups; small comparisons "
@@ -43,6 +47,8 @@ class Jobs:
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self._workflow = snakemake_internals.Workflow(workflow)
         self.imported = self._workflow.is_imported
+        self.is_all_there_is = not self.imported or not self._workflow.importer_has_rules()
+        """Whether no rule but ours could be the default, or could make an input."""
         self._is_acting = self._workflow.is_main_process and not self._workflow.is_dry_run
         self._presumed_temporary: list[tuple[str, Path]] = []
         self._has_no_groups = False
@@ -50,7 +56,8 @@ class Jobs:
             self._plan, self._config_files = self._make_plan(config)
             self._graph = self._make_graph(self._presume_temporary)
         except UsageError as error:
-            raise WorkflowError(visible(error)) from None
+            is_deployed = self.imported and self.is_all_there_is
+            raise WorkflowError(visible(error) + (_CONFIGURE if is_deployed else "")) from None
 
     @staticmethod
     def python(wildcards: Any) -> str:
@@ -60,6 +67,20 @@ class Jobs:
     def among(self, rule: str) -> str:
         """Return the wildcard's constraint, so that two imports never claim each other's files."""
         return "|".join(map(re.escape, self._of(rule))) or "(?!)"
+
+    def among_gates(self) -> str:
+        """Return the constraint of the gates: every report, and each case of an audit."""
+        return "|".join(map(re.escape, self._gates))
+
+    def gated(self) -> Callable[[Any], str]:
+        """Return the input function that names the result on which a gate decides."""
+        return lambda wildcards: self.path(f"{self._gates[wildcards.job]}/result.json")
+
+    @cached_property
+    def _gates(self) -> dict[str, str]:
+        audits = ((audit.name, case.name) for audit in self._plan.audits for case in audit.cases)
+        cases = {f"{audit}/{case}": audit for audit, case in audits if case}
+        return {name: name for name in self._of(ReportJob.rule)} | cases
 
     def spec(self, rule: str) -> Callable[[Any], str]:
         """Return the input function that names a job's spec."""
@@ -186,7 +207,7 @@ class Jobs:
                     files = [Path(os.environ[job_spec.CONFIG]), *files]
                 config = loading.read(dict.fromkeys(files), workflow.config_overrides)
             plan = planning.make_plan(default | loading.validated(config), workflow.module_prefix)
-            planning.check_files(plan, must_exist=workflow.is_main_process and not self.imported)
+            planning.check_files(plan, must_exist=workflow.is_main_process and self.is_all_there_is)
             if workflow.is_main_process:
                 results_folder.check(plan)
         except UsageError:

@@ -5,6 +5,7 @@ Any release of Snakemake may change these names. A test tries each, and says whi
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,15 @@ class Workflow:
     def site_launcher(self) -> str:
         """The profile's default resource `launcher` as it is written, or nothing."""
         return str(self._defaults["launcher"].raw) if "launcher" in self._defaults else ""
+
+    def importer_has_rules(self) -> bool:
+        """Say whether the importing Snakefile has, or may yet define, rules beside this module's.
+
+        One that `snakedeploy` wrote has none.
+        """
+        text = Path(self._workflow.main_snakefile).read_text(errors="replace")
+        has_own = re.search(r"(?m)^\s*((rule|checkpoint)\b[\w\s]*|include\s*):", text)
+        return bool(has_own) or len(re.findall(r"(?m)^\s*use rule\b", text)) > 1
 
     def has_default(self, resource: str) -> bool:
         return resource in self._defaults

@@ -59,7 +59,7 @@ class BuildJob(_SoftwareJob):
     def output(self) -> Path:
         return self.software.record
 
-    def prepared(self) -> Job:
+    def prepared(self, now: Circumstances) -> Job:
         if self.software.git:
             with suppress(UsageError):  # the job will meet it again, and record it
                 commit = git.resolve(self.software.git, self.software.ref)

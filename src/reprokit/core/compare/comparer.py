@@ -33,6 +33,7 @@ class Comparer:
     """Compares any number of pairs under one set of rules, then says which rules met nothing."""
 
     def __init__(self, rules: tuple[Rule, ...]) -> None:
+        self.rules = rules
         self._rulebook = Rulebook(rules)
         self._aligner = Aligner(self._rulebook, are_same)
 

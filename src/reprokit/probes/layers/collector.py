@@ -12,13 +12,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reprokit import own_files
+from reprokit.core.blame import (
+    Blame,
+    differs,
+    further_findings,
+    largest_error,
+    of_step,
+    own_findings,
+    places_of,
+)
 from reprokit.core.compare.comparer import PICTURES, Comparer
 from reprokit.core.compare.tally import Tally
 from reprokit.core.errors import UsageError, explain
 from reprokit.core.objects import to_tree
 from reprokit.core.place import Name
 from reprokit.core.probe_details import Culprit, LayerResult, LayersDetails, LayerStatus
-from reprokit.core.result import Finding, Result, Verdict
+from reprokit.core.result import Result, Verdict
 from reprokit.core.rules import Rule
 from reprokit.core.tree import Group, Tree, later
 
@@ -26,6 +35,12 @@ FORMAT = 1
 """The version of a dumped culprit's folder."""
 MANIFEST = "reprokit-culprit.json"
 
+_STATUSES = {
+    Blame.CLEAN: LayerStatus.CLEAN,
+    Blame.INHERITS: LayerStatus.INHERITS,
+    Blame.CULPRIT: LayerStatus.CULPRIT,
+    Blame.UNKNOWN: LayerStatus.NOT_COMPARED,
+}
 _STATUS_WORDS = {
     LayerStatus.CULPRIT: "at fault",
     LayerStatus.INHERITS: "with an inherited error",
@@ -61,23 +76,12 @@ class Layer:
 
     @property
     def status(self) -> LayerStatus:
-        if self.blamed:
-            return LayerStatus.CULPRIT
-        if self.in_network is None or not self.in_network.compared or self.in_network.errors:
-            return LayerStatus.NOT_COMPARED
-        return LayerStatus.INHERITS if differs(self.in_network) else LayerStatus.CLEAN
+        return _STATUSES[self.blame]
 
-
-def differs(result: Result) -> bool:
-    return result.verdict is Verdict.DIFFERENT
-
-
-def largest_error(result: Result | None) -> float | None:
-    """Return the largest `scaled` error, or None if nothing was compared."""
-    if result is None or not result.compared:
-        return None
-    judged = (f for f in result.findings if f.verdict is not Verdict.IGNORED)
-    return max((float("inf") if f.scaled is None else f.scaled for f in judged), default=0.0)
+    @property
+    def blame(self) -> Blame:
+        was_compared = self.in_network is not None and self.in_network.compared
+        return of_step(self.in_network if was_compared else None, differs_alone=self.blamed)
 
 
 class _Blamed(NamedTuple):
@@ -155,17 +159,12 @@ class Collector:
         total, order = Tally(), {id(layer): i for i, layer in enumerate(self.layers)}
         self._culprits.sort(key=lambda blamed: order[id(blamed.layers[-1])])
         for blamed in self._culprits:
-            total.findings += _prefixed("on the reference's inputs, ", blamed.evidence)
+            total.findings += own_findings(blamed.evidence)
         total.add(self.tally)
-        known = {(finding.path, finding.verdict) for finding in total.findings}
+        earlier = places_of(total.findings)
         for layer in self.layers:
-            if layer.in_network is None:
-                continue
-            findings = layer.in_network.findings
-            if layer.status is LayerStatus.INHERITS:
-                findings = _prefixed("inherited: ", layer.in_network)
-            fresh = [f for f in findings if (f.path, f.verdict) not in known]
-            total.add(replace(layer.in_network, findings=fresh))
+            if layer.in_network is not None:
+                total.add(further_findings(layer.in_network, layer.blame, earlier))
         total.add(self.comparer.unused_rules())
         if not total.compared and not total.result().errors:
             total.note((), Verdict.ERROR, "nothing_compared", "nothing was compared")
@@ -210,11 +209,3 @@ def _remove_earlier_culprits(dump: Path) -> None:
         if added:
             raise UsageError(f"{min(added)} is no part of a dumped culprit; move it away")
         shutil.rmtree(manifest.parent)
-
-
-def _prefixed(prefix: str, result: Result) -> list[Finding]:
-    """Return the findings, with the prefix before the message of each that is different."""
-    return [
-        replace(f, message=prefix + f.message) if f.verdict is Verdict.DIFFERENT else f
-        for f in result.findings
-    ]

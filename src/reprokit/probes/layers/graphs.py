@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reprokit.core.blame import differs
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Result, Verdict
 from reprokit.probes.copies import copied
-from reprokit.probes.layers.collector import Collector, Layer, differs
+from reprokit.probes.layers.collector import Collector, Layer
 
 MOST_PIECES = 5
 """How many faults that vanish under capture are narrowed down to their steps."""

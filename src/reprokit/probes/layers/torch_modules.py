@@ -16,12 +16,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from reprokit.core.blame import differs
 from reprokit.core.compare.tally import Tally
 from reprokit.core.place import Item
 from reprokit.core.result import Result, Verdict
 from reprokit.probes import copies
 from reprokit.probes.layers import torch_passes
-from reprokit.probes.layers.collector import Collector, Layer, differs
+from reprokit.probes.layers.collector import Collector, Layer
 from reprokit.probes.layers.torch_passes import CallRecord, Hooks, Recorder, SubmoduleCall, Tensors
 
 _OUTPUT = Item("(output)")
