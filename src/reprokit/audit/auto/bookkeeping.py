@@ -54,6 +54,8 @@ class Value:
     title: str = ""
     """That of its table, or the names of the groups above it."""
     is_in_log: bool = True
+    is_option: bool = False
+    """Whether it follows a flag such as `-t`, as in a command line."""
 
     @cached_property
     def every(self) -> list[tuple[Witness, Token]]:
@@ -250,7 +252,8 @@ def _is_count_of_workers(value: Value) -> bool:
         (x.number == w.ranks, x.number == w.threads, x.number == w.ranks * w.threads)
         for w, x in value.every
     ]
-    if any(map(all, zip(*as_asked, strict=True))) and vocabulary.WORKERS.search(near):
+    is_named = value.is_option or vocabulary.WORKERS.search(near)
+    if is_named and any(map(all, zip(*as_asked, strict=True))):
         return True
     is_grid = vocabulary.GRID.search(
         f"{near} {value.after} {'' if value.is_in_log else value.title}"

@@ -25,6 +25,7 @@ _LONGEST_EXAMPLE = 120
 _HEADING_LINES = 3
 _KINDS_IN_A_HEADER = 30
 _HAS_WORD = re.compile(r"[^\W\d_]")
+_OPTION = re.compile(r"(?<!\S)--?[A-Za-z@][\w-]*=?$")
 _OVER_RANKS = re.compile(r"(?=.*\b(?:ave|avg|mean)\b)(?=.*\bmax\b)(?=.*\bmin\b)")
 _MORE_OFTEN = "lines that some of the runs print more often"
 _PER_RANK = "statistics over the ranks"
@@ -221,7 +222,8 @@ class Log:
         title = words_of(" ".join(lines.heading))
         if len(kind.forms) == 1 and not vocabulary.TIMINGS.search(title):
             title = ""  # a line with one value need not be a row of what stands above it
-        return Value(column, words_of(label), words_of(after), title)
+        is_option = bool(_OPTION.search(kind.words[position]))
+        return Value(column, words_of(label), words_of(after), title, is_option=is_option)
 
     def _is_per_rank(self, kind: Kind) -> bool:
         """Tell whether a line gives a least, a mean and a most that are one number on one rank.

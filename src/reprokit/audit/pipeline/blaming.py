@@ -28,6 +28,7 @@ _STATUSES = {
     Blame.CULPRIT: JobStatus.CULPRIT,
     Blame.UNKNOWN: JobStatus.ERROR,
 }
+_UNKNOWN = ": format unknown"
 
 
 @dataclass
@@ -95,8 +96,9 @@ class Blamer:
             comparer, noise = self._look_closer(found, reference, alone)
         if found.problem or found.status is JobStatus.NONDETERMINISTIC:
             return found
-        found.in_whole = found.alone if whole is alone else None
-        if whole and whole is not alone:
+        if whole and comparing.are_same(whole, alone):
+            found.in_whole = found.alone
+        elif whole:
             found.in_whole = self._in_whole(comparer, noise, reference, whole)
         elif not (twin or self._candidate.record.problem):
             found.in_whole = _lone(step, "only_in_reference", "the candidate had no such job")
@@ -143,6 +145,7 @@ class Blamer:
     ) -> tuple[Comparer, NoiseModel | None]:
         """Repeat a step under both settings, set its bookkeeping aside, and compare it again."""
         step, run = found.step, self._runner.run
+        assert found.alone is not None
         repeats = run(step, self._reference, "2"), run(step, self._candidate, "2")
         found.again = found.again or repeats[1].record.again
         for repeat in repeats:
@@ -150,18 +153,22 @@ class Blamer:
                 found.problem = f"it could not be run alone: {repeat.record.problem}"
                 found.log = repeat.record.log
                 return self._comparer, None
+        comparer, noise = self._comparer, None
         pairs = (reference, repeats[0]), (alone, repeats[1])
-        comparer = comparing.under(self._rules, comparing.bookkeeping(pairs, self._rules))
-        noise = None
+        between = [comparing.compare_repeats(comparer, *pair) for pair in pairs]
+        decisions = comparing.bookkeeping(pairs, self._rules, [found.alone, *between])
+        if decisions:
+            comparer = comparing.under(self._rules, decisions)
         if asks_for_noise(self._rules):
             controls = {Control("repeat=2", ControlKind.REPEAT): repeats[0]}
             for way in ("up", "down"):
                 control = Control(f"rounding={way}", ControlKind.ROUNDING)
                 controls[control] = run(step, self._reference, way, rounding=way)
             noise = comparing.noise_of(comparer, reference, controls)
-        found.alone = comparing.compare(comparer, reference, alone, noise)
-        for one, other in pairs:
-            repeated = comparing.compare(comparer, one, other, noise)
+        if decisions or noise:
+            found.alone = comparing.compare(comparer, reference, alone, noise)
+            between = [comparing.compare_repeats(comparer, *pair, noise) for pair in pairs]
+        for (_, other), repeated in zip(pairs, between, strict=True):
             if blame.differs(repeated):
                 found.status, found.alone = JobStatus.NONDETERMINISTIC, repeated
                 found.again = other.record.again
@@ -177,7 +184,7 @@ class Blamer:
         found = comparing.compare(comparer, reference, whole, noise)
         if not blame.differs(found):
             return found
-        passed_on = comparing.bookkeeping([(reference, whole)], comparer.rules)
+        passed_on = comparing.bookkeeping([(reference, whole)], comparer.rules, [found])
         if not passed_on:
             return found
         return comparing.compare(
@@ -203,7 +210,16 @@ class Blamer:
                 kind = Blame.INHERITS if one.status is JobStatus.INHERITS else Blame.CLEAN
                 total.add(blame.further_findings(shown, kind, own))
         total.add(self._comparer.unused_rules())
-        total.warnings += self._warnings()
+        # Where nothing differs, it is no news that an unknown format got no tolerance.
+        failing = [f.path for f in total.findings if f.verdict.failed]
+        total.warnings = [
+            *self._warnings(),
+            *(
+                x
+                for x in total.warnings
+                if _UNKNOWN not in x or x.partition(_UNKNOWN)[0] in failing
+            ),
+        ]
         for name in self._undeclared():
             total.set_aside(PurePath(name).parts, "it is no job's declared output")
         if not total.compared and not total.result().errors:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reprokit.audit.auto import inspection
+from reprokit.audit.auto.leaves import MOST_VALUES
 from reprokit.audit.auto.rules import with_decisions
 from reprokit.audit.model import ComparisonResources, Inspected, Inspection, Side
 from reprokit.audit.outputs.rounds import FINAL, of_run
@@ -36,6 +37,12 @@ def have_same_bytes(paths: Sequence[str], one: Path, other: Path) -> bool:
     )
 
 
+def are_same(one: Outputs, other: Outputs) -> bool:
+    """Say whether two runs' outputs have the same names and bytes."""
+    names = one.record.written
+    return names == other.record.written and have_same_bytes(names, one.run.work, other.run.work)
+
+
 def compare(
     comparer: Comparer, one: Outputs, other: Outputs, noise: NoiseModel | None = None
 ) -> Result:
@@ -54,9 +61,30 @@ def noise_of(comparer: Comparer, baseline: Outputs, runs: Mapping[Control, Outpu
     return NoiseModel(list(runs), [comparer.survey(_tree(baseline), trees)])
 
 
-def bookkeeping(layouts: Sequence[Sequence[Outputs]], rules: tuple[Rule, ...]) -> list[Decision]:
-    """Find what `auto` would set aside, given the repeats of each setting."""
-    runs = [(str(number), one) for number, repeats in enumerate(layouts) for one in repeats]
+def compare_repeats(
+    comparer: Comparer, one: Outputs, other: Outputs, noise: NoiseModel | None = None
+) -> Result:
+    """Compare two runs of one setting. Equal bytes need no reading: others read the first."""
+    return Result([], []) if are_same(one, other) else compare(comparer, one, other, noise)
+
+
+def bookkeeping(
+    layouts: Sequence[Sequence[Outputs]], rules: tuple[Rule, ...], results: Sequence[Result]
+) -> list[Decision]:
+    """Find what `auto` would set aside, given the repeats of each setting.
+
+    It looks only at the files in which these results have a difference that could be bookkeeping.
+    """
+    failing = (f for result in results for f in result.findings if f.verdict.failed)
+    small = [f for f in failing if (f.count or 0) <= MOST_VALUES or f.path.endswith("/text")]
+    if not small:
+        return []
+
+    def narrowed(one: Outputs) -> Outputs:
+        names = [x for x in one.record.written if any(f.path.startswith(x) for f in small)]
+        return replace(one, record=replace(one.record, written=names))
+
+    runs = [(str(i), narrowed(one)) for i, repeats in enumerate(layouts) for one in repeats]
     planned = Inspection(
         record=Path(),
         suggested=Path(),

@@ -85,13 +85,15 @@ class Listing:
     refusal: str | None
 
     def steps(self) -> list[Step]:
-        """Return the steps that write something, each after those that it reads from."""
+        """Return the steps that write something, by their rules in the order of first starts."""
         groups: list[list[PipelineJob]] = []
         for job in self.jobs:
             pipes = _pipes([job])
             joined = [group for group in groups if pipes and pipes & _pipes(group)]
             groups = [group for group in groups if group not in joined] if joined else groups
             groups.append([*(other for group in joined for other in group), job])
+        rules = list(dict.fromkeys(job.rule for job in self.jobs))
+        groups.sort(key=lambda group: (rules.index(group[-1].rule), group[-1].identity))
         return [step for step in map(Step, map(tuple, groups)) if step.outputs]
 
 
