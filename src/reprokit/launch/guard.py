@@ -9,6 +9,8 @@ from pathlib import Path
 from reprokit.launch import preload
 
 LIBRARY = "_guard"
+PREFIX = "REPROKIT_GUARD_"
+"""Of its variables. The folders that they name are no inputs of the command."""
 START = "export REPROKIT_GUARD_SINCE=$(date +%s)"
 """Shell code for the start of the command. Files that are older by then are the user's."""
 

@@ -10,7 +10,7 @@ from reprokit.audit.model import Run
 from reprokit.audit.placeholders import fill
 from reprokit.audit.records import RunRecord
 from reprokit.audit.tracking.dependencies import Dependencies
-from reprokit.launch import environment
+from reprokit.launch import environment, guard
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ class Setup:
     def dependencies(self) -> Dependencies:
         """Return the dependencies of `before` and the command."""
         recipe = self.run.recipe
-        texts = [self.filled(x) for x in (recipe.before, recipe.command, *recipe.env.values()) if x]
+        values = (x for key, x in recipe.env.items() if not key.startswith(guard.PREFIX))
+        texts = [self.filled(x) for x in (recipe.before, recipe.command, *values) if x]
         return Dependencies(texts, self.variables, recipe.inputs, self.excluded_paths)
 
     def dependencies_of_after(self) -> Dependencies:

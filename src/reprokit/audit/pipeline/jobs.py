@@ -115,7 +115,14 @@ def read(work: Path) -> Listing:
             jobs[entry["finished"]] = replace(jobs[entry["finished"]], finished=finished)
             finished += 1
         refusal = refusal or entry.get("refused")
-    return Listing(list(jobs.values()), refusal)
+    pipes = _pipes(list(jobs.values()))
+    return Listing([_with_pipes(job, pipes) for job in jobs.values()], refusal)
+
+
+def _with_pipes(job: PipelineJob, pipes: set[str]) -> PipelineJob:
+    """Mark the inputs that are pipes. Snakemake says so only where they are written."""
+    inputs = [File(x.path, _STREAMED[0]) if x.path in pipes else x for x in job.inputs]
+    return replace(job, inputs=inputs)
 
 
 def files_at(work: Path, paths: Sequence[str]) -> list[str]:

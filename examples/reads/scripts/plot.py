@@ -1,0 +1,7 @@
+import pandas as pd
+from snakemake.script import snakemake
+
+summary = pd.read_csv(snakemake.input[0], sep="\t")
+axes = summary.plot.bar(x="sample", y="variants", figsize=(3, 2))
+for path in snakemake.output:
+    axes.figure.savefig(path)
