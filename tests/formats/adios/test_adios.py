@@ -113,6 +113,24 @@ def test_arrays_are_read_in_parts(bp, engine, monkeypatch):
     assert diff(f"{path}::/v/1", values).verdict == "identical"
 
 
+def test_threads_read_a_large_array_through_several_processes(bp, monkeypatch):
+    monkeypatch.setattr(variables, "_WORTH_A_PROCESS", 1000)
+    monkeypatch.setattr("reprokit.core.blocks.BLOCK_SIZE", 500)
+    values = np.arange(12_000.0).reshape(12, 10, 100)
+    reference = bp("BP5", split(values, 30, 60, axis=2))
+    values[7, 3, 10] += 1
+    first, _, last = split(values, 30, 60, axis=2)
+    candidate = bp("BP5", [first, last])
+    result = diff(reference, candidate, jobs=2)
+    assert (sole(result).reason, sole(result).mismatches) == ("mask", 12 * 10 * 30 + 1)
+    assert result.to_json() == diff(reference, candidate, jobs=1).to_json()
+
+
+def test_an_answer_may_be_larger_than_the_shared_memory():
+    for count in (5, isolated.SHARED_BYTES // 8 + 1):
+        assert np.array_equal(isolated.call("numpy:arange", count), np.arange(count))
+
+
 def test_local_arrays(bp, engine):
     reference = bp(engine, local([1.0], [2.0, 3.0]))
     assert diff(f"{reference}::/v/1", np.array([2.0, 3.0])).verdict == "identical"

@@ -45,6 +45,8 @@ class BpLayout:
     """Where in the metadata of BP3 and BP4 the lists of variables start."""
     structs: frozenset[str] = frozenset()
     """Variables that the library's Python side does not even list."""
+    may_be_compressed: bool = True
+    """Only BP5 says at one place that no variable has an operator."""
 
 
 def claims(path: Path, head: bytes) -> bool:
@@ -82,8 +84,9 @@ def survey(path: Path) -> BpLayout:
         ends = list(_step_ends(index, order, path / "md.idx"))
         end, layout = max(ends, default=0), BpLayout(f"BP{version}", not index[39], len(ends))
         _require((path / "mmd.0").is_file(), path / "mmd.0")
-        structs = _STRUCT.findall((path / "mmd.0").read_bytes())
-        layout = replace(layout, structs=frozenset(map(os.fsdecode, structs)))
+        types = (path / "mmd.0").read_bytes()
+        structs = frozenset(map(os.fsdecode, _STRUCT.findall(types)))
+        layout = replace(layout, structs=structs, may_be_compressed=b"MetaArrayOp" in types)
     size = (path / "md.0").stat().st_size
     _require(size >= end, path / "md.0")
     _require(size == end or not layout.finished, path / "md.idx")

@@ -157,14 +157,18 @@ def read(source: Source, step: int, name: str, number: int | None, block: Block)
         if number is not None:
             variable.SetBlockSelection(number)
         variable.SetSelection(([part.start for part in block.slices], list(block.shape)))
-        untouched = np.ones(block.stop - block.start, dtype=bool)
-        for byte in (0xA5, 0x5A):
-            values = _get(stream, variable, _filled(variable, block.shape, byte)).ravel()
-            untouched &= (bits(values) == bits(_filled(variable, (1,), byte))).all(axis=1)
-            if not untouched.any():
-                break
-    values = np.ma.array(values, mask=untouched) if untouched.any() else values
-    return values.reshape(block.shape)
+        values, untouched = _over_filler(stream, variable, block.shape, 0xA5)
+        if untouched.any():
+            values, again = _over_filler(stream, variable, block.shape, 0x5A)
+            untouched &= again
+    return np.ma.array(values, mask=untouched.reshape(block.shape)) if untouched.any() else values
+
+
+def _over_filler(stream: _Stream, variable: Any, shape: Shape, byte: int) -> tuple[Values, Values]:
+    """Read the selection over a filler. Also tell for each cell whether it holds the filler."""
+    values = _get(stream, variable, _filled(variable, shape, byte))
+    words = bits(values.ravel()) == bits(_filled(variable, (1,), byte))
+    return values, words.all(axis=1) if words.shape[1] > 1 else words[:, 0]
 
 
 def _filled(variable: Any, shape: Shape, byte: int) -> Values:

@@ -29,7 +29,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return a group of the variables, or of the steps if there are several."""
     layout = files.survey(path)
     file = File(Source(str(path.absolute()), layout.engine, next(_openings)), layout, settings)
-    resources.callback(file.ask, "close")
+    resources.callback(file.close)
     names = {name for step in file.steps for name in step.variables} | layout.structs
     owners, lasting = _with_groups(names), _constant_attributes(file.steps)
     general = {name: lasting[name] for name in lasting if not _place(name, owners)[0]}

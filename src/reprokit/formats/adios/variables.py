@@ -12,6 +12,7 @@ import numpy as np
 
 from reprokit.core.blocks import Block, Shape, whole
 from reprokit.core.errors import ReadError
+from reprokit.core.parallel.workers import concurrent
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 from reprokit.core.tree import LIST, TEXT, Array, Group, Node, Tree, Values, later
@@ -19,6 +20,8 @@ from reprokit.formats.adios import files, isolated
 from reprokit.formats.io import effort, read_ahead
 
 _SLAB = 1 << 20
+_WORTH_A_PROCESS = 1 << 24
+"""In elements. Threads read a larger array at once, each through a process of its own."""
 _UNWRITTEN = 20
 """The work of finding that nobody wrote a cell."""
 
@@ -62,8 +65,12 @@ class File:
     settings: Settings
 
     def ask(self, function: str, *arguments: object) -> Any:
-        """Call a function of `library` on this file, in the isolated process."""
+        """Call a function of `library` on this file, in an isolated process."""
         return isolated.call(f"{__package__}.library:{function}", self.source, *arguments)
+
+    def close(self) -> None:
+        """Close it in every isolated process."""
+        isolated.call_all(f"{__package__}.library:close", self.source)
 
     @cached_property
     def steps(self) -> list[AdiosStep]:
@@ -123,7 +130,10 @@ class Variable:
             return values
 
         warning = "its blocks overlap; there, only the last one counts" if spare > 0 else None
-        read = read_ahead.buffered(shape, _SLAB, read_block)
+        if self.file.layout.may_be_compressed:  # then each read decodes whole written blocks
+            read = read_ahead.buffered(shape, _SLAB, read_block)
+        else:
+            read = concurrent(read_block) if math.prod(shape) >= _WORTH_A_PROCESS else read_block
         return Array(shape, self.described.dtype.name, read, warning=warning)
 
     def _written(self) -> int:
