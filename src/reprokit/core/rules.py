@@ -36,6 +36,13 @@ def _parse_limit(value: object) -> float:
     return size
 
 
+def _parse_period(value: object) -> float:
+    with suppress(UsageError):
+        if period := _parse_limit(value):
+            return period
+    raise UsageError("a finite number above 0, such as 360")
+
+
 def _parse_count(value: object) -> int:
     try:
         size = _parse_limit(value)
@@ -208,6 +215,11 @@ class Settings:
     unordered: bool = _key(False, _parse_bool, "lines, rows and records may come in any order")
     key: tuple[str, ...] = _key((), _parse_texts, "match rows on this column, whatever their order")
     stitch: tuple[Stitch, ...] = _key((), _parse_stitches, "join pieces such as 'u.{rank}.npy'")
+    mesh: bool = _key(False, _parse_bool, "match a mesh's points by position, and merge its pieces")
+    where: str | None = _key(
+        None, _parse_text, "only cells count where this sibling array of the reference is not zero"
+    )
+    period: float | None = _key(None, _parse_period, "compare values modulo this")
     sign_axis: int | None = _key(
         None, _parse_axis, "vectors run along this axis, and may flip their sign"
     )

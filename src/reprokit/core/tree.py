@@ -84,6 +84,24 @@ class Group(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Mesh(Group):
+    """Points and the cells between them, on which the rule `mesh` works. Its members are:
+
+    - `points`, with a row of up to three coordinates for each;
+    - `cells/type` as text and `cells/size` for each cell, and `cells/nodes`: the points of all the
+      cells in one flat array, counted from 0;
+    - with polyhedra, `cells/faces/count` for each cell, `cells/faces/size` for each face, and
+      `cells/faces/nodes`;
+    - `point_data` and `cell_data`, whose arrays have the points or cells along the dimension named
+      `point` or `cell`, or else along the first. `vtkGhostType` among them marks ghosts;
+    - any others, which belong to the mesh as a whole.
+    """
+
+    pieces: Sequence[Tree] = ()
+    """The meshes that it is made of, as they were written. The rule then reads only these."""
+
+
+@dataclass(frozen=True, eq=False)
 class Array(Node):
     """A leaf whose elements are read block by block."""
 

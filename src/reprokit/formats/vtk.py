@@ -20,7 +20,7 @@ from reprokit.core import arrays
 from reprokit.core.errors import ReadError, explain
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
-from reprokit.core.tree import Group, Node, Tree, Values, opened
+from reprokit.core.tree import Group, Mesh, Node, Tree, Values, opened
 from reprokit.formats.io import raw
 from reprokit.formats.text import logs
 
@@ -171,7 +171,7 @@ def _tree(mesh: Any) -> Node:
     cell_data = {name: np.concatenate(blocks) for name, blocks in mesh.cell_data.items()}
     groups = {"point_data": mesh.point_data, "cell_data": cell_data, "field_data": mesh.field_data}
     children: dict[Name, Tree] = {"points": _leaf(mesh.points), "cells": _group(cells)}
-    return Group(
+    return Mesh(
         children=children | {name: _group(group) for name, group in groups.items() if group}
     )
 

@@ -58,7 +58,9 @@ class Leaves:
                 self._add_bytes(visit)
             elif isinstance(baseline, Lines):
                 self._add_strings(visit)
-            elif isinstance(baseline, Array) and baseline.size > MOST_VALUES:
+            elif isinstance(baseline, Array) and (
+                baseline.size > MOST_VALUES or _is_same_long_column(visit)
+            ):
                 self.values_left += 1
             elif isinstance(baseline, Array) and baseline.type == TEXT:
                 self._add_strings(visit)
@@ -124,6 +126,14 @@ class Leaves:
 
 def _whole(globs: Globs, ruling: Ruling) -> Decision:
     return Decision(ruling.kind, "ignore", match=list(globs), reason=ruling.reason)
+
+
+def _is_same_long_column(visit: Visit) -> bool:
+    """Tell whether all the runs have the same many strings, as a BAM file's reads are."""
+    if not all(isinstance(x, Array) and x.type == TEXT for x in visit.nodes.values()):
+        return False
+    first, *others = map(_values_of, visit.nodes.values())
+    return len(first) > FEW_ROWS and all(other == first for other in others)
 
 
 def _is_named_as_bookkeeping(visit: Visit) -> bool:
