@@ -47,6 +47,9 @@ OF_THE_RUN = [
     "solve: {} s",
     "KMeans done in {}s",
     "fit_time = {}",
+    "Simulation took {} milliseconds",
+    "Time per step: {} s",
+    "{}ms/step - loss: 0.5",
     "Timings\nassembly {}",
     "{} timesteps/s",
     "Maximum program size = {} MB",
@@ -55,6 +58,7 @@ OF_THE_MODEL = [
     "rise time {} ms",
     "first spike at {} ms",
     "time to failure {}",
+    "simulation time {} s",
     "mean latency: {} ms",
     "wall contact time {} s",
     "wall heat loss {} %",
@@ -93,6 +97,24 @@ def test_a_simulated_time_is_not_set_aside_with_a_timing_in_the_same_words():
     assert not set_aside("time = 0.12345 s\ntime = 0.23456 s\ntime = {} s", ERRATIC)
 
 
+def test_a_time_in_several_units_with_its_share_is_of_a_profile():
+    found = set_aside("gradient ... 0 h, 0 min, {0} sec ({0}%)", ERRATIC)
+    assert found == ["0 h, 0 min, 0.312345 sec", "0.312345%"]
+
+
+def test_counts_under_one_label_are_in_doubt_together():
+    (ruling,) = rulings("calls: 257 {} 12, atoms 3", [5, 5, 7, 8, 5, 5])
+    assert ruling.example == "calls: [257] [5] [12], atoms 3"
+
+
+def test_a_coarse_time_that_differs_by_layout_is_in_doubt():
+    assert [ruling.kind for ruling in rulings("solve: {} s", FAULT)] == [DecisionKind.DOUBT]
+
+
+def test_the_most_bytes_are_memory_even_where_they_agree():
+    assert set_aside("maximum total bytes {}", [1024] * 6) == ["1024"]
+
+
 def test_the_example_marks_the_value_that_is_meant():
     (ruling,) = rulings("cycle 1 time {} heat -46.6", ERRATIC)
     assert (ruling.kind, ruling.example) == (
@@ -106,6 +128,7 @@ def test_the_example_marks_the_value_that_is_meant():
     [
         (["Mar 14"] * 6, "Apr 2", "errors 3"),
         (["2026-03-14"] * 6, "2027-11-02", "1 -2 -3"),
+        (["03142609263D"] * 6, "04022710153D", "3 D 1"),
         (["node7", "node8"] * 3, "node12", "1.5"),
         ([f"at 0926{10 + x}" for x in ERRATIC], "at 101500.000", "at 1 2"),
         ([f"took {x} s" for x in ERRATIC], "took 9.5e-05 s", "took 3 steps"),

@@ -24,7 +24,7 @@ from reprokit.report.results import DecisionKind
 
 _SLACK = 2
 """In seconds, on either side of a run."""
-_OF_THE_LAYOUT = "a number that may only tell how the work was shared out or what it cost"
+_STAMPS = ("%Y%m%d%H%M", "%y%m%d%H%M", "%m%d%y%H%M", "%d%m%y%H%M")
 _MANY = 100
 _FEW_DIGITS = 3
 """A timing that has no more may come out the same in several runs."""
@@ -40,6 +40,9 @@ class Ruling(NamedTuple):
 
 
 TIMING = Ruling("a wall or CPU time")
+OF_THE_LAYOUT = Ruling(
+    "a number that may only tell how the work was shared out or what it cost", DecisionKind.DOUBT
+)
 SWALLOWED = Ruling("a number of which rounding alone leaves no digit", DecisionKind.DOUBT)
 
 
@@ -228,8 +231,9 @@ def _is_stamp(value: Value) -> bool:
         digits = token.text.partition(".")[0]
         if len(digits) == len("hhmmss") and value.differs:
             return any(digits.startswith(f"{now:%H%M}") for now in _moments(witness))
-        return len(digits) in (8, 12, 14) and any(
-            f"{now:%Y%m%d%H%M}".startswith(digits[:12]) for now in _moments(witness)
+        return len(digits) >= len("yyyymmdd") and any(
+            digits == f"{now:%Y%m%d}" or digits.startswith(tuple(map(now.strftime, _STAMPS)))
+            for now in _moments(witness)
         )
 
     return all(is_now(*pair) for pair in value.every)
@@ -273,6 +277,8 @@ def _is_memory(value: Value) -> bool:
         is_named = vocabulary.MEMORY.search(f"{value.label} {' '.join(value.after.split()[:2])}")
         varies = len({tuple(numbers) for numbers in value.numbers.values()}) > 1
         return varies and bool(is_named)
+    if value.is_whole and vocabulary.MOST_BYTES.fullmatch(value.label):
+        return True  # it may agree in these runs, and not in the next
     if value.unit or not value.differs or not vocabulary.MEMORY_ITSELF.search(value.label):
         return False
     is_in_use = vocabulary.IN_USE.search(value.label) or (value.is_whole and not value.is_steady)
@@ -289,12 +295,15 @@ def _is_timing(value: Value) -> bool:
     is_coarse = value.has_few_digits and (value.unit == "%" or _fits_the_run(value))
     if _is_from_a_clock(value):
         return value.scatters or is_coarse or (value.differs and _fits_the_run(value))
-    is_listed = vocabulary.TIMINGS.search(value.title) and not value.is_whole
+    is_listed = vocabulary.TIMINGS.search(value.title) and (
+        _has_unit_of_time(value) or not value.is_whole
+    )
     if (is_listed and not vocabulary.SIMULATED.search(label)) or (
         not value.unit and vocabulary.CLOCK.search(label)
     ):
         return value.is_erratic or (is_coarse and not (value.is_steady and value.differs))
-    if vocabulary.SIMULATED.search(" ".join(label.split()[-3:])):
+    is_simulated = vocabulary.SIMULATED.search(" ".join(label.split()[-3:]))
+    if is_simulated and not vocabulary.TOOK.search(label):
         return False
     return _is_time_for_work(value) and (_varies_like_a_timing(value) or _is_a_time_of_zero(value))
 
@@ -321,13 +330,15 @@ def _has_unit_of_time(value: Value) -> bool:
 def _is_time_for_work(value: Value) -> bool:
     """Tell whether a value is labelled as the time that some work took, and not as any time."""
     label = value.label
+    is_named = vocabulary.WORK_TIME.search(label) or vocabulary.ELAPSED.search(label)
     if _has_unit_of_time(value):
         is_work = vocabulary.WORK.search(label) or vocabulary.ELAPSED.search(
             f"{label} {value.after}"
         )
-        return bool(is_work or vocabulary.ONLY_A_TIME.fullmatch(label))
-    is_work = vocabulary.WORK_TIME.search(label) or vocabulary.ELAPSED.search(label)
-    return bool(is_work) and not value.unit
+        return bool(
+            is_work or is_named or "/" in value.unit or vocabulary.ONLY_A_TIME.fullmatch(label)
+        )
+    return bool(is_named) and not value.unit
 
 
 def _varies_like_a_timing(value: Value) -> bool:
@@ -373,9 +384,13 @@ def _doubt(value: Value) -> str | None:
     if value.is_a_race:
         return None
     if vocabulary.COST.search(value.title):
-        return _OF_THE_LAYOUT
+        return OF_THE_LAYOUT.reason
     if value.follows_rounding and not _is_in_bytes(value):
         return None
+    is_bare = "/" not in value.unit and vocabulary.ONLY_A_TIME.fullmatch(value.label)
+    is_work = _is_time_for_work(value) and not (is_bare or vocabulary.SIMULATED.search(value.label))
+    if is_work and value.has_few_digits and _fits_the_run(value):
+        return "a time with too few digits to tell whether it is a timing"
     if value.scatters:
         if _is_a_time(value):
             return "a time that varies from run to run: a timing, or else a race"
@@ -386,7 +401,7 @@ def _doubt(value: Value) -> str | None:
         f"{near} {value.unit}"
     )
     if is_own or vocabulary.OF_THE_LAYOUT.search(value.title):
-        return _OF_THE_LAYOUT
+        return OF_THE_LAYOUT.reason
     return None
 
 

@@ -91,8 +91,6 @@ def _not_judged(doubts: list[Decision], suggested: str) -> list[Finding]:
         what = first.reason + (f', as in "{first.example}"' if first.example else "")
         if others:
             what += f", and {wording.counted(len(others), 'other kind')} of line"
-        step = f"to leave that out, run `reprokit audit {suggested}`"
-        findings.append(
-            Finding(place, Verdict.ERROR, "not_judged", f"cannot be judged: {what}; {step}")
-        )
+        step = f"if that does not matter, go on with `reprokit audit {suggested}`"
+        findings.append(Finding(place, Verdict.ERROR, "not_judged", f"{what}; {step}"))
     return findings

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from reprokit.audit.auto import bookkeeping, tokens, vocabulary, witnesses
@@ -180,17 +180,23 @@ class Log:
             return dict.fromkeys(touchy, bookkeeping.SWALLOWED) if is_aside else {}
         is_per_rank = self._is_per_rank(kind)
         for position, value in enumerate(values):
-            if ruling := bookkeeping.judge(value):
+            is_profiled = _has_a_share(kind, values, position)
+            if ruling := bookkeeping.judge(
+                replace(value, title="timings") if is_profiled else value
+            ):
                 found[position] = ruling
             elif is_per_rank and value.differs:
                 found[position] = Ruling(_PER_RANK, DecisionKind.DOUBT)
             elif value.differs and value.is_whole and _locates_an_extreme(kind, value):
                 found[position] = Ruling(_A_TIE, DecisionKind.DOUBT)
-            elif value.unit == "%" and value.differs and bookkeeping.TIMING in found.values():
-                found |= _of_a_share(position, value, kind)
+            elif value.unit == "%" and value.differs and _has_a_time(kind, found):
+                found |= _of_a_share(position, value, kind, found)
             elif self.is_wordy and (ruling := bookkeeping.leftover(value)):
                 found[position] = ruling
-        return found
+        # Counts under one label vary together. One that agrees in these runs may not in the next.
+        labels = {values[i].label for i, x in found.items() if x == bookkeeping.OF_THE_LAYOUT}
+        along = (i for i, value in enumerate(values) if value.is_whole and value.label in labels)
+        return dict(sorted((dict.fromkeys(along, bookkeeping.OF_THE_LAYOUT) | found).items()))
 
     def _value(self, kind: Kind, position: int) -> Value:
         """Return one of a line's values with its own words. Those of its neighbours are not."""
@@ -346,12 +352,26 @@ class Log:
         )
 
 
-def _of_a_share(position: int, value: Value, kind: Kind) -> dict[int, Ruling]:
+def _has_a_share(kind: Kind, values: Sequence[Value], position: int) -> bool:
+    """Tell whether a time is followed by a percentage that varies, as in a profile."""
+    if kind.quantities[position : position + 2] != ("time", "%"):
+        return False
+    return values[position + 1].is_erratic and not _HAS_WORD.search(kind.words[position + 1])
+
+
+def _has_a_time(kind: Kind, found: Mapping[int, Ruling]) -> bool:
+    """Tell whether a line has a timing, or a time that is in doubt."""
+    return any(x == bookkeeping.TIMING or kind.quantities[i] == "time" for i, x in found.items())
+
+
+def _of_a_share(
+    position: int, value: Value, kind: Kind, found: Mapping[int, Ruling]
+) -> dict[int, Ruling]:
     """Rule on a percentage beside a timing. One with a label of its own may be a result."""
     if value.is_computed:
         return {}
-    has_label = _HAS_WORD.search(kind.words[position])
-    return {position: Ruling(_A_SHARE, DecisionKind.DOUBT) if has_label else bookkeeping.TIMING}
+    is_sure = bookkeeping.TIMING in found.values() and not _HAS_WORD.search(kind.words[position])
+    return {position: bookkeeping.TIMING if is_sure else Ruling(_A_SHARE, DecisionKind.DOUBT)}
 
 
 def _locates_an_extreme(kind: Kind, value: Value) -> bool:

@@ -29,13 +29,19 @@ _MOMENT = (
     r"(?:z\b|[-+]\d\d:?\d\d)?(?!\d)"
 )
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?"
+_IN_WORDS = r"(?:\d+ +[dh][a-z]*,? +){0,2}\d+ +min[a-z]*,? +[\d.]+ +s[a-z]*"
+"""A duration such as `1 h, 2 min, 3.5 sec`."""
 _DURATION = r"(?:\d+h ?)?(?:\d+m ?)?[\d.]+ ?(?:[mnu]?s|sec[a-z]*|min[a-z]*|m|h[a-z]*)"
 _UNIT = (
-    r"[mnuµ]?s|secs?|seconds?|mins?|minutes?|hours?|%|[kmgt]i?b|[kmg]?bytes?"
+    r"[mnuµ]?s/(?:step|it|iter|op|call|loop|epoch|batch|sample)|"
+    r"[mnuµ]?s|secs?|(?:milli|micro)?seconds?|mins?|minutes?|hours?|%|[kmgt]i?b|[kmg]?bytes?"
     r"|(?:mpi |openmp )?(?:process(?:es|ors?)?|(?:proc|rank|thread|task|core|cpu|worker)s?)"
 )
-SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "se": 1, "mi": 60, "ho": 3600}
+SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "mi": 60, "ho": 3600}
+SECONDS |= dict.fromkeys(("s", "se", "s/"), 1)
 """By the first two letters of a unit."""
+_SHORT = {"millisecond": "ms", "microsecond": "us"}
+_PARTS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 class Form(StrEnum):
@@ -76,7 +82,7 @@ class Splitter:
         host = "|".join(map(re.escape, reversed(names))) or "(?!)"
         self._value = re.compile(
             rf"(?P<run>{RUN_PATH})|(?P<host>(?<![\w.-])(?-i:{host})(?![\w-]))"
-            rf"|(?P<span>(?<![\w.])(?:\d+h ?\d+m(?: ?[\d.]+s)?|\d+m ?[\d.]+s)\b)"
+            rf"|(?P<span>(?<![\w.])(?:\d+h ?\d+m(?: ?[\d.]+s)?|\d+m ?[\d.]+s|{_IN_WORDS})\b)"
             rf"|(?P<moment>{_MOMENT})"
             rf"|(?P<number>(?:(?=[-+])|(?<![\w.]))(?>{_NUMBER})(?!\.\d)|(?<=[a-z_])\d{{3,}}\b)"
             rf"(?:(?: {{0,2}}| +(?=sec))(?P<unit>{_UNIT})(?![\w/]))?",
@@ -109,10 +115,11 @@ def _quantity(unit: str) -> str:
 def _token(found: re.Match[str]) -> Token:
     if found["number"]:
         number = float(found["number"].lower().replace("d", "e"))
-        return Token(found[0], Form.NUMBER, number, (found["unit"] or "").lower())
+        unit = (found["unit"] or "").lower()
+        return Token(found[0], Form.NUMBER, number, _SHORT.get(unit.removesuffix("s"), unit))
     if found["span"]:
-        parts = re.findall(r"(\d+(?:\.\d*)?)([hms])", found[0].lower())
-        seconds = sum(float(x) * {"h": 3600, "m": 60, "s": 1}[unit] for x, unit in parts)
+        parts = re.findall(r"(\d+(?:\.\d*)?) *([dhms])", found[0].lower())
+        seconds = sum(float(x) * _PARTS[unit] for x, unit in parts)
         return Token(found[0], Form.NUMBER, seconds, "s")
     return Token(
         found[0], Form.RUN if found["run"] else Form.HOST if found["host"] else Form.MOMENT
@@ -153,6 +160,8 @@ def _shape(samples: Sequence[Token], *, may_change: bool, has_words: bool) -> st
         return _one_of(map(_shape_of_moment, texts))
     parts = [re.match(rf"({_NUMBER})\s*(.*)", text, re.IGNORECASE) for text in texts]
     numbers, units = ({part[i] for part in parts if part} for i in (1, 2))
+    if all(re.fullmatch(_IN_WORDS, text) for text in texts):
+        return _IN_WORDS
     if any(re.search(r"\d", unit) for unit in units):
         return _DURATION
     shape = r"[\d.]++"

@@ -43,10 +43,11 @@ MEMORY_ITSELF = _ending_in(
     r"(?:mem|memory|ram|rss|maxrss|heap)(?: (?:usage|use|peak|size|allocat\w+|min|avg|max|/))*"
     r"(?: (?:[kmg]i? ?b|[kmg]?bytes))?"
 )
+MOST_BYTES = re.compile(r"(?:max|maximum|peak) (?:\w+ ){0,2}(?:[kmg]i? ?b|[kmg]?bytes)")
 IN_USE = _any_of(r"rss|maxrss|usage|used?|peak|max\w*|allocat\w+|[kmg]i? ?b|[kmg]?bytes")
 
 _CLOCKS = "cputime|walltime|wallclock|(?:wall|cpu) (?:clock|time)|clock ?time"
-CLOCK = _ending_in(rf"{_CLOCKS}|cpu|^wall")
+CLOCK = _ending_in(rf"{_CLOCKS}|cpu|(?:^t |^time |^)wall")
 CLOCK_IN_FULL = _any_of(_CLOCKS)
 CLOCK_BESIDE_A_UNIT = _any_of(rf"{_CLOCKS}|cpu|wall(?= (?:s|secs?|seconds)$|$)")
 ELAPSED = _any_of(r"elapsed|took|taken|spent|timer|timing|runtime")
@@ -58,9 +59,13 @@ _WORK = (
 )
 WORK = _any_of(_WORK)
 """What a program spends its time on. A `rise time` or a `first spike at` is none of these."""
-WORK_TIME = _ending_in(rf"(?:{_WORK}) (?:time|duration)|time (?:for|per|to|in) (?:{_WORK}|step)")
+WORK_TIME = _ending_in(
+    rf"(?:{_WORK}) (?:time|duration)|time (?:(?:for|per|to|in) )?(?:{_WORK})|time per step"
+)
+TOOK = re.compile(r"(?<!\S)(?:took|(?:finished|completed?|done|ran) in)$")
+"""Of the run, whatever took that long: a `simulation took` no simulated time."""
 ONLY_A_TIME = re.compile(r"(?:(?:time|duration|in|[mu]?s|secs?|seconds)(?: |$))*")
-UNIT_OF_TIME = re.compile(r"(?<!\S)(?:seconds|secs?|[mu]s)$")
+UNIT_OF_TIME = re.compile(r"(?<!\S)(?:seconds|secs?|[mu]s|(?<=time )s)$")
 SPAN = _any_of("times?|duration|latency")
 TIME = _any_of("time|times")
 SIMULATED = _any_of(
