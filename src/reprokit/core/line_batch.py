@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -63,11 +63,47 @@ class Numbers(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Texts:
+    """Lines as they are shown. Few are ever looked at, so they stay in one piece of UTF-8."""
+
+    encoded: bytes
+    starts: Values
+    sizes: Values
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> Texts:
+        pieces = [text.encode(errors="surrogatepass") for text in texts]
+        sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        return cls(b"".join(pieces), sizes.cumsum() - sizes, sizes)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Texts]) -> Texts:
+        offsets = accumulate((len(part.encoded) for part in parts), initial=0)
+        starts = [part.starts + offset for part, offset in zip(parts, offsets, strict=False)]
+        sizes = np.concatenate([part.sizes for part in parts])
+        return cls(b"".join([part.encoded for part in parts]), np.concatenate(starts), sizes)
+
+    def __getitem__(self, row: int) -> str:
+        return self._decoded(self.starts.item(row), self.sizes.item(row))
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self._decoded, self.starts.tolist(), self.sizes.tolist())
+
+    def after(self, count: int) -> Texts:
+        """Return them without the first ones."""
+        first = self.starts[count] if count < len(self.starts) else len(self.encoded)
+        return Texts(self.encoded[first:], self.starts[count:] - first, self.sizes[count:])
+
+    def _decoded(self, start: int, size: int) -> str:
+        return self.encoded[start : start + size].decode(errors="surrogatepass")
+
+
+@dataclass(frozen=True)
 class LineBatch:
     """Consecutive lines of one text."""
 
     line_numbers: Values
-    texts: list[str]
+    texts: Texts
     kinds: list[Kind]
     starts: Values
     """Where each line's numbers start among `numbers`, and at last how many there are."""
@@ -77,7 +113,7 @@ class LineBatch:
     def of(cls, lines: Sequence[Line]) -> LineBatch:
         return cls(
             np.array([line.number for line in lines], np.int64),
-            [line.text for line in lines],
+            Texts.of([line.text for line in lines]),
             [kind_of(line.words) for line in lines],
             np.cumsum([0, *(len(line.values) for line in lines)]),
             Numbers.of([value for line in lines for value in line.values]),
@@ -88,10 +124,9 @@ class LineBatch:
         """Return one or more batches end to end."""
         if len(batches) == 1:
             return batches[0]
-        texts: list[str] = []
+        texts = Texts.joined([batch.texts for batch in batches])
         kinds: list[Kind] = []
         for batch in batches:
-            texts += batch.texts
             kinds += batch.kinds
         counts = np.concatenate([[0], *(np.diff(batch.starts) for batch in batches)])
         numbers = Numbers(
@@ -119,7 +154,7 @@ class LineBatch:
         first = self.starts[count]
         return LineBatch(
             self.line_numbers[count:],
-            self.texts[count:],
+            self.texts.after(count),
             self.kinds[count:],
             self.starts[count:] - first,
             self.numbers.at(slice(first, None)),

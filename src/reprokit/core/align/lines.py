@@ -68,13 +68,16 @@ class _Side:
         self._is_all_read = False
         self.lines = LineBatch.of([])
         self.keys: list[Hashable] = []
-        self._sizes: Values = np.empty(0, np.int64)
         self.rows: Values = np.empty(0, np.int64)
         """This side's line in each pair that is not handed out yet, or `NO_LINE`."""
         self.next = 0
         """The first line that is not paired yet."""
         self._horizons: Values = self.rows
         """For each line, where the lines end among which a meeting is sought from there."""
+
+    @property
+    def _sizes(self) -> Values:
+        return self.lines.texts.sizes
 
     @property
     def is_finished(self) -> bool:
@@ -91,7 +94,7 @@ class _Side:
 
     def fill(self) -> None:
         """Read on if it does not see far enough, and until it has some lines to spare."""
-        batches, sizes = [self.lines] if self.lines else [], [self._sizes]
+        batches: list[LineBatch] = []
         count, held = len(self.keys) - self.next, self._sizes[self.next :].sum()
         must_read = not self.sees_far_enough
         while must_read or not (count > 4 * LOOK_AHEAD or held > 2 * _CHARACTERS_HELD):
@@ -100,12 +103,11 @@ class _Side:
                 self._is_all_read = True
                 break
             batches.append(batch)
-            sizes.append(np.fromiter(map(len, batch.texts), np.int64, len(batch)))
             self.keys += self._keys_of(batch)
-            count, held = count + len(batch), held + sizes[-1].sum()
+            count, held = count + len(batch), held + batch.texts.sizes.sum()
             must_read = False
-        if len(sizes) > 1:
-            self.lines, self._sizes = LineBatch.joined(batches), np.concatenate(sizes)
+        if batches:
+            self.lines = LineBatch.joined([self.lines, *batches] if self.lines else batches)
             self._find_horizons()
 
     def _find_horizons(self) -> None:
@@ -131,7 +133,7 @@ class _Side:
         count = int(np.count_nonzero(self.rows[:pairs] != NO_LINE))
         rest = self.rows[pairs:]
         self.rows = np.where(rest == NO_LINE, NO_LINE, rest - count)
-        self.lines, self._sizes = self.lines.after(count), self._sizes[count:]
+        self.lines = self.lines.after(count)
         self.keys, self._horizons = self.keys[count:], self._horizons[count:] - count
         self.next -= count
 

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reprokit.core.line_batch import Texts
+from reprokit.core.tree import Values
 from reprokit.formats.text.ignored_text import IgnoredText
 
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
@@ -19,7 +21,6 @@ class MaskedLine(NamedTuple):
     """A line of which `ignore_text` has masked some pieces."""
 
     row: int
-    unmasked: str
     pieces: int
 
 
@@ -29,6 +30,8 @@ class Passage(NamedTuple):
     first: int
     """That line's number."""
     in_file: bytes
+    ends: Values
+    """Where each line ends in there, after its line feed."""
     text: bytes
     """The same lines as the rules leave them. One that is set aside is blank."""
     skipped: Sequence[int] = ()
@@ -36,8 +39,13 @@ class Passage(NamedTuple):
 
     def size_in_file(self, rows: int) -> int:
         """Return how many bytes the first rows take in the file."""
-        ends = np.flatnonzero(np.frombuffer(self.in_file, np.uint8) == ord("\n"))
-        return int(ends[rows - 1]) + 1
+        return int(self.ends[rows - 1])
+
+    def as_in_file(self, rows: Values) -> Texts:
+        """Return some rows that are not blank, unmasked and without their endings."""
+        starts, feeds = np.append(0, self.ends)[rows], self.ends[rows] - 1
+        has_return = np.frombuffer(self.in_file, np.uint8)[feeds - 1] == ord("\r")
+        return Texts(self.in_file[: feeds.max(initial=0)], starts, feeds - has_return - starts)
 
     def skipped_among(self, rows: int) -> int:
         """Count the lines that are set aside among the first rows."""
@@ -69,8 +77,9 @@ def of(
     data: bytes, first: int, unwanted: Sequence[re.Pattern[str]], ignored: IgnoredText
 ) -> Passage:
     """Apply the rules to what `whole_lines` gave."""
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
     if not (unwanted or ignored.expressions):
-        return Passage(first, data, data)
+        return Passage(first, data, ends, data)
     lines = lines_of(data)
     skipped, masked = _rows_that_match(unwanted, lines), []
     for row in skipped:
@@ -79,8 +88,8 @@ def of(
         line, before = lines[row], ignored.count
         if line.strip():
             lines[row] = ignored.in_line(line)
-            masked.append(MaskedLine(row, line, ignored.count - before))
-    return Passage(first, data, "\n".join([*lines, ""]).encode(), skipped, masked)
+            masked.append(MaskedLine(row, ignored.count - before))
+    return Passage(first, data, ends, "\n".join([*lines, ""]).encode(), skipped, masked)
 
 
 def _rows_that_match(expressions: Sequence[re.Pattern[str]], lines: Sequence[str]) -> list[int]:

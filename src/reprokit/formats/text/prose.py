@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reprokit.core.line_batch import BETWEEN_WORDS, InBatches, Kind, LineBatch, kind_of
+from reprokit.core.line_batch import BETWEEN_WORDS, InBatches, Kind, LineBatch, Texts, kind_of
 from reprokit.core.numerics import extension
 from reprokit.core.parallel import workers
 from reprokit.core.spool import Spool
 from reprokit.core.tree import Line, Lines, Values
-from reprokit.formats.text import numerals, passages
+from reprokit.formats.text import numerals
 from reprokit.formats.text.c_lines import Scan, SplitLines, Trait
 from reprokit.formats.text.ignored_text import with_single_marks
 from reprokit.formats.text.passages import Passage
@@ -34,22 +34,17 @@ class _Written(NamedTuple):
 class _StoredPassage(NamedTuple):
     """Lines that were split in bulk, in a form that is quick to store."""
 
-    first: int
-    text: bytes
-    unmasked: dict[int, str]
+    line_numbers: Values
+    texts: Texts
     is_kept: Values
     split: SplitLines
 
     def batch(self) -> LineBatch:
-        texts, kinds = passages.lines_of(self.text), self.split.kinds()
-        for row, line in self.unmasked.items():
-            texts[row] = line
+        kinds = self.split.kinds()
         if not self.is_kept.all():
-            is_kept = self.is_kept.tolist()
-            texts, kinds = list(compress(texts, is_kept)), list(compress(kinds, is_kept))
-        rows = np.flatnonzero(self.is_kept)
-        starts = np.append(0, self.split.ends[rows])
-        return LineBatch(self.first + rows, texts, kinds, starts, self.split.numbers)
+            kinds = list(compress(kinds, self.is_kept.tolist()))
+        starts = np.append(0, self.split.ends[self.is_kept])
+        return LineBatch(self.line_numbers, self.texts, kinds, starts, self.split.numbers)
 
 
 class Prose:
@@ -76,10 +71,10 @@ class Prose:
         """Add the first lines of a passage, apart from the blank ones. None of them may be odd."""
         self.written = True
         self._flush()
-        split, text = scan.split(count), passage.text[: scan.size_of(count)]
-        unmasked = {line.row: line.unmasked for line in passage.masked if line.row < count}
-        is_kept = scan.traits[:count] & int(Trait.BLANK) == 0
-        self._store(_StoredPassage(passage.first, text, unmasked, is_kept, split), split.digits)
+        split, is_kept = scan.split(count), scan.traits[:count] & int(Trait.BLANK) == 0
+        rows = np.flatnonzero(is_kept)
+        stored = _StoredPassage(passage.first + rows, passage.as_in_file(rows), is_kept, split)
+        self._store(stored, split.digits)
 
     def stand_in(self, number: int) -> None:
         """Add a line in place of a table, so that its position is compared too."""
@@ -131,7 +126,7 @@ def _split_in_c(written: Sequence[_Written]) -> tuple[LineBatch, int]:
     split = Scan(joined.encode(errors="surrogatepass")).split(len(written))
     kinds = list(map(_at_position, split.kinds(), positions))
     starts = np.append(0, split.ends)
-    return LineBatch(np.array(numbers), list(shown), kinds, starts, split.numbers), split.digits
+    return LineBatch(np.array(numbers), Texts.of(shown), kinds, starts, split.numbers), split.digits
 
 
 def _at_position(kind: Kind, position: int | str | None) -> Kind:
