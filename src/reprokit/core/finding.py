@@ -66,6 +66,10 @@ class Clues(Stored, AlsoMapping):
     sign_axis: int | None = None
     """Whole vectors along this axis have the other sign."""
     reordered: bool | None = None
+    renumbered: bool | None = None
+    """It lies in a mesh that the two sides number or split in other ways."""
+    at_seams: bool | None = None
+    """The large errors lie where the pieces of a mesh meet."""
     could_be_key: bool | None = None
     """The reordered values are distinct whole numbers, which could name the rows."""
     elements: int | None = None
@@ -97,6 +101,8 @@ class Picture(Stored, AlsoMapping):
     pixels: list[str]
     """Reference, candidate and difference in base64. The first two span `range`, and the third
     goes from minus to plus `largest`."""
+    borders: str | None = None
+    """Only on a mesh: where its pieces meet, as an SVG path in pixels."""
 
 
 class NoiseStatus(StrEnum):

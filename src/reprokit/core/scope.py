@@ -30,7 +30,16 @@ VOLATILE_ATTRIBUTES = frozenset(
 
 UNSELECTED = "not among 'only'"
 
-_SETTING_ASIDE = ("ignore", "only", "ignore_lines", "ignore_text", "extract", "unordered")
+_SETTING_ASIDE = (
+    "ignore",
+    "only",
+    "ignore_lines",
+    "ignore_text",
+    "extract",
+    "unordered",
+    "where",
+    "period",
+)
 
 Selection = tuple[int, str]
 """A rule's position, and one of its `only` globs."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reprokit.core.evidence.pictures import BLANK, LEVELS
+from reprokit.core.evidence.pictures import BLANK, LEVELS, OUTSIDE
 from reprokit.core.finding import Picture
 
 VALUES = ("1b1840", "2c5586", "2f9096", "8cc678", "fbf1a2")
@@ -61,6 +61,8 @@ def _panel(
 
 def caption(picture: Picture) -> str:
     """Say which part of the array a picture shows, and how to read it."""
+    if picture.borders is not None:
+        return _caption_on_mesh(picture)
     axes, shape = picture.axes, picture.shape
     part = "The whole array"
     if len(axes) < len(shape):
@@ -84,12 +86,24 @@ def caption(picture: Picture) -> str:
     return ". ".join(sentences) + "."
 
 
+def _caption_on_mesh(picture: Picture) -> str:
+    up, across = picture.names or "yx"
+    sentences = [
+        f"The mesh, with {across} running across and {up} up",
+        "Each point shows the element behind it that differs most, and the ring marks the worst",
+    ]
+    if picture.borders:
+        sentences.append("The lines are the borders between its pieces, at the worst one's depth")
+    return ". ".join(sentences) + "."
+
+
 def _png(pixels: bytes, width: int, colours: tuple[str, ...]) -> str:
     """Return the pixels as the data URL of a PNG with a palette."""
     rows = b"".join(b"\0" + pixels[i : i + width] for i in range(0, len(pixels), width))
     chunks = (
         b"IHDR" + struct.pack(">IIBBBBB", width, len(pixels) // width, 8, 3, 0, 0, 0),
         b"PLTE" + _palette(colours),
+        b"tRNS" + b"\xff" * OUTSIDE + b"\0",
         b"IDAT" + zlib.compress(rows),
         b"IEND",
     )

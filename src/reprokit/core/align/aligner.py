@@ -8,6 +8,9 @@ from typing import NamedTuple
 from reprokit.core.align import records
 from reprokit.core.align.base import Aligned, Alignment, AreSame, Scopes, Site
 from reprokit.core.align.keys import Keys
+from reprokit.core.align.masks import Masks
+from reprokit.core.align.meshes import Meshes
+from reprokit.core.align.periods import Periods
 from reprokit.core.align.renamed import all_names, with_shared_names
 from reprokit.core.align.signs import Signs
 from reprokit.core.align.stitch import Pieces
@@ -20,7 +23,7 @@ from reprokit.core.rules import Settings
 from reprokit.core.scope import Rulebook
 from reprokit.core.tree import Group, Node
 
-ALIGNMENTS: tuple[type[Alignment], ...] = (Pieces, Keys, Unordered, Signs)
+ALIGNMENTS: tuple[type[Alignment], ...] = (Pieces, Meshes, Keys, Unordered, Masks, Periods, Signs)
 """In the order in which they are applied."""
 
 

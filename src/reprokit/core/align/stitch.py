@@ -22,7 +22,7 @@ from reprokit.core.place import Attribute, Family, Name
 from reprokit.core.result import Result
 from reprokit.core.rules import Settings, Stitch
 from reprokit.core.scope import Rulebook, Scope
-from reprokit.core.tree import Array, Deferred, Group, Node, Tree, Values, describe, opened
+from reprokit.core.tree import Array, Deferred, Group, Mesh, Node, Tree, Values, describe, opened
 
 Children = Mapping[Name, Tree]
 Axis = int | str
@@ -187,6 +187,8 @@ def _join(
             skipped = f"{cut}; {skipped}" if skipped else cut
     elif isinstance(first, Group):
         first = _merged(first, nodes)
+        if isinstance(first, Mesh):
+            first = replace(first, pieces=nodes)
     elif not all(
         are_same(_without_children(first), _without_children(node), settings) for node in nodes[1:]
     ):

@@ -6,6 +6,7 @@ import math
 import operator
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 from reprokit.core.align.base import Adjustment, Aligned
 from reprokit.core.arrays import incompatibility
@@ -25,6 +26,9 @@ from reprokit.core.place import Place, in_attribute, path_of
 from reprokit.core.result import Finding, Printed, Result, Verdict
 from reprokit.core.rules import Settings
 from reprokit.core.tree import NUMBER, Array, Digest, Lines, Node, Values
+
+if TYPE_CHECKING:
+    from reprokit.core.mesh.views import OnMesh
 
 
 def compare_leaves(
@@ -132,6 +136,10 @@ def _with_picture(
     if not (fails and reference.size > 3 and budget.allows_picture(finding.scaled or 0)):
         return finding
     try:
+        if on_mesh := _on_mesh(reference):
+            from reprokit.core.evidence import mesh_pictures
+
+            return replace(finding, picture=mesh_pictures.of(on_mesh, candidate, worst))
         return replace(finding, picture=pictures.of(reference, candidate, worst))
     except OverflowError:
         return finding
@@ -147,11 +155,20 @@ def _with_clues(
     if not (isinstance(reference, Array) and isinstance(candidate, Array) and reference.size > 1):
         return finding
     if not found.unlike and noise < found.max_abs < math.inf and budget.allows_clues():
+        if on_mesh := _on_mesh(reference):
+            from reprokit.core.evidence import mesh_pictures
+
+            return replace(finding, clues=mesh_pictures.clues(on_mesh, candidate))
         seen = Clues()
         with suppress(OverflowError):  # numbers in text may be beyond float64
             seen = clues.examine(reference, candidate, found.max_abs, noise)
         return replace(finding, clues=seen)
     return finding
+
+
+def _on_mesh(array: Array) -> OnMesh | None:
+    """Return an array if it lies on a mesh. Any other diff starts sooner without that code."""
+    return cast("OnMesh", array) if hasattr(array, "rows") else None
 
 
 def _printed_digits(reference: Node, candidate: Node, found: Deviation) -> Printed:

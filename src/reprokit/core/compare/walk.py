@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
+from reprokit.core.align import meshes
 from reprokit.core.align.aligner import Aligner
 from reprokit.core.align.base import Aligned, Site
 from reprokit.core.compare import fingerprint, scalar_batch, small_arrays
@@ -13,6 +15,7 @@ from reprokit.core.compare.links import MANY_GROUPS, Links, mark_of
 from reprokit.core.compare.tally import Tally
 from reprokit.core.errors import ReadError, explain
 from reprokit.core.evidence.budget import Budget
+from reprokit.core.finding import Clues
 from reprokit.core.noise.model import RoundNoise
 from reprokit.core.pair import Pair, open_both
 from reprokit.core.parallel import workers
@@ -20,7 +23,7 @@ from reprokit.core.place import Place, path_of
 from reprokit.core.result import Result, Verdict
 from reprokit.core.rules import Settings, parse_rules
 from reprokit.core.scope import Rulebook
-from reprokit.core.tree import Array, Aside, Digest, Group, Lines, Node, Tree, describe
+from reprokit.core.tree import Array, Aside, Digest, Group, Lines, Mesh, Node, Tree, describe
 
 DEEPEST = 2000
 _BITWISE = parse_rules([{"bitwise": True}])
@@ -114,10 +117,24 @@ class Walk:
         aligned = self.align(reference, candidate, site)
         if self._compare(aligned, site):
             yield from self._descend(aligned.reference, aligned.candidate, site)
+        if isinstance(reference, Mesh) and not pair.scope.settings.mesh:
+            self._note_renumbering(reference, candidate, site, start)
         undecoded = reference.undecoded or candidate.undecoded
         if undecoded and any(f.verdict is Verdict.DIFFERENT for f in self.tally.findings[start:]):
             del self.tally.findings[start:]
             raise ReadError(undecoded)
+
+    def _note_renumbering(self, reference: Node, candidate: Node, site: Site, start: int) -> None:
+        """Mark the differences since `start`, if they lie in a mesh that is only renumbered."""
+        findings = self.tally.findings
+        different = [
+            i for i in range(start, len(findings)) if findings[i].verdict is Verdict.DIFFERENT
+        ]
+        data = tuple(path_of((*site.place, name)) for name in ("point_data", "cell_data"))
+        is_moved = any(not findings[i].path.startswith(data) for i in different)
+        if is_moved and meshes.are_renumbered(reference, candidate, site.scope.settings):
+            for i in different:
+                findings[i] = replace(findings[i], clues=Clues(reordered=True, renumbered=True))
 
     def _search(self, reference: Node, candidate: Node, site: Site) -> Iterator[Pair]:
         """Look below a place that is set aside. If nothing there counts, list it just once."""

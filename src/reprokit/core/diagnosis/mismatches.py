@@ -34,6 +34,9 @@ def rearranged(position: int, finding: Finding) -> Event | None:
         evidence = "has whole vectors with the other sign"
         advice = f"If their signs are arbitrary, add the rule `sign_axis: {clues.sign_axis}`."
         return Event(position, DiagnosisKind.SIGN, finding, evidence, advice)
+    if clues.renumbered:
+        evidence = "lies in a mesh that the two sides number or split in other ways"
+        return Event(position, DiagnosisKind.REORDERED, finding, evidence, "")
     if clues.reordered:
         evidence = "holds the same values in another order"
         return Event(position, DiagnosisKind.REORDERED, finding, evidence, "")
@@ -96,6 +99,8 @@ def _line_naming_ranks(finding: Finding, ranks: int) -> str | None:
 
 def key_advice(events: Sequence[Event]) -> str:
     """Say how to match the rows that these events find in another order."""
+    if any(clues_of(event.finding).renumbered for event in events):
+        return "Match the points by position with the rule `mesh: true`, and compare again."
     keys = (event.finding.path for event in events if clues_of(event.finding).could_be_key)
     if key := next(keys, None):
         return f"Match the rows with the rule `key: {key.rpartition('/')[2]}`, and compare again."

@@ -63,6 +63,8 @@ def is_prose(line: str) -> bool:
 def where(finding: Finding, ranks: int) -> str:
     """Return a clause that says where in its array the large errors lie, if that tells anything."""
     clues = clues_of(finding)
+    if clues.at_seams:
+        return "; it lies at the seams between the mesh's pieces"
     if clues.elements == 1:
         return f"; it lies in one element, {to_json(finding.max_abs_index)}"
     if not (clues.bands and clues.length):
@@ -81,7 +83,7 @@ def where(finding: Finding, ranks: int) -> str:
 def is_local(finding: Finding, ranks: int) -> bool:
     """Whether the large errors lie at the seams or in one element of many, as no noise does."""
     is_alone = clues_of(finding).elements == 1 and (finding.count or 0) >= _MANY_ELEMENTS
-    return is_alone or _lies_at_seams(finding, ranks)
+    return is_alone or bool(clues_of(finding).at_seams) or _lies_at_seams(finding, ranks)
 
 
 def _lies_at_seams(finding: Finding, ranks: int) -> bool:

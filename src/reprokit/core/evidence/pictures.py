@@ -18,8 +18,36 @@ from reprokit.core.tree import Array, Values
 
 CURVE, PLANE = 320, 72
 """The most pixels along an axis."""
-LEVELS, BLANK = 250, 255
-"""A pixel is a level from 0 to `LEVELS`, or blank for NaN, infinity and masked cells."""
+LEVELS, OUTSIDE, BLANK = 250, 254, 255
+"""A pixel is a level from 0 to `LEVELS`, outside a mesh, or blank: NaN, infinite or masked."""
+
+
+class Colours(NamedTuple):
+    """The pixels of the reference, the candidate and their difference, with their scales."""
+
+    range: tuple[float, float]
+    largest: float
+    pixels: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        reference: Values,
+        candidate: Values,
+        is_complex: bool,
+        is_outside: Values | bool = False,
+    ) -> Colours:
+        r, c = (abs(side) if is_complex else side.real for side in (reference, candidate))
+        with np.errstate(all="ignore"):
+            change = abs(candidate - reference) if is_complex else c - r
+            change[errors_of(reference, candidate) == 0] = 0
+            both = np.append(r, c)[np.isfinite(np.append(r, c))]
+            low, high = (float(both.min()), float(both.max())) if len(both) else (0.0, 0.0)
+            most = float(np.abs(change[np.isfinite(change)]).max(initial=0))
+            steps = np.sign(change) * np.ceil(abs(change) / (most or 1) * (LEVELS // 2))
+            levels = [(x / 2 - low / 2) / ((high / 2 - low / 2) or 1) * LEVELS for x in (r, c)]
+        shown = (np.where(is_outside, OUTSIDE, x) for x in (*levels, steps + LEVELS // 2))
+        return cls((low, high), most, list(map(_encoded, shown)))
 
 
 class _Pixels(NamedTuple):
@@ -72,10 +100,10 @@ def of(reference: Array, candidate: Array, worst: Index) -> Picture:
         cut = [
             worst[a] - s.start if a in fixed else slice(None) for a, s in enumerate(block.slices)
         ]
-        r, c = (np.atleast_2d(_floats(side.reshape(block.shape)[tuple(cut)])) for side in sides)
+        r, c = (np.atleast_2d(as_floats(side.reshape(block.shape)[tuple(cut)])) for side in sides)
         spans = [_Span.of(block.slices[axis], shape[axis], size[axis]) for axis in axes]
         rows, columns = [_Span.of(slice(0, 1), 1, 1), *spans][-2:]
-        error = _errors(r, c)
+        error = errors_of(r, c)
         if crosses(block, axes):
             error[(0, *(worst[a] - block.slices[a].start for a in axes))[-2:]] = np.inf
         in_row = _largest(error, columns)
@@ -91,15 +119,7 @@ def of(reference: Array, candidate: Array, worst: Index) -> Picture:
     pixels = blockwise.over(reference, candidate, part, _Pixels.joined, crosses)
     assert pixels
     is_complex = "complex" in reference.type + candidate.type
-    r, c = abs(pixels.sides) if is_complex else pixels.sides.real
-    with np.errstate(all="ignore"):
-        change = abs(pixels.sides[1] - pixels.sides[0]) if is_complex else c - r
-        change[pixels.error == 0] = 0
-        both = np.append(r, c)[np.isfinite(np.append(r, c))]
-        low, high = (float(both.min()), float(both.max())) if len(both) else (0.0, 0.0)
-        most = float(np.abs(change[np.isfinite(change)]).max(initial=0))
-        steps = np.sign(change) * np.ceil(abs(change) / (most or 1) * (LEVELS // 2))
-        levels = [(x / 2 - low / 2) / ((high / 2 - low / 2) or 1) * LEVELS for x in (r, c)]
+    colours = Colours.of(pixels.sides[0], pixels.sides[1], is_complex)
     return Picture(
         axes=axes,
         names=[reference.dimensions[a] for a in axes] if reference.dimensions else None,
@@ -107,14 +127,14 @@ def of(reference: Array, candidate: Array, worst: Index) -> Picture:
         through=worst,
         size=list(size.values()),
         spot=[worst[axis] * size[axis] // shape[axis] for axis in axes],
-        range=(low, high),
-        largest=most,
+        range=colours.range,
+        largest=colours.largest,
         complex=is_complex,
-        pixels=list(map(_encoded, [*levels, steps + LEVELS // 2])),
+        pixels=colours.pixels,
     )
 
 
-def _errors(r: Values, c: Values) -> Values:
+def errors_of(r: Values, c: Values) -> Values:
     """Return the absolute errors, all finite, and largest where only one side is finite."""
     with np.errstate(all="ignore"):
         errors: Values = abs(c - r)
@@ -128,7 +148,7 @@ def _largest(errors: Values, span: _Span) -> Values:
     return np.stack([a + errors[:, a:b].argmax(axis=1) for a, b in pairwise(span.edges)], axis=1)
 
 
-def _floats(values: Values) -> Values:
+def as_floats(values: Values) -> Values:
     with np.errstate(over="ignore"):
         wide = values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, copy=False)
     return wide.filled(np.nan) if hasattr(wide, "filled") else wide

@@ -164,7 +164,7 @@ class _Surveyor:
             except Exception as error:
                 problems[control] = f"cannot be compared: {explain(error)}"
                 continue
-            if any(report.findings for report in reports):
+            if any(f.verdict.failed for report in reports for f in report.findings):
                 problems[control] = "has other rows"
                 continue
             for pair in (*members, *attributes):
@@ -196,6 +196,14 @@ def _of_arrays(baseline: Array, sides: Mapping[Control, _Opened], problems: Prob
             found.problems[control] = f"has changed it: {mismatch[1]}"
         else:
             pairs[control] = reference, other
+    # A mesh that is split in another way has other rows at its seams.
+    for shape in dict.fromkeys(reference.shape for reference, _ in pairs.values()):
+        _measure(found, {control: x for control, x in pairs.items() if x[0].shape == shape})
+    return found
+
+
+def _measure(found: Variable, pairs: Mapping[Control, tuple[Array, Array]]) -> None:
+    """Add the profiles of controls whose arrays have one shape."""
     arrays = list(dict.fromkeys(array for pair in pairs.values() for array in pair))
     roundings = [control for control in pairs if control.kind is ControlKind.ROUNDING]
 
@@ -208,7 +216,7 @@ def _of_arrays(baseline: Array, sides: Mapping[Control, _Opened], problems: Prob
                 mean = (moves[roundings[0]] + moves[roundings[1]]) / 2
             measured.append((floats[pairs[roundings[0]][0]], mean))
         has_fractions = blocks[0].dtype.kind not in "iu"
-        printed = baseline.type == NUMBER and has_fractions
+        printed = found.type == NUMBER and has_fractions
         return [profile.measure(*both, printed=printed) for both in measured], has_fractions
 
     def add(
@@ -216,12 +224,11 @@ def _of_arrays(baseline: Array, sides: Mapping[Control, _Opened], problems: Prob
     ) -> tuple[list[Profile], bool]:
         return [a + b for a, b in zip(one[0], other[0], strict=True)], one[1] or other[1]
 
-    total = blockwise.over_all(arrays, part, add) if pairs else None
+    total = blockwise.over_all(arrays, part, add)
     if total:
         profiles, found.has_fractions = total
-        found.profiles = dict(zip(pairs, profiles, strict=False))
-        found.unbiased = profiles[-1] if len(roundings) == 2 else None
-    return found
+        found.profiles |= dict(zip(pairs, profiles, strict=False))
+        found.unbiased = profiles[-1] if len(roundings) == 2 else found.unbiased
 
 
 def _of_texts(sides: Mapping[Control, _Opened], problems: Problems) -> dict[Series, Variable]:

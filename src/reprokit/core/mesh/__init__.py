@@ -1,0 +1,1 @@
+"""Matches two meshes, whatever their numbering and partition."""

@@ -1,0 +1,111 @@
+"""Finds which points of two meshes lie at one place, called a site."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reprokit.core.mesh.side import Side
+from reprokit.core.tree import Values
+
+TOLERANCE = 0.01
+"""Points lie at one site if they are nearer than this share of the smallest cell around them."""
+_COLLAPSED = 1e-9
+"""Two points of a cell that are nearer than this share of its width set no spacing."""
+_NEIGHBOURS = 3
+
+
+def find(sides: Sequence[Side]) -> list[Values]:
+    """Return for each side the site of each point. That of an unused point means nothing."""
+    positions = np.concatenate([side.points[side.used] for side in sides]) + 0.0  # no -0.0
+    sites, firsts = _of_equal_rows(positions)
+    parts = np.split(sites, [len(sides[0].used)])
+    is_on = [np.bincount(part, minlength=len(firsts)) > 0 for part in parts]
+    if (is_on[0] != is_on[1]).any():
+        reach = np.full(len(firsts), np.inf)
+        for side, part in zip(sides, parts, strict=True):
+            np.minimum.at(reach, part, TOLERANCE * _spacing(side)[side.used])
+        merged = _of_near_rows(positions[firsts], reach)
+        parts = [merged[part] for part in parts]
+    found = [np.zeros(len(side.points), np.int64) for side in sides]
+    for own, side, part in zip(found, sides, parts, strict=True):
+        own[side.used] = part
+    return found
+
+
+def mixed(numbers: Values) -> Values:
+    """Return a hash of each integer, so that sums of hashes tell sets apart."""
+    bits = numbers.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def _of_equal_rows(positions: Values) -> tuple[Values, Values]:
+    """Number the distinct positions. Return each row's number, and a row for each number."""
+    x, y, z = positions.view(np.uint64).T
+    order = np.argsort(mixed(mixed(mixed(x) ^ y) ^ z))
+    is_new = np.zeros(len(order), bool)
+    is_new[:1] = True
+    for column in (x, y, z):
+        is_new[1:] |= np.diff(column[order]) != 0
+    numbers = np.empty(len(order), np.int64)
+    numbers[order] = np.cumsum(is_new) - 1
+    return numbers, order[is_new]
+
+
+def _spacing(side: Side) -> Values:
+    """Return for each point the least distance within its cells, or else to another point."""
+    spacing = np.full(len(side.points), np.inf)
+    for _, corners in side.batches(side.cells):
+        columns = [side.points[column] for column in corners.T]
+        least, most = np.full(len(corners), np.inf), np.zeros(len(corners))
+        squares = [
+            np.einsum("ij,ij->i", step := one - other, step)
+            for i, one in enumerate(columns)
+            for other in columns[max(i - 8, 0) : i]
+        ]
+        for square in squares:
+            np.fmax(most, square, out=most)
+        for square in squares:
+            np.fmin(least, np.where(square > _COLLAPSED**2 * most, square, np.inf), out=least)
+        for column in corners.T:
+            np.minimum.at(spacing, column, np.sqrt(least))
+    lone = side.used[np.isinf(spacing[side.used]) & np.isfinite(side.points[side.used]).all(axis=1)]
+    if len(lone):
+        from scipy.spatial import KDTree
+
+        known = side.points[side.used]
+        distinct = np.unique(known[np.isfinite(known).all(axis=1)], axis=0)
+        spacing[lone] = KDTree(distinct).query(side.points[lone], [2])[0][:, 0]
+    return spacing
+
+
+def _of_near_rows(positions: Values, reach: Values) -> Values:
+    """Number the groups of positions that lie within each other's reach."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
+
+    finite = np.flatnonzero(np.isfinite(positions).all(axis=1))
+    tree = KDTree(positions[finite], balanced_tree=False, compact_nodes=False)
+    waiting, count = finite[tree.indices], _NEIGHBOURS  # in the tree's order, for the cache's sake
+    pairs = [np.zeros((2, 0), int)]
+    while len(waiting):
+        count, unfinished = min(count, len(finite)), []
+        for some in np.array_split(waiting, 1 + len(waiting) * count // 500_000):
+            distances, found = tree.query(positions[some], list(range(1, count + 1)))
+            others = finite[found]
+            is_near = distances <= np.minimum(reach[some, None], reach[others])
+            rows, columns = np.nonzero(is_near & (others > some[:, None]))
+            pairs.append(np.array([some[rows], others[rows, columns]]))
+            unfinished.append(some[distances[:, -1] <= reach[some]])
+        waiting = np.concatenate(unfinished) if count < len(finite) else waiting[:0]
+        count *= 4
+    one, other = np.concatenate(pairs, axis=1)
+    links = coo_array((np.ones(len(one), bool), (one, other)), shape=(len(positions),) * 2)
+    groups: Values = connected_components(links, directed=False)[1]
+    return groups
