@@ -15,12 +15,14 @@ from reprokit.audit.auto.witnesses import Witness
 from reprokit.audit.model import Checkpoint, Inspection
 from reprokit.audit.outputs.rounds import EVERYTHING, FINAL, Collection, of_run
 from reprokit.audit.records import InspectionRecord, RunRecords
+from reprokit.core.align import meshes
 from reprokit.core.rules import Rule, Settings
 from reprokit.core.scope import Rulebook
 from reprokit.core.tree import Group, Lines
 from reprokit.formats.text import prose
 from reprokit.report.results import Decision, DecisionKind
 
+_MESH = "the runs have the same mesh, numbered or split in other ways"
 _A_TABLE = ("\n",)
 """The words of the line that stands in a text where a table is."""
 
@@ -121,16 +123,31 @@ class _Logs:
 def _of_names(
     splitter: Splitter, collections: Collections, rules: tuple[Rule, ...], logs: _Logs
 ) -> tuple[list[Decision], int]:
-    """Decide on the values that have names, and on keys. Also count the values that are left."""
+    """Decide on named values, keys and meshes. Also count the values that are left."""
     leaves, found_keys = Leaves(splitter), dict[Globs, keys.Key]()
     texts = {tuple(f"{glob}/{prose.NAME}" for glob in globs) for globs in logs.found}
-    is_in_log = False
+    is_in_log, renumbered = False, list[Globs]()
     for visit in walking.visits(collections, rules):
         if visit.is_file:
             is_in_log = visit.globs in logs.found and logs.found[visit.globs].is_wordy
         if visit.globs not in texts:
             leaves.add(visit, is_in_log=is_in_log)
-        if visit.globs not in found_keys and (key := keys.find(visit)):
+        if visit.globs not in renumbered and _is_renumbered(visit):
+            renumbered.append(visit.globs)
+        is_in_mesh = any(visit.globs[0].startswith(globs[0]) for globs in renumbered)
+        if not is_in_mesh and visit.globs not in found_keys and (key := keys.find(visit)):
             found_keys[visit.globs] = key
-    decisions = [*(key.decision(globs) for globs, key in found_keys.items()), *leaves.decisions()]
+    decisions = [
+        *(
+            Decision(DecisionKind.ALIGNMENT, "mesh", match=list(x), reason=_MESH)
+            for x in renumbered
+        ),
+        *(key.decision(globs) for globs, key in found_keys.items()),
+        *leaves.decisions(),
+    ]
     return decisions, leaves.values_left + sum(log.values_left for log in logs.found.values())
+
+
+def _is_renumbered(visit: walking.Visit) -> bool:
+    baseline, *others = witnesses.compared(visit.nodes).values()
+    return any(meshes.are_renumbered(baseline, other, visit.settings) for other in others)

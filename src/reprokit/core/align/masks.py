@@ -1,4 +1,4 @@
-"""The rule `where`: compares only the cells at which a sibling array, such as a sea mask, is not 0."""
+"""The rule `where`: compares only the cells in which a sibling array, such as a mask, is not 0."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def _is_zero(values: Values) -> Values:
 
 
 def _axes(mask: Array, array: Array) -> list[int] | None:
-    """Return the array's axis for each of the mask's: by name, or else its last ones or its first."""
+    """Return the array's axis for each of the mask's: by name, or else its last or first ones."""
     rank, count = len(array.shape), len(mask.shape)
     choices = [list(range(rank - count, rank)), list(range(count))] if 0 < count <= rank else []
     if all(mask.dimensions or [""]) and all(array.dimensions or [""]):

@@ -30,7 +30,7 @@ class _Matched(Group):
 
 
 class Meshes(Alignment):
-    """Puts views in place of two meshes, whose arrays have a row for each pair of points or cells."""
+    """Puts views in place of two meshes, with a row for each pair of points or cells."""
 
     rule_key = "mesh"
     has_canonical_form = False

@@ -1,4 +1,4 @@
-"""The rule `period`: compares angles, longitudes and positions in a periodic box modulo a length."""
+"""The rule `period`: compares angles, or positions in a periodic box, modulo a length."""
 
 from __future__ import annotations
 
@@ -36,7 +36,8 @@ class Periods(Alignment):
 
         def shifts(block: Block) -> Values:
             r, c = (side.flat(block) for side in (reference, candidate))
-            if r.dtype.kind in "iu" and c.dtype.kind in "iu" and not settings.integers:
+            are_whole = r.dtype.kind in "iu" and c.dtype.kind in "iu"
+            if are_whole and not (settings.integers and period.is_integer()):
                 return np.zeros(len(c))  # counts and ids are no angles
             with np.errstate(all="ignore"):
                 turns = np.ma.filled(np.round((c.astype(float) - r.astype(float)) / period), 0)
@@ -48,7 +49,8 @@ class Periods(Alignment):
             if not by.any():
                 return values
             moved: Values = values.astype(float) - by
-            return moved.astype(values.dtype) if values.dtype.kind == "f" else moved
+            is_kept = values.dtype.kind == "f" or reference.flat(block).dtype.kind in "iu"
+            return moved.astype(values.dtype) if is_kept else moved
 
         count = sum(np.count_nonzero(shifts(block)) for block in grid(reference.shape))
         if not count:

@@ -1,4 +1,4 @@
-"""Draws an array on its mesh, with the borders between the pieces, and says if its errors lie there.
+"""Draws an array on its mesh, with the borders of the pieces, and says if its errors lie there.
 
 The mesh is seen along its thinnest axis. Each pixel shows the row behind it that differs most.
 """

@@ -53,7 +53,12 @@ class MeshMatching:
 
 def match(sides: Sequence[Side]) -> MeshMatching:
     """Match the reference's mesh with the candidate's."""
-    found, differences = sites.find(sides), list[str]()
+    found = _match(sides, sites.find(sides, thoroughly=False))
+    return _match(sides, sites.find(sides, thoroughly=True)) if found.differences else found
+
+
+def _match(sides: Sequence[Side], found: Sequence[Values]) -> MeshMatching:
+    differences = list[str]()
     dropped = [
         text for name, side in zip(SIDES, sides, strict=True) for text in _dropped(name, side)
     ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class Side:
     def batches(self, cells: Values) -> Iterator[tuple[Values, Values]]:
         """Yield positions in `cells` whose cells have one type and size, with their corners."""
         kinds = self.sizes[cells].astype(np.int64) * len(self.type_names) + self.types[cells]
-        for kind in np.flatnonzero(np.bincount(kinds)):
+        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
             positions = np.flatnonzero(kinds == kind)
             step = max(_CORNERS_AT_ONCE // max(kind // len(self.type_names), 1), 1)
             for start in range(0, len(positions), step):
@@ -236,7 +236,7 @@ def _joined_nodes(parts: Sequence[Values], starts: Values) -> Values:
             raise ReadError("a cell names a point that the mesh does not have; write it again")
     if len(parts) == 1:
         return parts[0]
-    kind = np.int32 if starts[-1] < 2**31 else np.int64
+    kind: Any = np.int32 if starts[-1] < 2**31 else np.int64
     return np.concatenate(
         [x.astype(kind) + kind(start) for x, start in zip(parts, starts, strict=False)]
     )

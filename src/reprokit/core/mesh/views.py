@@ -32,7 +32,7 @@ class Rows:
 
     @cached_property
     def runs(self) -> list[tuple[Sequence[int], Sequence[Values]]]:
-        """For each run of rows: the sides that its two columns are from, and their numbers there."""
+        """For each run of rows: the sides that its two columns are from, and their numbers."""
         if self.entity == "cell":
             return [((0, 1), self.matching.cells)]
         copies = (((i, i), pairs) for i, pairs in enumerate(self.matching.copies) if len(pairs[0]))
@@ -50,11 +50,9 @@ class Rows:
 
     def locate(self, axis: int, index: Index) -> tuple[Index, str]:
         """Return an index with the row's number in its own file, and a label that names both."""
-        row = index[axis]
-        for which, numbers in self.runs:
-            if row < len(numbers[0]):
-                break
-            row -= len(numbers[0])
+        starts = np.cumsum([0, *(len(numbers[0]) for _, numbers in self.runs)])
+        run = int(np.searchsorted(starts, index[axis], side="right")) - 1
+        (which, numbers), row = self.runs[run], index[axis] - starts[run]
         one, other = (self.matching.sides[i] for i in which)
         first, second = int(numbers[0][row]), int(numbers[1][row])
         names = one.name(self.entity, first), other.name(self.entity, second)
@@ -77,7 +75,7 @@ class OnMesh(Array):
 
 
 def data_of(rows: Rows, name: str) -> tuple[Tree | None, Tree | None]:
-    """Return both sides' views of one member of the meshes: `points`, `point_data` or `cell_data`."""
+    """Return both sides' views of one member: `points`, `point_data` or `cell_data`."""
     trees = [
         [piece.children.get(name) for piece in _filled(side, rows.entity)]
         for side in rows.matching.sides
@@ -111,7 +109,7 @@ def _open(
     """Open one side's view of a group or an array that each of its pieces has."""
     if None in trees[which]:
         raise ReadError("some of the pieces lack it")
-    nodes = [[x and opened(x, settings, resources) for x in own] for own in trees]
+    nodes = [[None if x is None else opened(x, settings, resources) for x in own] for own in trees]
     own = [node for node in nodes[which] if node]
     if all(isinstance(node, Array) for node in own):
         return _rows_of(rows, nodes, which)
