@@ -88,7 +88,16 @@ def test_a_value_that_the_baseline_repeats_is_a_race_whatever_its_label(template
 
 
 @pytest.mark.parametrize("values", [RACE, FAULT])
-@pytest.mark.parametrize("template", ["elapsed {took} s, error {} %", "cpu {took} s, error {}"])
+@pytest.mark.parametrize(
+    "template",
+    [
+        "elapsed {took} s, error {} %",
+        "cpu {took} s, error {}",
+        "reached {} s cpu {took} s",
+        "step 1 ({} %) cpu {took} s",
+        "cpu {took} s ({} %)",
+    ],
+)
 def test_a_result_beside_a_timing_stays(template, values):
     assert set_aside(template, values) == ["0.312345 s"]
 
@@ -113,6 +122,14 @@ def test_a_coarse_time_that_differs_by_layout_is_in_doubt():
 
 def test_the_most_bytes_are_memory_even_where_they_agree():
     assert set_aside("maximum total bytes {}", [1024] * 6) == ["1024"]
+
+
+def test_a_result_right_below_the_timings_stays():
+    assert set_aside("Timings\nsolve {took}\nerror {}", [0, 0, 0.1, 0.1, 0, 0]) == ["0.312345"]
+
+
+def test_a_clock_may_be_named_after_its_value():
+    assert set_aside("forces : {0}s CPU {0}s WALL", ERRATIC) == ["0.312345s"] * 2
 
 
 def test_the_example_marks_the_value_that_is_meant():

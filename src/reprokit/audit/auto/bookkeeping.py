@@ -287,7 +287,7 @@ def _is_memory(value: Value) -> bool:
 
 def _is_timing(value: Value) -> bool:
     label = value.label
-    if value.is_computed:
+    if value.is_computed or (value.unit == "%" and value.is_steady and not value.scatters):
         return False
     if value.unit == "%" and vocabulary.TIME.search(" ".join(value.after.split()[:6])):
         is_of_the_run = vocabulary.OF_THE_LAYOUT.search(value.after)
@@ -298,10 +298,12 @@ def _is_timing(value: Value) -> bool:
     is_listed = vocabulary.TIMINGS.search(value.title) and (
         _has_unit_of_time(value) or not value.is_whole
     )
-    if (is_listed and not vocabulary.SIMULATED.search(label)) or (
-        not value.unit and vocabulary.CLOCK.search(label)
-    ):
+    if not value.unit and vocabulary.CLOCK.search(label):
         return value.is_erratic or (is_coarse and not (value.is_steady and value.differs))
+    if is_listed and not vocabulary.SIMULATED.search(label):
+        return value.is_erratic or (
+            is_coarse and (_varies_like_a_timing(value) or not value.differs)
+        )
     is_simulated = vocabulary.SIMULATED.search(" ".join(label.split()[-3:]))
     if is_simulated and not vocabulary.TOOK.search(label):
         return False

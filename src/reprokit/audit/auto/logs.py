@@ -223,7 +223,10 @@ class Log:
                 token.unit for token in next(iter(lines.rows.values()))[0][own - 1 : own]
             )
             label = label.partition(" ")[2] if follows_unit and " " in label else label
-        if labels_next and (after.endswith((":", "=")) or not _has_unit(column)):
+        # In `0.5 s cpu 0.2 s` the word is the next value's, and in `0.5s CPU 0.2s WALL` it is not.
+        is_one_word = labels_next and " " not in words_of(after)
+        is_prefix = is_one_word and not _HAS_WORD.match(kind.words[last + 1])
+        if labels_next and (is_prefix or after.endswith((":", "=")) or not _has_unit(column)):
             after = ""
         title = words_of(" ".join(lines.heading))
         if len(kind.forms) == 1 and not vocabulary.TIMINGS.search(title):
@@ -370,7 +373,8 @@ def _of_a_share(
     """Rule on a percentage beside a timing. One with a label of its own may be a result."""
     if value.is_computed:
         return {}
-    is_sure = bookkeeping.TIMING in found.values() and not _HAS_WORD.search(kind.words[position])
+    has_label = _HAS_WORD.search(kind.words[position])
+    is_sure = bookkeeping.TIMING in found.values() and not (has_label or value.is_steady)
     return {position: bookkeeping.TIMING if is_sure else Ruling(_A_SHARE, DecisionKind.DOUBT)}
 
 
