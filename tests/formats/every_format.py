@@ -120,6 +120,7 @@ def adios(engine):
 
 def vtk(kind, **options):
     def write(path, table):
+        pytest.importorskip("vtkmodules")
         meshio, count = pytest.importorskip("meshio"), len(table.rows)
         points = np.arange(3.0 * count).reshape(count, 3)
         lines = [[i, i + 1] for i in range(count - 1)]
@@ -133,6 +134,13 @@ def vtk_series(path, table):
     vtk("vtu")(path.with_name("step.vtu"), table)
     listed = '<Collection><DataSet timestep="0" file="step.vtu"/></Collection>'
     path.write_text(f'<VTKFile type="Collection">{listed}</VTKFile>\n')
+
+
+def vtk_image(table):
+    """After a blank line, so that only its name tells what it is."""
+    arrays = (f'<DataArray type="Float64" Name="{name}">{" ".join(map(str, x))}</DataArray>' for name, x in table.columns.items())
+    piece = f'<Piece Extent="1 {len(table.rows)} 0 0 0 0"><PointData>{"".join(arrays)}</PointData></Piece>'
+    return f'\n<VTKFile type="ImageData"><ImageData>{piece}</ImageData></VTKFile>\n'
 
 
 def xdmf(path, table):
@@ -356,6 +364,7 @@ WRITERS = {
     "vtk, ascii": Writer("vtk", ".vtk", vtk("vtk", binary=False, fmt_version="4.2"), keeps_notes=False),
     "vtk, binary": Writer("vtk", ".vtk", vtk("vtk"), keeps_notes=False),
     "vtu": Writer("vtk", ".vtu", vtk("vtu"), keeps_notes=False),
+    "vti": Writer("vtk-xml", ".vti", content(vtk_image), keeps_notes=False),
     "pvd": Writer("vtk", ".pvd", vtk_series, keeps_notes=False),
     "xdmf": Writer("text", ".xdmf", xdmf),
     "npy": Writer("npy", ".npy", saved(lambda file, table: np.save(file, records(table))), keeps_notes=False),

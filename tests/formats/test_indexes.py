@@ -16,7 +16,7 @@ from reprokit.formats import at
 from reprokit.formats.own import fingerprint
 from reprokit.formats.registry import REFERS_TO
 
-pytest.importorskip("meshio")
+pytest.importorskip("vtkmodules")
 
 
 def vtk(kind, body):
@@ -34,7 +34,7 @@ def xdmf(body, declarations=""):
 INDEXES = {
     "o.pvd": series("steps/s.h5"),
     "o.pvtu": vtk("PUnstructuredGrid", '<Piece Source="steps/s.h5"/>'),
-    "o.pvti": vtk("PImageData", '<Piece Extent="0 1 0 1 0 1" Source="./steps/s.h5"/>'),
+    "o.pvtt": vtk("PTable", '<Piece Source="./steps/s.h5"/>'),
     "o.vtm": vtk("vtkMultiBlockDataSet", '<Block><DataSet file="steps/s.h5"/><DataSet/></Block>'),
     "o.visit": "!NBLOCKS 1\nsteps/s.h5\n",
     "o.vtu.series": json.dumps({"file-series-version": "1.0", "files": [{"name": "steps/s.h5"}]}),
@@ -43,6 +43,8 @@ INDEXES = {
     "binary.xmf": xdmf('<DataItem Format="Binary">steps/s.h5</DataItem>'),
     "included.xml": xdmf('<xi:include href="steps/s.h5"/><xi:include xpointer="element(/1)"/>'),
 }
+STEP = "step 0/mesh/u"
+PLACES = {"o.pvd": STEP, "o.vtu.series": STEP, "o.pvtu": "pieces/0/u", "o.vtm": "0/0/u"}
 
 
 @pytest.fixture
@@ -62,7 +64,7 @@ def sides(tmp_path):
 @pytest.mark.parametrize("name", INDEXES)
 def test_an_index_brings_its_data(sides, name):
     r, c = sides({name: INDEXES[name]})
-    assert reasons(diff(r / name, c / name)) == {"(data)/steps/s.h5/u": "values"}
+    assert reasons(diff(r / name, c / name)) == {PLACES.get(name, "(data)/steps/s.h5/u"): "values"}
     assert diff(r / name, c / name, rules=[{"match": "steps/*.h5", "atol": 1}]).verdict == "close"
     for side in (r, c):
         (side / "steps/s.h5").unlink()
@@ -80,8 +82,8 @@ def test_in_a_folder_the_data_is_compared_once_where_it_lies(sides):
 
 def test_an_index_that_is_picked_out_of_a_folder_brings_its_data(sides):
     r, c = sides({"o.pvd": series("steps/s.h5")})
-    assert reasons(diff(r, c, only="*.pvd")) == {"o.pvd/(data)/steps/s.h5/u": "values"}
-    assert reasons(diff(f"{r}::/o.pvd", f"{c}::/o.pvd")) == {"(data)/steps/s.h5/u": "values"}
+    assert reasons(diff(r, c, only="*.pvd")) == {f"o.pvd/{STEP}": "values"}
+    assert reasons(diff(f"{r}::/o.pvd", f"{c}::/o.pvd")) == {STEP: "values"}
 
 
 def test_data_outside_the_folder_is_brought_in(sides):
@@ -89,27 +91,27 @@ def test_data_outside_the_folder_is_brought_in(sides):
     for side in (r, c):
         (side / "views").mkdir()
         (side / "views/o.pvd").write_text(series("../steps/s.h5"))
-    assert reasons(diff(r / "views", c / "views")) == {"o.pvd/(data)/../steps/s.h5/u": "values"}
+    assert reasons(diff(r / "views", c / "views")) == {f"o.pvd/{STEP}": "values"}
 
 
 def test_indexes_of_indexes_also_in_a_circle(sides):
     files = {"o.pvd": series("p.pvd", "o.pvd"), "p.pvd": series("o.pvd", "steps/s.h5")}
     r, c = sides(files)
-    assert reasons(diff(r / "o.pvd", c / "o.pvd")) == {"(data)/p.pvd/(data)/steps/s.h5/u": "values"}
+    assert reasons(diff(r / "o.pvd", c / "o.pvd")) == {"step 0/mesh/0/step 0/mesh/1/u": "values"}
 
 
 def test_a_compressed_index_finds_its_data(sides):
     r, c = sides({})
     for side in (r, c):
         (side / "o.pvd.gz").write_bytes(gzip.compress(series("steps/s.h5").encode()))
-    assert reasons(diff(r / "o.pvd.gz", c / "o.pvd.gz")) == {"(data)/steps/s.h5/u": "values"}
+    assert reasons(diff(r / "o.pvd.gz", c / "o.pvd.gz")) == {STEP: "values"}
 
 
 def test_a_caller_says_where_the_data_lies_and_whether_it_is_compared_anyway(sides, tmp_path):
     r, c = sides({"o.pvd": series("steps/s.h5")})
     (copy := tmp_path / "o.pvd").write_text(series("steps/s.h5"))
     trees = [at(copy, original=side / "o.pvd") for side in (r, c)]
-    assert reasons(diff(*trees)) == {"(data)/steps/s.h5/u": "values"}
+    assert reasons(diff(*trees)) == {STEP: "values"}
     trees = [at(side / "o.pvd", lambda path: path.name == "s.h5") for side in (r, c)]
     assert diff(*trees).compared == 1
 
@@ -142,4 +144,4 @@ def test_a_fingerprint_of_an_index_holds_its_data(sides, tmp_path):
     tree = fingerprint.stored(*Comparer(()).fingerprint(at(r / "o.pvd")))
     (stored := tmp_path / "fingerprint.json").write_text(fingerprint.as_text({"": tree}, {}))
     assert diff(stored, r / "o.pvd").verdict == "identical"
-    assert reasons(diff(stored, c / "o.pvd")) == {"(data)/steps/s.h5/u": "fingerprint"}
+    assert reasons(diff(stored, c / "o.pvd")) == {STEP: "fingerprint"}

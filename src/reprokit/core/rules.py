@@ -17,7 +17,7 @@ from reprokit.core.errors import UsageError, suggest
 _LIMITS = ("atol", "rtol", "ulp", "scaled", "noise", "l2", "log_energy_ratio")
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
-READERS = 3
+READERS = 4
 """Rises when a reader gives a file other places. Those of release 0.1.0 were generation 1."""
 
 NOISE_FACTOR = 10.0

@@ -37,7 +37,9 @@ INSIDE = "::"
 
 Compared = Callable[[Path], bool]
 """Tells whether a file is part of the comparison in its own right."""
-_MAY_BE_INDEX = (BUILT_IN["vtk"], BUILT_IN["text"], BUILT_IN["hts-index"])
+_MAY_BE_INDEX = tuple(BUILT_IN[name] for name in ("vtk", "vtk-xml", "text", "hts-index"))
+_MESHES = 4
+"""The generation of readers that brought the structure of VTK's indexes, of XDMF and of Exodus."""
 _OF_TEXT = tuple(BUILT_IN[name] for name in ("text", "csv", "json", "jsonl", "xml", "yaml", "toml"))
 """The formats that are slow to parse, and whose readers open no other file."""
 
@@ -150,7 +152,7 @@ def _open(
     if asked:
         return tree
     if known in _MAY_BE_INDEX and (files := indexes.data_files(path, original.parent)):
-        return _with_data(tree, original, files, compared, settings, resources)
+        return _of_index(tree, path, original, files, compared, settings, resources)
     if known in _OF_TEXT and not indexes.goes_by_name(path):
         return replace(opened(tree, settings, resources), self_contained=True)
     return tree
@@ -197,26 +199,32 @@ def _read(path: Path, known: Format, settings: Settings, resources: ExitStack) -
     return tree
 
 
-def _with_data(
+def _of_index(
     tree: Tree,
-    index: Path,
+    path: Path,
+    original: Path,
     files: Mapping[str, Path],
     compared: Compared,
     settings: Settings,
     resources: ExitStack,
 ) -> Tree:
-    """Return an index with those of its files that would not be compared otherwise."""
+    """Return an index with its data, as far as that would not be compared otherwise."""
     # `only` may pick the index out of a folder, and leave its files aside.
-    picked = any(fnmatch.fnmatchcase(index.name, PurePath(glob).name) for glob in settings.only)
+    picked = any(fnmatch.fnmatchcase(original.name, PurePath(glob).name) for glob in settings.only)
     data = {
-        name: at(path, None if picked else compared)
-        for name, path in files.items()
-        if picked or not compared(path)
+        name: at(file, None if picked else compared)
+        for name, file in files.items()
+        if picked or not compared(file)
     }
     node = opened(
         leftovers.with_files(tree, indexes.DATA, data, settings, resources), settings, resources
     )
-    status = index.stat()  # indexes may name each other in a circle
+    if settings.readers >= _MESHES and (kind := indexes.kind(path)):
+        from reprokit.formats.meshes import indexed
+
+        index = indexed.Index(path, files, lambda file: at(file, lambda _: False))
+        node = indexed.view(index, kind, node, settings, resources, brings_data=bool(data))
+    status = original.stat()  # indexes may name each other in a circle
     identity = status.st_dev, status.st_ino
     return replace(node, identity=identity) if isinstance(node, Group) else node
 

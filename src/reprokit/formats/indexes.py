@@ -8,18 +8,24 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Item
 from reprokit.formats.registry import REFERS_TO
 from reprokit.formats.text.text_files import read_text
 
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
+
 DATA = Item("(data)")
 """The group below an index that holds the files which it names."""
 
+SERIES, XDMF = "series", "Xdmf"
+
 _HEAD = 8192
 _XML_INDEX = re.compile(
-    rb"<Xdmf[\s>]|<VTKFile\s(?:[^>]*\s)?type\s*=\s*[\"'](?:Collection|P[A-Z]|vtk)"
+    rb"<Xdmf[\s>]|<VTKFile\s(?:[^>]*\s)?type\s*=\s*[\"'](Collection|(?:P[A-Z]|vtk)\w*)"
 )
 _FILE_ATTRIBUTES = {"DataSet": "file", "Piece": "Source", "include": "href"}
 _INDEXED = {".bai": (".bam",), ".crai": (".cram",), ".csi": (".bam", ".bcf"), ".tbi": ()}
@@ -73,6 +79,18 @@ def is_vtk_or_xdmf(path: Path) -> bool:
     return b"<VTKFile" in head or bool(_XML_INDEX.search(head))
 
 
+def kind(path: Path) -> str | None:
+    """Return the kind of a VTK index, such as `Collection`; `XDMF`; or None for any other file."""
+    with path.open("rb") as file:
+        head = file.read(_HEAD).removeprefix(b"\xef\xbb\xbf").lstrip()
+    if path.suffix.lower() == ".series" and b'"file' in head:
+        return SERIES
+    found = _XML_INDEX.search(head) if head.startswith(b"<") else None
+    if not found:
+        return None
+    return found[1].decode() if found[1] else XDMF
+
+
 def all_data_files(index: Path) -> set[Path]:
     """Return the files that an index leads to, also through other indexes, as far as they exist."""
     found: set[Path] = set()
@@ -89,17 +107,13 @@ def all_data_files(index: Path) -> set[Path]:
 
 def _names(index: Path) -> list[str]:
     """Return the file names in an index, as they are written there."""
-    suffix = index.suffix.lower()
-    if suffix == ".visit":
+    if index.suffix.lower() == ".visit":
         lines = map(str.strip, read_text(index).splitlines())
         return [line for line in lines if line and not line.startswith(("!", "#"))]
-    with index.open("rb") as file:
-        head = file.read(_HEAD).removeprefix(b"\xef\xbb\xbf").lstrip()
-    if suffix == ".series" and b'"file' in head:
+    found = kind(index)
+    if found == SERIES:
         return _in_series(index)
-    if head.startswith(b"<") and _XML_INDEX.search(head):
-        return list(_in_xml(index))
-    return []
+    return list(_in_xml(index)) if found else []
 
 
 def _in_series(index: Path) -> list[str]:
@@ -111,7 +125,8 @@ def _in_series(index: Path) -> list[str]:
         raise ReadError(f"its list of files is damaged; write it again, or {_ALONE}") from None
 
 
-def _in_xml(index: Path) -> Iterator[str]:
+def parse(index: Path) -> Element:
+    """Return the root of an index in XML."""
     from xml.etree.ElementTree import TreeBuilder
     from xml.parsers import expat
 
@@ -125,7 +140,11 @@ def _in_xml(index: Path) -> Iterator[str]:
         raise ReadError(
             f"the index is damaged or cut short ({error}); write it again, or {_ALONE}"
         ) from None
-    for element in builder.close().iter():
+    return builder.close()
+
+
+def _in_xml(index: Path) -> Iterator[str]:
+    for element in parse(index).iter():
         attribute = _FILE_ATTRIBUTES.get(element.tag.rpartition(":")[2])
         storage, text = element.get("Format", "").upper(), (element.text or "").strip()
         if attribute and element.get(attribute):
@@ -135,9 +154,9 @@ def _in_xml(index: Path) -> Iterator[str]:
         elif storage == "BINARY":
             yield text
         else:
-            yield _heavy_file(text)
+            yield heavy_file(text)
 
 
-def _heavy_file(address: str) -> str:
+def heavy_file(address: str) -> str:
     """Return the file of XDMF's `file.h5:/dataset`, before which may stand `FILE:` or the like."""
     return re.sub(r"^(?:FILE|CORE|SERIAL):", "", address).partition(":")[0].strip()

@@ -166,12 +166,20 @@ BUILT_IN = {
         strays=_in_package("adios.files:strays"),
     ),
     "vtk": Format(
-        _in_package("vtk:read"),
+        _in_package("meshes.vtk:read"),
         (".vtk", ".vtu"),
         (b"# vtk DataFile", b"<VTKFile", b"<?xml"),
-        claims=_in_package("vtk:claims"),
-        needs="meshio",
+        claims=_in_package("meshes.vtk:claims"),
+        needs="vtkmodules",
         extra="vtk",
+    ),
+    "vtk-xml": Format(  # by their names, so that those which are cut short get the reader's error
+        _in_package("meshes.vtk:read"),
+        (".vti", ".vtp", ".vtr", ".vts", ".pvtu", ".pvti", ".pvtp", ".pvtr", ".pvts", ".pvd", ".vtm"),
+        needs="vtkmodules",
+        extra="vtk",
+        start=_BLANK + rb"(?:<|\Z)",
+        since=4,
     ),
     "hdf5": Format(
         _in_package("hdf5.reader:read"),

@@ -7,6 +7,7 @@ from helpers import reasons, sole
 from reprokit import diff
 
 meshio = pytest.importorskip("meshio")
+pytest.importorskip("vtkmodules")
 
 WRITERS = {
     "4.2 ascii": lambda path, mesh: meshio.vtk.write(path, mesh, "4.2", binary=False),
@@ -17,6 +18,7 @@ WRITERS = {
     "xml zlib": meshio.vtu.write,
 }
 
+INFINITE = ("inf", "-inf")
 LEGACY = """# vtk DataFile Version 3.0
 FIELD of the run
 ASCII
@@ -115,6 +117,12 @@ def test_a_file_cut_short_is_an_error_on_both_sides_too(square, writer):
         assert reasons(diff(path, path)) == {".": "unreadable"}, length
 
 
+def test_a_file_on_which_vtk_crashes_is_an_error(legacy, capfd):
+    path = legacy(before="FIELD FieldData 1\nTIME 1 2 double\n1e400 x\n")
+    assert "damaged" in sole(diff(path, path)).message
+    assert not capfd.readouterr().err
+
+
 def test_the_time_before_the_points(legacy):
     sides = (legacy(before=f"FIELD FieldData 1\nTIME 1 1 double\n{t}\n") for t in (0.5, 0.6))
     assert reasons(diff(*sides)) == {"field_data/TIME": "values"}
@@ -136,48 +144,52 @@ def test_a_structured_grid(fresh):
     "parts",
     [
         {"after": "POINT_DATA 3\nCOLOR_SCALARS c 1\n0.1 0.2 0.{}"},
-        {"after": "POINT_DATA 3\nNORMALS n float\n0 0 1 0 0 1 0 0 0.{}"},
         {"after": "POINT_DATA 3\nFIELD f 2\nT 1 3 float\n1 2 0.{}\nT 1 3 float\n1 2 3"},
-        {"cells": TRIANGLE.format(7), "after": "CELL_DATA 1\nFIELD f 1\nT 1 1 float\n0.{}"},
-        {
-            "kind": "POLYDATA",
-            "cells": "POLYGONS 1 4\n3 0 1 2",
-            "after": "FIELD f 1\nT 1 1 float\n0.{}",
-        },
     ],
-    ids=["colours", "normals", "a name twice", "data on polygons", "polydata"],
+    ids=["colours", "a name twice"],
 )
-def test_what_meshio_leaves_out_is_compared_as_text(legacy, parts):
-    reference, candidate = (legacy(**parts | {"after": parts["after"].format(n)}) for n in (3, 4))
+def test_what_vtk_rounds_or_leaves_out_is_compared_as_text(legacy, parts):
+    reference, candidate = (legacy(after=parts["after"].format(n)) for n in (3001, 3002))
     assert diff(reference, candidate).verdict == "different"
     result = diff(reference, candidate, atol=0.2)
     assert result.verdict == "close"
     assert "as text" in result.warnings[0]
 
 
-@pytest.mark.parametrize("others", [[{}], []], ids=["an earlier piece", "unknown cells"])
-def test_what_meshio_leaves_out_of_xml_is_compared_as_text(xml, others):
-    kind = 3 if others else 2
-    reference, candidate = (xml({"nodes": n, "kind": kind}, *others) for n in ("0 1", "1 0"))
-    result = diff(reference, reference)
-    assert result.verdict == "identical"
-    assert "as text" in result.warnings[0]
-    assert diff(reference, candidate).verdict == "different"
+def test_normals_and_data_on_polygons(legacy):
+    after = "POINT_DATA 3\nNORMALS n float\n0 0 1 0 0 1 0 0 {0}\nCELL_DATA 1\nFIELD f 1\nT 1 1 int\n{0}"
+    sides = [legacy("POLYDATA", "", "POLYGONS 1 4\n3 0 1 2", after.format(n)) for n in (3, 4)]
+    assert reasons(diff(*sides)) == {"point_data/n": "values", "cell_data/T": "values"}
 
 
-def test_base64_passes_only_on_equal_bytes(fresh):
-    def image(data):
-        array = f'<DataArray format="binary">\n{data}\n</DataArray>'
-        (path := fresh()).write_text(f'<VTKFile type="ImageData">\n{array}</VTKFile>\n')
+def test_rules_for_the_text_of_what_was_read_as_text_still_hold(legacy):
+    after = "FIELD f 1\nclock 1 1 int\n{}"
+    sides = [legacy("POLYDATA", "", "POLYGONS 1 4\n3 0 1 2", after.format(n)) for n in (3, 4)]
+    assert not diff(*sides).passed
+    assert diff(*sides, ignore_lines=r"^\d$").passed
+
+
+def test_numbers_that_are_not_finite(legacy, xml):
+    sides = [legacy(after=f"POINT_DATA 3\nFIELD f 1\nT 1 3 double\nnan {x} 1") for x in INFINITE]
+    assert reasons(diff(*sides)) == {"point_data/T": "values"}
+    data = '<DataArray type="Float64" Name="T" format="ascii">nan {}</DataArray>'
+    sides = [xml({"data": data.format(x)}) for x in INFINITE]
+    assert reasons(diff(*sides)) == {"point_data/T": "values"}
+
+
+def test_base64_that_is_not_read_passes_only_on_equal_bytes(fresh):
+    def table(data):
+        array = f'<DataArray format="binary">\nAAAAAAAA{data}\n</DataArray>'
+        (path := fresh()).write_text(f'<VTKFile type="Table">\n{array}</VTKFile>\n')
         return path
 
-    result = diff(image("AAA+1e3/"), image("AAA+1e3/"))
+    result = diff(table("AAA+1e3/"), table("AAA+1e3/"))
     assert result.verdict == "identical"
     assert "as bytes" in result.warnings[0]
-    assert reasons(diff(image("AAA+1e3/"), image("AAA+1E3/"))) == {".": "unreadable"}
+    assert reasons(diff(table("AAA+1e3/"), table("AAA+1E3/"))) == {".": "unreadable"}
 
 
-def test_an_array_that_meshio_skips_is_an_error(xml, capsys):
+def test_an_array_that_is_too_short_is_an_error(xml, capsys):
     path = xml({"data": '<DataArray type="Float32" Name="u" NumberOfComponents="3">1</DataArray>'})
     assert "damaged" in sole(diff(path, path)).message
     assert not capsys.readouterr().err

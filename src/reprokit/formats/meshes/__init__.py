@@ -1,0 +1,1 @@
+"""Reads meshes and grids: the files of VTK, XDMF and Exodus."""
