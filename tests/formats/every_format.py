@@ -138,7 +138,10 @@ def vtk_series(path, table):
 
 def vtk_image(table):
     """After a blank line, so that only its name tells what it is."""
-    arrays = (f'<DataArray type="Float64" Name="{name}">{" ".join(map(str, x))}</DataArray>' for name, x in table.columns.items())
+    arrays = (
+        f'<DataArray type="Float64" Name="{name}">{" ".join(map(str, x))}</DataArray>'
+        for name, x in table.columns.items()
+    )
     piece = f'<Piece Extent="1 {len(table.rows)} 0 0 0 0"><PointData>{"".join(arrays)}</PointData></Piece>'
     return f'\n<VTKFile type="ImageData"><ImageData>{piece}</ImageData></VTKFile>\n'
 

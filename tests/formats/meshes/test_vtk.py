@@ -157,7 +157,9 @@ def test_what_vtk_rounds_or_leaves_out_is_compared_as_text(legacy, parts):
 
 
 def test_normals_and_data_on_polygons(legacy):
-    after = "POINT_DATA 3\nNORMALS n float\n0 0 1 0 0 1 0 0 {0}\nCELL_DATA 1\nFIELD f 1\nT 1 1 int\n{0}"
+    after = (
+        "POINT_DATA 3\nNORMALS n float\n0 0 1 0 0 1 0 0 {0}\nCELL_DATA 1\nFIELD f 1\nT 1 1 int\n{0}"
+    )
     sides = [legacy("POLYDATA", "", "POLYGONS 1 4\n3 0 1 2", after.format(n)) for n in (3, 4)]
     assert reasons(diff(*sides)) == {"point_data/n": "values", "cell_data/T": "values"}
 

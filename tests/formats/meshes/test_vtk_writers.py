@@ -50,7 +50,12 @@ def test_each_encoding_keeps_every_bit(tmp_path, suffix, mode):
 def test_polyhedra_and_cells_of_any_order(tmp_path, suffix):
     path = write(tmp_path / f"a{suffix}", filled(vtk_data.unstructured()))
     assert values_at(path, "points") == vtk_data.CORNERS
-    assert values_at(path, "cells/type") == ["wedge", "VTK_LAGRANGE_CURVE", "polyhedron", "poly_line"]
+    assert values_at(path, "cells/type") == [
+        "wedge",
+        "VTK_LAGRANGE_CURVE",
+        "polyhedron",
+        "poly_line",
+    ]
     assert values_at(path, "cells/size") == [6, 4, 4, 3]
     assert values_at(path, "cells/nodes")[:10] == [0, 1, 2, 3, 4, 5, 0, 1, 4, 5]
     assert values_at(path, "cells/faces/count") == [0, 0, 4, 0]
@@ -188,7 +193,10 @@ def test_the_pieces_of_a_mesh_meet_by_their_numbers(tmp_path):
 
 def test_the_field_data_of_an_index_counts(tmp_path):
     time = '<FieldData><DataArray type="Float64" Name="t" NumberOfTuples="1" format="ascii">{}'
-    sides = (parallel_mesh(tmp_path, str(t), 0, time.format(t) + "</DataArray></FieldData>") for t in (1, 2))
+    sides = (
+        parallel_mesh(tmp_path, str(t), 0, time.format(t) + "</DataArray></FieldData>")
+        for t in (1, 2)
+    )
     assert reasons(diff(*sides)) == {f"pieces/{n}/field_data/t": "values" for n in (0, 1)}
 
 
@@ -217,7 +225,9 @@ def test_the_steps_of_a_series_are_rounds(tmp_path, compared):
         for number, (t, by) in enumerate([(0, 0), (time, shift)]):
             write(tmp_path / f"{name}{number}.vtp", filled(vtk_data.polydata(), by))
             entries += f'<DataSet timestep="{t}" file="{name}{number}.vtp"/>'
-        return formats.at(index(tmp_path / f"{name}.pvd", "Collection", entries), lambda _: compared)
+        return formats.at(
+            index(tmp_path / f"{name}.pvd", "Collection", entries), lambda _: compared
+        )
 
     sides = side("a", 0, 0.5), side("b", 1, 0.6)
     assert time_steps.count(sides[0], "time") == 2

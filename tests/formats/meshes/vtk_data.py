@@ -89,7 +89,9 @@ def curvilinear(first=0, last=4):
     data = model.vtkStructuredGrid()
     data.SetExtent(first, last, 0, 2, 0, 1)
     along = range(first, last + 1)
-    return with_points(data, [[x + y * THIRD, y, z] for z in (0, 1) for y in range(3) for x in along])
+    return with_points(
+        data, [[x + y * THIRD, y, z] for z in (0, 1) for y in range(3) for x in along]
+    )
 
 
 KINDS = {

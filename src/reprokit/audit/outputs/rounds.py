@@ -105,8 +105,9 @@ class Collection:
             self.problems.append(f"{checkpoint.pattern!r} cannot be read: {explain(error)}")
             return
         is_divided = bool(checkpoint.along or checkpoint.starts)
+        data_files = cache(indexes.all_data_files)
         for match, tree, path in selected:
-            data = set() if inner or is_divided else indexes.all_data_files(path)
+            data = set() if inner or checkpoint.starts else data_files(path)
             self._brought |= data
             round, parts = Round.parse(match.round), tuple(match.shown.split("/"))
             self._sources[round] |= {path, *data}

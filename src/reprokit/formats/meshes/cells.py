@@ -131,7 +131,8 @@ def runs(starts: Values, lengths: Values) -> Values:
     """Return the integers from each start on, so many of each."""
     starts, lengths = starts.astype(np.int64), lengths.astype(np.int64)
     shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    return shifts + np.arange(len(shifts))
+    shifts += np.arange(len(shifts))
+    return shifts
 
 
 def from_zero(ends: Values) -> Values:
@@ -265,7 +266,9 @@ def _check(mesh: Unstructured) -> None:
 
 def _check_offsets(offsets: Values, entries: Values) -> None:
     if (offsets[0], offsets[-1]) != (0, len(entries)) or (offsets[1:] < offsets[:-1]).any():
-        raise damaged(f"its offsets do not rise from 0 to the {len(entries):,} entries of its cells")
+        raise damaged(
+            f"its offsets do not rise from 0 to the {len(entries):,} entries of its cells"
+        )
 
 
 def damaged(cause: str) -> ReadError:

@@ -65,7 +65,11 @@ def point_shape(extent: Extent) -> Shape:
 
 def cell_shape(extent: Extent) -> Shape:
     """Return the number of cells along z, y and x. A flat grid has one layer of them."""
-    return tuple(count - 1 if count > 1 else count for count in point_shape(extent))
+    return _between(point_shape(extent))
+
+
+def _between(points: Shape) -> Shape:
+    return tuple(count - 1 if count > 1 else count for count in points)
 
 
 def explicit(grid: Structured) -> Unstructured:
@@ -102,7 +106,7 @@ def _cells(shape: Shape) -> Cells:
         return cells.concatenated([])
     lengths = [length for length in shape if length > 1]
     ids = np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
-    first = ids.reshape(lengths)[(*(slice(-1) for _ in lengths), ...)].reshape(-1, 1)
+    first = ids.reshape(shape)[tuple(map(slice, _between(shape)))].reshape(-1, 1)
     row, layer = math.prod(lengths[-1:]), math.prod(lengths[-2:])
     square = [0, 1, row + 1, row]
     corners = [*square, *(corner + layer for corner in square)][: 2 ** len(lengths)]
@@ -206,7 +210,7 @@ def _joined(
     if any((p.values.dtype, p.values.shape[len(shape) :]) != (first.dtype, inner) for p in patches):
         raise ReadError("its pieces differ in type or in shape; write them again")
     values, known = np.zeros(shape + inner, first.dtype), np.zeros(shape, bool)
-    others = None
+    others = []
     for patch in patches:
         box, owned = _box(patch, len(shape))
         np.copyto(values[box], patch.values, where=_widened(owned & ~known[box], inner))
@@ -217,7 +221,6 @@ def _joined(
         known[box] = True
         differs = _widened(owned, inner) & _unequal(values[box], patch.values)
         if differs.any():
-            others = others or []
             others.append((box, differs, patch.values))
     if not known.all():
         gap = np.unravel_index(np.argmin(known), shape)
@@ -228,7 +231,9 @@ def _joined(
         return node
     farthest = values.copy()
     for box, differs, theirs in others:
-        np.copyto(farthest[box], theirs, where=differs & _farther(theirs, farthest[box], values[box]))
+        np.copyto(
+            farthest[box], theirs, where=differs & _farther(theirs, farthest[box], values[box])
+        )
     other = _leaf(farthest, axes)
     found = judge("", measure_arrays(node, other, settings), settings, node.numeric)
     return replace(node, children={OTHER_PIECES: replace(other, optional=found.verdict.passed)})

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import math
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
-
-import numpy as np
 
 from reprokit.core.compare.walk import are_same
 from reprokit.core.errors import ReadError
@@ -111,7 +106,9 @@ def _of_parallel(
         piece = _open_piece(index, name, settings, resources)
         parts += [p._replace(field_data={**fields, **p.field_data}) for p in piece.parts]
         notes |= dict.fromkeys(filter(None, [piece.skipped]))
-    return cells.noted(grids.tree(parts, xml_files.extent(top.get("WholeExtent", ""))), "; ".join(notes))
+    return cells.noted(
+        grids.tree(parts, xml_files.extent(top.get("WholeExtent", ""))), "; ".join(notes)
+    )
 
 
 def _open_piece(index: Index, name: str, settings: Settings, resources: ExitStack) -> grids.Grid:
@@ -140,7 +137,9 @@ def _with_fields(
     members = dict(own.children)
     for name, values in fields.items():
         given = cells.leaf(values)
-        if not are_same(opened(members.setdefault(name, given), settings, resources), given, settings):
+        if not are_same(
+            opened(members.setdefault(name, given), settings, resources), given, settings
+        ):
             members[f"{name} (in the index)"] = given
     return replace(piece, children={**piece.children, "field_data": Group(children=members)})
 
@@ -187,7 +186,7 @@ def _step(index: Index, time: float | None, parts: Mapping[str, Sequence[Element
             children[name] = _pieces(trees, files)
         else:
             children[name] = _pieces(trees, files).children["pieces"]
-    others = {
+    others: dict[Name, Tree] = {
         Attribute(f"{key} of {number}"): constant(TEXT, value)
         for number, entry in enumerate(entry for entries in parts.values() for entry in entries)
         for key, value in entry.items()

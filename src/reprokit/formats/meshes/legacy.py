@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import re
 import shutil
 import tempfile
@@ -147,7 +146,7 @@ def _content(path: Path, found: Outline) -> Unstructured | Structured:
         shutil.copyfileobj(source, scratch)
         scratch.write(_ending(found))
         scratch.flush()
-        reader.SetFileName(os.fsencode(scratch.name))
+        reader.SetFileName(scratch.name)
         return isolated(run)
 
 

@@ -21,7 +21,9 @@ from reprokit.formats.meshes.cells import NUMBERS, Cells, Fields, Unstructured
 from reprokit.formats.meshes.grids import Structured
 
 _SOURCE = re.compile(r"^(?:ERROR|(?:Generic )?Warning): In .*\n(?:\w+ \(\w+\): )?", re.MULTILINE)
-_HARMLESS = re.compile(r"[Ff]ile version.* (?:higher than|with older reader version)|No points read")
+_HARMLESS = re.compile(
+    r"[Ff]ile version.* (?:higher than|with older reader version)|No points read"
+)
 _LONGEST_COMPLAINT = 200
 
 
@@ -120,5 +122,3 @@ def _cells(data: Any) -> Cells:
         return Cells(types, offsets, nodes)
     lists = *_lists(data.GetPolyhedronFaceLocations()), *_lists(data.GetPolyhedronFaces())
     return Cells(types, offsets, nodes, cells.listed_faces(*lists))
-
-

@@ -50,7 +50,9 @@ class Stored:
 
     @property
     def format(self) -> str:
-        given = self.attributes.get("format", "appended" if "offset" in self.attributes else "ascii")
+        given = self.attributes.get(
+            "format", "appended" if "offset" in self.attributes else "ascii"
+        )
         return given.lower()
 
 
@@ -187,7 +189,9 @@ class _Scanner:
     def _size(self, data: bytes | memoryview, *, may_be_padded: bool = False) -> int:
         """Return the unpacked size of a binary array's values, which follow its header."""
         file = self._found.file
-        order: Literal["big", "little"] = "big" if file.get("byte_order") == "BigEndian" else "little"
+        order: Literal["big", "little"] = (
+            "big" if file.get("byte_order") == "BigEndian" else "little"
+        )
         width = 8 if file.get("header_type") == "UInt64" else 4
 
         def word(number: int) -> int:
@@ -211,7 +215,7 @@ class _Scanner:
 
 
 def _parsed(texts: list[str], array: Stored) -> Values:
-    """Parse an array's text. VTK would read `-inf` as `inf`, and Fortran's `1.0-100` as two numbers."""
+    """Parse an array's text. VTK would read `-inf` as `inf`, and `1.0-100` as two numbers."""
     type = array.attributes.get("type", "")
     dtype = np.dtype(type.lower() if NUMERIC.fullmatch(type) else np.int64)
     parts, rest = [], ""

@@ -7,7 +7,6 @@ scratch file in which every array is field data, with the length that the array 
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,7 +35,7 @@ def decoded(
     with path.open("rb") as source, tempfile.NamedTemporaryFile() as scratch:
         _write(source, scratch, found, counts)
         with library.listening():
-            reader.SetFileName(os.fsencode(scratch.name))
+            reader.SetFileName(scratch.name)
             reader.Update()
     read = library.fields(reader.GetOutput().GetFieldData())
     values = {array: read.get(str(number)) for number, array in enumerate(counts)}

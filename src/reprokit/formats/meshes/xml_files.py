@@ -174,11 +174,15 @@ def _take(sections: _Sections, section: str, name: str, length: int | None) -> V
     if section not in ("Points", "Coordinates"):
         values = cells.whole_numbers(values.reshape(-1))
     if length not in (None, len(values)):
-        raise cells.damaged(f"{name} in {section} has {len(values):,} values in place of {length:,}")
+        raise cells.damaged(
+            f"{name} in {section} has {len(values):,} values in place of {length:,}"
+        )
     return values
 
 
-def _piece(found: Markup, piece: Mapping[str, str], sections: _Sections) -> Unstructured | Structured:
+def _piece(
+    found: Markup, piece: Mapping[str, str], sections: _Sections
+) -> Unstructured | Structured:
     kind = found.file["type"]
     points, count = _counts(kind, piece)
     data = [sections.pop(section, {}) for section in _DATA]
