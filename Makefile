@@ -39,6 +39,7 @@ PAIRS ?= build/pairs
 bench: .venv/bench .venv/bin/h5diff .venv/bin/cdo
 	python benchmarks/diff.py $(PAIRS)
 	python benchmarks/rounds.py
+	python benchmarks/ensembles.py
 	mpiexec -n 2 python benchmarks/job.py
 	python benchmarks/probes.py
 

@@ -131,6 +131,28 @@ rule inspect:
         "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
 
 
+rule reduce:
+    """Reduce one run of an ensemble to a few statistics for each variable."""
+    input:
+        jobs.needs("reduce"),
+        spec=jobs.spec("reduce"),
+    output:
+        jobs.path("{job}.json"),
+    log:
+        jobs.path("{job}.log"),
+    wildcard_constraints:
+        job=jobs.among("reduce"),
+    retries: 1
+    threads: jobs.cores("reduce")
+    resources:
+        **jobs.resources("reduce"),
+    params:
+        python=jobs.python,
+        launcher=lambda wildcards, resources: resources.get("launcher", ""),
+    shell:
+        "{params.python:q} -P -m reprokit.audit do {input.spec:q} {resources.attempt} {threads} {params.launcher:q} 2>{log:q}"
+
+
 rule compare:
     """Compare two runs, round by round."""
     input:

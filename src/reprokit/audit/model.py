@@ -217,6 +217,36 @@ class Inspection:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Reduction:
+    """The summing up of one run of an ensemble."""
+
+    record: Path
+    side: Side
+    checkpoints: tuple[Checkpoint, ...]
+    outputs: tuple[str, ...]
+    rules: tuple[Rule, ...]
+    resources: ComparisonResources
+
+    @property
+    def runs(self) -> list[Run]:
+        return [self.side.run]
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The runs of the baseline and of one other setting, whose statistics are compared."""
+
+    members: tuple[Reduction, ...]
+    candidates: tuple[Reduction, ...]
+    alpha: float
+    """This comparison's share of the audit's rate of false alarms."""
+
+    @property
+    def reductions(self) -> tuple[Reduction, ...]:
+        return (*self.members, *self.candidates)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Comparison:
     """Two runs, what of them is compared, and under which rules."""
 
@@ -234,9 +264,13 @@ class Comparison:
     """If given, this copy takes the place of the reference's files."""
     noise: NoiseRuns | None = None
     auto: Inspection | None = None
+    ensemble: Ensemble | None = None
+    """If given, the two sides only stand for the first member and the first candidate."""
 
     @property
     def runs(self) -> list[Run]:
+        if self.ensemble:
+            return [one.side.run for one in self.ensemble.reductions]
         sides = [self.reference, self.candidate, *(self.noise.sides if self.noise else [])]
         return distinct(run for side in sides for run in (side.run, side.replay) if run)
 

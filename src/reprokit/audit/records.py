@@ -12,6 +12,7 @@ from typing import Self
 
 import msgspec
 
+from reprokit.core.ensemble.summary import Summary
 from reprokit.core.result import Json
 from reprokit.launch.proof import Check
 from reprokit.launch.threads import Census
@@ -181,3 +182,16 @@ class ComparedFiles(JobRecord):
     errors: int
     file_stamps: FileStamps = field(default_factory=dict)
     """Of the files that it read, other than the runs' own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReductionRecord(JobRecord):
+    """The statistics of one run of an ensemble."""
+
+    problem: str | None = None
+    variables: dict[str, Summary] = field(default_factory=dict)
+    findings: list[Json] = field(default_factory=list)
+    """What was set aside, or could not be read."""
+    warnings: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    errors: int = 0

@@ -52,6 +52,8 @@ def sentences(result: SavedResult) -> list[str]:
         if not fault and isinstance(result, DiffResult):
             fault = wording.first_fault(result)
         return ["It could not be judged:", _sentence(fault)]
+    if isinstance(result, AuditResult) and _most_urgent(result).ensemble:
+        return list(map(_sentence, _of_ensemble(result)))
     texts = _of_pass(result) if result.verdict.passed else _of_difference(result)
     return [_sentence(text) for text in texts if text]
 
@@ -85,6 +87,19 @@ def _meaning(found: Diagnosis) -> str:
     if found.kind is DiagnosisKind.ROUNDING:
         return f"{meaning}: at most {multiple}"
     return f"It is off by {multiple}. {meaning}"
+
+
+def _of_ensemble(result: AuditResult) -> list[str]:
+    comparison = _most_urgent(result)
+    if first := comparison.first_failure:
+        where = f"With {wording.title(comparison)}, in {first.path}: {first.message}"
+        return ["It does not reproduce as an ensemble", where]
+    sees = max(one.ensemble.sees for one in result.comparisons if one.ensemble)
+    unconfirmed = wording.unconfirmed(result.runs)
+    return [
+        f"It reproduces as an ensemble{f', but {unconfirmed}' if unconfirmed else ''}",
+        f"A shift of {sees:.2g} times the members' spread would have been seen",
+    ]
 
 
 def _of_difference(result: SavedResult) -> list[str]:

@@ -10,12 +10,16 @@ from typing import Any, ClassVar, Literal
 from reprokit.core.blocks import Index
 from reprokit.core.diagnosis.records import Diagnosis, DiagnosisKind, RoundName
 from reprokit.core.diff_result import FORMAT, DiffResult, Gate, Printed
+from reprokit.core.ensemble.records import EnsembleFigures
 from reprokit.core.finding import Finding, Verdict
 from reprokit.core.stored import Json, Stored, nullable, to_json
 
 AxisValue = bool | int | float | str
 AxisValues = Mapping[str, AxisValue]
 """Values by their axis, with `repeat`, `restart` or `golden` where that is what is tested."""
+
+MEMBER = "member"
+"""The placeholder, and the setting, that numbers the runs of an ensemble."""
 
 
 class Role(StrEnum):
@@ -131,6 +135,7 @@ class ComparisonOutcome(Stored):
     streams_not_compared: list[str] | None = None
     in_doubt: list[str] | None = None
     """The places at which it differs in what `auto` cannot judge."""
+    ensemble: EnsembleFigures | None = None
     leftovers: list[str] | None = None
     """The logs in which it fails only in lines that may be no results."""
 

@@ -274,7 +274,11 @@ def _comparison(comparison: ComparisonResult, number: int, shown_errors: set[str
     if first and not in_full:
         title += f": {wording.when(first)}, {first.path} ({comparison.diagnosis.kind})"
     yield comparison.verdict, title
-    if first and in_full:
+    if comparison.ensemble and in_full:
+        if failure:
+            yield "", f"    {failure.path}: {failure.message}"
+        yield "", f"    {comparison.diagnosis.evidence}"
+    elif first and in_full:
         since = wording.since(comparison)
         what = "fault" if since else "first failure" if failure else "first bit difference"
         yield "", f"    {what} {wording.moment(first)}{since}"

@@ -40,6 +40,13 @@ class ResumeConfig:
     """The rounds to be replayed, if not all."""
 
 
+@dataclass(frozen=True)
+class EnsembleConfig:
+    members: int = 20
+    candidates: int = 3
+    alpha: float = 0.01
+
+
 @dataclass(frozen=True, kw_only=True)
 class AuditConfig:
     command: str
@@ -55,6 +62,7 @@ class AuditConfig:
     compares_to_previous: bool
     repeats: int
     auto: bool
+    ensemble: EnsembleConfig | None
     rules: tuple[RuleEntry, ...]
     confirm: str | None
     resume: ResumeConfig | None
@@ -153,6 +161,7 @@ def _audit(written: Json, site_launcher: str | None) -> AuditConfig:
         compares_to_previous=written.get("compare_to") == "previous",
         repeats=written.get("repeats", 2),
         auto=written.get("auto", False),
+        ensemble=_ensemble(written) if "ensemble" in written else None,
         rules=(*([{"noise": True}] if written.get("auto") else []), *written.get("rules", ())),
         confirm=written.get("confirm"),
         resume=_resume(written["resume"]) if "resume" in written else None,
@@ -189,6 +198,15 @@ def _pipeline(written: Json) -> PipelineConfig:
         configs=configs,
         run=_audit(written | {"command": "", "vary": vary}, None),
     )
+
+
+def _ensemble(audit: Json) -> EnsembleConfig:
+    for key in ("auto", "controls", "golden", "resume", "repeats"):
+        if audit.get(key) and not (key == "repeats" and audit[key] == 1):
+            raise UsageError(f"`{key}` needs runs that can match, and so no `ensemble`; keep one")
+    if audit.get("compare_to") == "previous":
+        raise UsageError("an `ensemble` holds each setting against the baseline; drop `compare_to`")
+    return EnsembleConfig(**audit["ensemble"])
 
 
 def _input(written: str | Json) -> InputConfig:

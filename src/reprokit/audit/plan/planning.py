@@ -12,7 +12,7 @@ from reprokit.audit.config import axes, settings, unused_axes
 from reprokit.audit.config.settings import AuditConfig, CheckConfig, DiffConfig, errors_under
 from reprokit.audit.model import Audit, ComparisonResources, Diff, DiffSuite, Plan
 from reprokit.audit.placeholders import as_text, everywhere, fill, used
-from reprokit.audit.plan import pipelines, resources
+from reprokit.audit.plan import ensembles, pipelines, resources
 from reprokit.audit.plan.pairing import checked_rules, plan_case
 from reprokit.audit.plan.resolving import ConfigSite, check_distinct, locate, resolve
 from reprokit.core.errors import UsageError
@@ -150,8 +150,9 @@ def _audit(name: str, config: AuditConfig, site: ConfigSite, written: Json) -> A
         names = [_case_name(point) for point in points]
         _check_folder_names(names, "cases")
         check_distinct([resolve(config, point + baseline, site) for point in points])
+        plan_one = ensembles.plan_case if config.ensemble else plan_case
         cases = tuple(
-            plan_case(case or None, folder / case, config, point, site)
+            plan_one(case or None, folder / case, config, point, site)
             for case, point in zip(names, points, strict=True)
         )
         for run in (run for case in cases for run in case.runs):

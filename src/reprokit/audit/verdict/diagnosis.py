@@ -9,6 +9,7 @@ from reprokit.core.diagnosis import measured
 from reprokit.core.diagnosis.classify import diagnose
 from reprokit.core.diagnosis.records import Diagnosis, DiagnosisKind
 from reprokit.core.diagnosis.rounds import PlainRound, RoundFindings, histories, variable
+from reprokit.core.ensemble.records import EnsembleFigures
 from reprokit.core.finding import Finding
 from reprokit.report import wording
 from reprokit.report.results import AxisValues, ComparisonResult, FirstDifference, Role
@@ -23,9 +24,15 @@ _Varying = Mapping[str, Sequence[tuple[int, Finding]]]
 
 
 def explain(
-    comparison: ComparisonResult, ranks: int, case: Sequence[ComparisonResult]
+    comparison: ComparisonResult,
+    ranks: int,
+    case: Sequence[ComparisonResult],
+    *,
+    has_auto: bool = False,
 ) -> Diagnosis:
     """Diagnose one of a case's comparisons. `ranks` is the larger count of its two runs."""
+    if comparison.ensemble:
+        return _of_ensemble(comparison, comparison.ensemble)
     if not comparison.first_bit_difference:
         if comparison.errors:
             evidence = "Nothing that could be compared differs, but not all could."
@@ -42,11 +49,37 @@ def explain(
     for repeat, varying in repeats:
         if varying:
             found = _nondeterministic(repeat, varying)
+            if not has_auto:
+                found = replace(found, advice=f"{found.advice} {_AUTO}")
             if repeat is comparison:
                 return found
             names = {name for _, of_one in repeats for name in of_one}
             return replace(found, rest=_diagnosed(comparison, _without(comparison, names), ranks))
     return _diagnosed(comparison, comparison.rounds, ranks)
+
+
+def _of_ensemble(comparison: ComparisonResult, found: EnsembleFigures) -> Diagnosis:
+    runs = f"{wording.counted(found.candidates, 'candidate')} against {found.members} members"
+    chance = f"at a rate of false alarms of {found.alpha:.2g}"
+    if first := comparison.first_failure:
+        is_shift = any(one.fails and one.variable == first.path for one in found.variables)
+        if not is_shift:
+            evidence = f"{first.path} differs: {first.message}."
+            return Diagnosis(DiagnosisKind.STRUCTURE, None, evidence, "", path=first.path)
+        evidence = f"With {runs}, a shift beyond {found.limit:.2g} spreads is no chance, {chance}."
+        advice = "Look at what the two settings do otherwise to that variable."
+        return Diagnosis(
+            DiagnosisKind.JUMP, None, evidence, advice, path=first.path, is_certain=True
+        )
+    if comparison.errors:
+        return Diagnosis(DiagnosisKind.UNKNOWN, None, f"With {runs}, it could not tell.", _MEND)
+    worst = found.variables[0]
+    evidence = (
+        f"With {runs}, no statistic is further off than chance explains, {chance}. A shift of "
+        f"{found.sees:.2g} spreads would have been seen 9 times in 10. The furthest is the "
+        f"{worst.statistic} of {worst.variable}, in which that is {found.sees * worst.spread:.2g}."
+    )
+    return Diagnosis(DiagnosisKind.HARMLESS, None, evidence, "", path=worst.variable)
 
 
 def _diagnosed(
@@ -105,7 +138,7 @@ def _nondeterministic(repeat: ComparisonResult, varying: _Varying) -> Diagnosis:
         DiagnosisKind.NONDETERMINISTIC,
         first.round,
         evidence,
-        f"{_RACE} {_AUTO}",
+        _RACE,
         path=first.path,
         varying=places,
     )

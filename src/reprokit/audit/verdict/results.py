@@ -21,8 +21,10 @@ from reprokit.core.errors import ReadError
 from reprokit.core.result import Result, Verdict, worst
 from reprokit.report import wording
 from reprokit.report.results import (
+    MEMBER,
     AgreementResult,
     AuditResult,
+    AxisValues,
     CaseSummary,
     ComparisonOutcome,
     ComparisonResult,
@@ -60,7 +62,8 @@ def of_case(audit: Audit, case: Case, records: AuditRecords) -> AuditResult:
     comparisons, expected = [], defaultdict(list)
     for planned, comparison in zip(case.comparisons, found, strict=True):
         ranks = max(side.run.recipe.ranks for side in (planned.reference, planned.candidate))
-        comparisons.append(replace(comparison, diagnosis=explain(comparison, ranks, found)))
+        diagnosis = explain(comparison, ranks, found, has_auto=bool(case.auto))
+        comparisons.append(replace(comparison, diagnosis=diagnosis))
         if planned.expected_by:
             expected[planned.expected_by].append(comparison)
     warnings = [
@@ -197,9 +200,14 @@ def _summary(case: AuditResult) -> CaseSummary:
 def _run(run: Run, case: Case, records: AuditRecords) -> RunResult:
     thread_checks = []
     for planned in case.comparisons:
-        differ = records.comparisons[planned.record].first_bit_difference is not None
+        outcome = records.comparisons[planned.record]
+        differ = outcome.first_bit_difference is not None and not planned.ensemble
         judged = verify.thread_axis(planned, records.runs, bits_differ=differ)
-        if judged and judged[0].recipe == run.recipe:  # which holds for its repeats too
+        # That holds for its repeats too, and for the other runs of its ensemble.
+        if judged and (
+            judged[0].recipe == run.recipe
+            or (planned.ensemble and _setting(judged[0], planned) == _setting(run, planned))
+        ):
             thread_checks.append(judged[1])
     record, software = records.runs[run.record], records.installed_for(run)
     return run_results.of_run(run, case, record, thread_checks, software, records.invocation)
@@ -216,8 +224,8 @@ def _comparison(planned: Comparison, case: Case, records: AuditRecords) -> Compa
     changed = sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
     sides = ComparisonSides(
         case=case.name,
-        varies={"golden": True} if planned.golden else candidate.settings,
-        against=reference.settings,
+        varies={"golden": True} if planned.golden else _setting(candidate, planned),
+        against=_setting(reference, planned),
         expect="different" if planned.expected_by else None,
         reference=planned.golden or reference.folder.name,
         candidate=candidate.folder.name,
@@ -225,6 +233,11 @@ def _comparison(planned: Comparison, case: Case, records: AuditRecords) -> Compa
         software={name: (before.get(name), after.get(name)) for name in changed},
     )
     return ComparisonResult.of(sides, outcome)
+
+
+def _setting(run: Run, planned: Comparison) -> AxisValues:
+    """Return a side's settings. That of an ensemble stands for all its runs."""
+    return {x: y for x, y in run.settings.items() if not (planned.ensemble and x == MEMBER)}
 
 
 def _failing_round(replay: Run | None, outcome: ComparisonOutcome, runs: RunRecords) -> str | None:

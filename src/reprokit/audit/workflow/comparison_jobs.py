@@ -10,11 +10,24 @@ from pathlib import Path
 from reprokit import __version__, formats
 from reprokit.audit.compare import comparing
 from reprokit.audit.compare.summary import summarise
-from reprokit.audit.model import Agreement, Comparison, ComparisonResources, Diff, Inspection
+from reprokit.audit.model import (
+    Agreement,
+    Comparison,
+    ComparisonResources,
+    Diff,
+    Inspection,
+    Reduction,
+)
 from reprokit.audit.outputs import run_folder
 from reprokit.audit.plan import resources
 from reprokit.audit.plan.resources import Demand
-from reprokit.audit.records import AgreementRecord, ComparedFiles, InspectionRecord, RunRecords
+from reprokit.audit.records import (
+    AgreementRecord,
+    ComparedFiles,
+    InspectionRecord,
+    ReductionRecord,
+    RunRecords,
+)
 from reprokit.audit.tracking import file_stamps
 from reprokit.audit.workflow import mpi_compare
 from reprokit.audit.workflow.job import Circumstances, Context, Job, Storable
@@ -87,7 +100,7 @@ class ComparingJob(Job):
 class _RunsJob(ComparingJob):
     """A job that compares runs of an audit."""
 
-    planned: Comparison | Agreement | Inspection
+    planned: Comparison | Agreement | Inspection | Reduction
 
     @property
     def output(self) -> Path:
@@ -132,8 +145,35 @@ class InspectJob(_RunsJob):
         return InspectionRecord(problem=problem, errors=1)
 
 
+@dataclass(frozen=True)
+class ReduceJob(_RunsJob):
+    """Reduces one run of an ensemble to a few statistics for each variable."""
+
+    planned: Reduction
+    rule = "reduce"
+
+    def cache_key(self, now: Circumstances) -> object:
+        planned = self.planned
+        return __version__, planned.side.names, planned.checkpoints, planned.outputs, planned.rules
+
+    def compare(self, context: Context) -> ReductionRecord:
+        from reprokit.audit.compare import ensembles
+
+        (record,) = records_of(self.planned.runs, context).values()
+        return ensembles.reduce(self.planned, record)
+
+    def failed(self, problem: str) -> ReductionRecord:
+        return ReductionRecord(problem=f"it could not be summed up: {problem}", errors=1)
+
+
 def _compare(planned: Comparison, records: RunRecords, context: Context) -> ComparisonOutcome:
-    """Compare two runs, under the decisions of `auto` if there are any."""
+    """Compare two runs, under the decisions of `auto` if there are any; or an ensemble."""
+    if planned.ensemble:
+        from reprokit.audit.compare import ensembles
+
+        jobs = map(ReduceJob, planned.ensemble.reductions)
+        reduced = {job.output: ReductionRecord.from_json(context.output_of(job)) for job in jobs}
+        return ensembles.compare(planned, records, reduced)
     if not planned.auto:
         return comparing.compare(planned, records)
     from reprokit.audit.auto import judging
@@ -144,7 +184,10 @@ def _compare(planned: Comparison, records: RunRecords, context: Context) -> Comp
     return judging.compare(planned, records, found)
 
 
-def _inspections(planned: Comparison) -> list[Job]:
+def preparations(planned: Comparison) -> list[Job]:
+    """Return the jobs that read a comparison's runs before it does."""
+    if planned.ensemble:
+        return list(map(ReduceJob, planned.ensemble.reductions))
     return [InspectJob(planned.auto)] if planned.auto else []
 
 
@@ -156,7 +199,10 @@ class CompareJob(_RunsJob):
     rule = "compare"
 
     def needs(self) -> Sequence[Job]:
-        return [*super().needs(), *_inspections(self.planned)]
+        return [*super().needs(), *preparations(self.planned)]
+
+    def size(self, context: Context) -> int:
+        return 0 if self.planned.ensemble else super().size(context)
 
     def files_to_stamp(self) -> Sequence[str]:
         return [self.planned.golden] if self.planned.golden else []
@@ -166,7 +212,8 @@ class CompareJob(_RunsJob):
         sides = [(side.names, side.run.settings) for side in (planned.reference, planned.candidate)]
         controls = planned.noise and [control for control, _ in planned.noise.controls]
         selection = planned.checkpoints, planned.outputs
-        return __version__, sides, selection, planned.rules, planned.golden, controls
+        alpha = planned.ensemble and planned.ensemble.alpha
+        return __version__, sides, selection, planned.rules, planned.golden, controls, alpha
 
     def compare(self, context: Context) -> ComparisonOutcome:
         return _compare(self.planned, records_of(self.planned.runs, context), context)
@@ -183,7 +230,7 @@ class AgreeJob(_RunsJob):
     rule = "agree"
 
     def needs(self) -> Sequence[Job]:
-        return [*super().needs(), *_inspections(self.planned.pairs[1][0])]
+        return [*super().needs(), *preparations(self.planned.pairs[1][0])]
 
     def cache_key(self, now: Circumstances) -> object:
         return [CompareJob(pairs[0]).cache_key(now) for pairs in self.planned.pairs[1:]]

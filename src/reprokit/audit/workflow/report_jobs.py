@@ -14,7 +14,13 @@ from reprokit.audit.pipeline.results import joined
 from reprokit.audit.records import AgreementRecord, BuildRecord, InspectionRecord
 from reprokit.audit.verdict import reports, results
 from reprokit.audit.verdict.gate import PASSED
-from reprokit.audit.workflow.comparison_jobs import AgreeJob, CompareJob, DiffJob, InspectJob
+from reprokit.audit.workflow.comparison_jobs import (
+    AgreeJob,
+    CompareJob,
+    DiffJob,
+    InspectJob,
+    preparations,
+)
 from reprokit.audit.workflow.job import Circumstances, Context, Job
 from reprokit.audit.workflow.pipeline_jobs import BlameJob
 from reprokit.audit.workflow.run_jobs import last_job_of, records_of
@@ -116,7 +122,9 @@ class AuditReportJob(ReportJob):
         return [
             *self._builds(),
             *runs,
-            *self._inspections(),
+            *{
+                x.output: x for job in self._comparisons() for x in preparations(job.planned)
+            }.values(),
             *self._comparisons(),
             *self._agreements(),
         ]

@@ -27,7 +27,8 @@ from reprokit.core.tree import NUMBER, Array, Lines, Values
 
 _SWALLOWED = (
     "its own noise has swallowed it, as in chaos, so no tolerance can judge it; replay each round "
-    "with `resume: {replay: true}`, or stop earlier. If it is only a residual, give it an `atol`"
+    "with `resume: {replay: true}`, stop earlier, or judge it as an `ensemble`. If it is only a "
+    "residual, give it an `atol`"
 )
 _RELATIVE = 1e-3
 """A series in a text whose noise is more than this share of its smallest number has no digits."""

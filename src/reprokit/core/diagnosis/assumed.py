@@ -28,7 +28,10 @@ HOW_TO_MEASURE = (
     "Amplified rounding or a solver's tolerance can do that too. The rule `noise: true` measures "
     "the first, and a tighter tolerance under `controls` the second."
 )
-PARTED = "No tolerance can judge the later rounds; replay each with `resume: {replay: true}`."
+PARTED = (
+    "No tolerance can judge the later rounds; replay each with `resume: {replay: true}`, or judge "
+    "the runs as an `ensemble`."
+)
 
 
 def horizon(variables: Mapping[str, History], count: int) -> int:

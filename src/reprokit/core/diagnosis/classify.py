@@ -147,6 +147,7 @@ def _of_events(
     if event.kind is DiagnosisKind.JUMP:
         is_certain = bool(times) or phrases.is_local(finding, ranks)
         advice = advice.removesuffix(f" {assumed.HOW_TO_MEASURE}") if is_certain else advice
+        advice += phrases.other_stream(finding)
     elif event.kind is DiagnosisKind.REORDERED:
         advice = mismatches.key_advice(earliest)
     return Diagnosis(

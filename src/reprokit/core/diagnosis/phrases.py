@@ -11,6 +11,8 @@ from reprokit.core.finding import Finding
 from reprokit.core.stored import to_json
 
 _BANDS_SHOWN = 6
+_MANY_FOR_A_STREAM = 16
+_ENSEMBLE = "judge the runs as an `ensemble`."
 _MANY_ELEMENTS = 100
 _SHORTEST_BLOCK = 4
 """Along an axis with fewer cells for each rank, any cell lies near a seam."""
@@ -106,3 +108,17 @@ def _lies_at_seams(finding: Finding, ranks: int) -> bool:
         if all(map(any, near)) and all(map(any, zip(*near, strict=True))):
             return True
     return False
+
+
+def other_stream(finding: Finding) -> str:
+    """Return a sentence that points to ensembles, if values could come from another random stream.
+
+    Nearly all then differ, by far more than their overall size does. A few values cannot show that.
+    """
+    count, change = finding.count or 0, abs(finding.log_energy_ratio or 0)
+    if not (finding.l2 and (finding.differing or 0) >= 0.9 * count):
+        return ""
+    if count >= _MANY_FOR_A_STREAM and finding.l2 > 0.05 and change < finding.l2:
+        return f" It looks like another random stream, or chaos. If that is meant, {_ENSEMBLE}"
+    is_an_estimate = count < _MANY_FOR_A_STREAM and 1e-4 < finding.l2 < 1
+    return f" If the two draw other random numbers, {_ENSEMBLE}" if is_an_estimate else ""

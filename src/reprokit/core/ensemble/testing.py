@@ -1,0 +1,111 @@
+"""Tests whether the candidates' statistics could be those of more members.
+
+Each statistic gets Student's t against the members' spread, with Bonferroni's correction. That
+assumes a normal distribution, so a permutation test must agree before a moderate t counts.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from reprokit.core.tree import Values
+
+POWER = 0.95
+"""The chance that t finds the shift which a pass states. The second test costs a little."""
+BLIND = 10
+"""An ensemble that would miss a shift of so many spreads sees nothing."""
+OVERWHELMING = 5
+"""So many times the critical t needs no second test: one wild candidate would defeat that."""
+_SPLITS_PER_ALARM, _MOST_SPLITS = 20, 40_000
+
+
+class Outcome(NamedTuple):
+    """For each statistic, how far the candidates' mean lies from the members'."""
+
+    spreads: Values
+    """The members' standard deviations, or the floors under them."""
+    shifts: Values
+    """In those spreads."""
+    fails: Values
+    limit: float
+    """The shift from which t is significant."""
+    sees: float
+    """The shift that is found at least 9 times in 10."""
+    tested: int
+
+
+def judge(
+    members: Values, candidates: Values, floors: Values, allowed: Values, alpha: float
+) -> Outcome:
+    """Test two tables with a row for each run, and a column for each statistic."""
+    count, others = len(members), len(candidates)
+    every = np.concatenate([members, candidates]) - members[0]
+    varies = np.ptp(every, axis=0) > floors
+    tested = max(int(varies.sum()), 1)
+    change = every[count:].mean(axis=0) - every[:count].mean(axis=0)
+    spreads = np.maximum(every[:count].std(axis=0, ddof=1), floors)
+    with np.errstate(all="ignore"):
+        shifts = np.where(change == 0, 0, change / spreads)
+    sizes = np.where(abs(change) <= allowed, 0, abs(shifts))
+    limit = _critical(count, alpha / tested) * _standard_error(count, others)
+    fails = ~(sizes <= limit)
+    if fails.any() and (sizes <= OVERWHELMING * limit).all():
+        fails &= _is_rare(every[:, varies], floors[varies], count, sizes.max(), alpha)
+    return Outcome(
+        spreads, shifts, fails, limit, visible_shift(count, others, alpha / tested), tested
+    )
+
+
+def visible_shift(members: int, candidates: int, alpha: float) -> float:
+    """Return the shift, in spreads, that one t test of this level finds with the stated power."""
+    distance = float(special.nctdtrinc(members - 1, 1 - POWER, _critical(members, alpha)))
+    return distance * _standard_error(members, candidates) if distance > 0 else math.inf
+
+
+def members_needed(candidates: int, alpha: float) -> int:
+    """Return the least number of members with which one t test of this level sees anything."""
+    return next(n for n in itertools.count(3) if visible_shift(n, candidates, alpha) <= BLIND)
+
+
+def _critical(members: int, alpha: float) -> float:
+    return -float(special.stdtrit(members - 1, alpha / 2))
+
+
+def _standard_error(members: int, candidates: int) -> float:
+    return math.sqrt(1 / members + 1 / candidates)
+
+
+def _is_rare(runs: Values, floors: Values, count: int, observed: float, alpha: float) -> bool:
+    """Tell whether few other ways to call `count` of the runs members give so large a shift.
+
+    If there are too few ways for that level, the true one must give the largest of all.
+    """
+    is_member = _splits(len(runs), count, alpha)
+    centred, largest = runs - runs.mean(axis=0), np.zeros(len(is_member))
+    for start in range(0, runs.shape[1], 64):
+        some, least = centred[:, start : start + 64], floors[start : start + 64]
+        means = is_member @ some / count
+        variances = (is_member @ some**2 - count * means**2) / (count - 1)
+        spreads = np.maximum(np.sqrt(np.maximum(variances, 0)), least)
+        with np.errstate(all="ignore"):
+            shifts = abs(means) * len(runs) / (len(runs) - count) / spreads
+        largest = np.fmax(largest, np.fmax.reduce(shifts, axis=1))
+    as_large = int((largest[1:] >= observed * (1 - 1e-9)).sum())
+    return not as_large or (as_large + 1) / len(is_member) <= alpha
+
+
+def _splits(runs: int, count: int, alpha: float) -> Values:
+    """Return rows that mark the members: the true ones first, then all other ways, or enough."""
+    enough = min(math.ceil(_SPLITS_PER_ALARM / alpha), _MOST_SPLITS)
+    true = np.arange(runs) < count
+    if math.comb(runs, count) > enough:
+        drawn = np.random.default_rng(0).permuted(np.tile(true, (enough, 1)), axis=1)
+        return np.vstack([true, drawn[(drawn != true).any(axis=1)]]).astype(float)
+    marks = np.zeros((math.comb(runs, count), runs))
+    np.put_along_axis(marks, np.array(list(itertools.combinations(range(runs), count))), 1, axis=1)
+    return marks
