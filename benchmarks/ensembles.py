@@ -11,7 +11,7 @@ from reprokit.core.ensemble import judging
 from reprokit.core.ensemble.reducing import Reducer
 from reprokit.core.objects import to_tree
 
-ALPHA, ROUNDS, POOL = 0.01, 6, 1000
+ALPHA, ROUNDS, POOL = 0.01, 6, 600
 
 
 def normal(chance):
@@ -69,4 +69,4 @@ if __name__ == "__main__":
         runs = (list(program(np.random.default_rng(seed))) for seed in range(POOL))
         pool = [(rounds, reduced(rounds)) for rounds in runs]
         for sizes in ((20, 3), (10, 3)):
-            measure(program.__name__, pool, *sizes, int(sys.argv[1]) if sys.argv[1:] else 500)
+            measure(program.__name__, pool, *sizes, int(sys.argv[1]) if sys.argv[1:] else 400)

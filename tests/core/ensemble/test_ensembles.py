@@ -43,7 +43,7 @@ def test_other_seeds_pass_and_the_pass_says_what_it_would_have_seen():
         (lambda state, _: {"u": state["u"] + 0.2}, "u", {"mean", "median"}),
         (lambda state, _: {"u": state["u"] * 1.2}, "u", {"spread"}),
         (lambda state, _: {"u": np.sign(state["u"]) * 1.001}, "u", set(QUANTILES)),
-        (lambda state, i: {"energy": state["energy"] - 1e-8 * i}, "energy", {"change"}),
+        (lambda state, i: {"energy": state["energy"] - 1e-8 * i}, "energy", {"drift"}),
         (lambda state, _: {"mass": 7.5 + 1e-9}, "mass", {"mean"}),
     ],
     ids=["shift", "width", "distribution", "leak", "constant"],
@@ -112,4 +112,4 @@ def test_false_alarms_keep_to_the_rate_and_the_stated_shift_is_found(draw):
         candidates[:, 0] += outcome.sees
         found += testing.judge(members, candidates, zeros, zeros, 0.05).fails[0]
     assert alarms <= 22  # 15 on average, at the most
-    assert found >= (270 if draw == "normal" else 150)
+    assert found >= 260

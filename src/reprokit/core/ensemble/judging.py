@@ -50,8 +50,7 @@ def judge(
                 fails=bool(found.fails[i]),
             )
     result += Result(list(map(_finding, worst.values())), [])
-    if found.sees > testing.BLIND:
-        needed = testing.members_needed(len(candidates), alpha / found.tested)
+    if count < (needed := testing.members_needed(len(candidates), alpha / found.tested)):
         message = (
             f"{count} members are too few to see a shift of even {testing.BLIND} times their "
             f"spread, among {found.tested:,} statistics; at least {needed} are needed"

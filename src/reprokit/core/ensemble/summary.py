@@ -80,7 +80,7 @@ class Accumulator:
         self._counts = np.bincount(positions, np.append(self._counts, counts)).astype(np.int64)
 
     def summary(self) -> Summary:
-        """Return the statistics. `change` shows a leak that the mean's own spread would hide."""
+        """Return the statistics. `drift` shows a leak that the mean's own spread would hide."""
         self.note(str(self._not_finite))
         nans = f", with {self._not_finite:,} NaN, infinite or masked" if self._not_finite else ""
         statistics = {}
@@ -92,7 +92,7 @@ class Accumulator:
                 statistics["spread"] = Statistic(spread, floor)
             if len(self._ends) == 2:
                 first, last = (total / count for count, total in self._ends.values())
-                statistics["change"] = Statistic(last - first, floor)
+                statistics["drift"] = Statistic(last - first, floor)
             if self._count >= _FEWEST_FOR_QUANTILES and not self._is_discrete:
                 for name, value in zip(QUANTILES, self._quantiles(), strict=True):
                     statistics[name] = Statistic(value, max(floor, abs(value) * _BIN_WIDTH))

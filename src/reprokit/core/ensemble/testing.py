@@ -1,13 +1,14 @@
 """Tests whether the candidates' statistics could be those of more members.
 
 Each statistic gets Student's t against the members' spread, with Bonferroni's correction. That
-assumes a normal distribution, so a permutation test must agree before a moderate t counts.
+assumes a normal distribution, so the limit is raised where a permutation test shows heavier tails.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ POWER = 0.95
 BLIND = 10
 """An ensemble that would miss a shift of so many spreads sees nothing."""
 OVERWHELMING = 5
-"""So many times the critical t needs no second test: one wild candidate would defeat that."""
+"""The limit is raised at most so many times, or one wild candidate would raise it past itself."""
 _SPLITS_PER_ALARM, _MOST_SPLITS = 20, 40_000
 
 
@@ -33,7 +34,7 @@ class Outcome(NamedTuple):
     """In those spreads."""
     fails: Values
     limit: float
-    """The shift from which t is significant."""
+    """The shift beyond which a statistic fails."""
     sees: float
     """The shift that is found at least 9 times in 10."""
     tested: int
@@ -52,13 +53,11 @@ def judge(
     with np.errstate(all="ignore"):
         shifts = np.where(change == 0, 0, change / spreads)
     sizes = np.where(abs(change) <= allowed, 0, abs(shifts))
-    limit = _critical(count, alpha / tested) * _standard_error(count, others)
-    fails = ~(sizes <= limit)
-    if fails.any() and (sizes <= OVERWHELMING * limit).all():
-        fails &= _is_rare(every[:, varies], floors[varies], count, sizes.max(), alpha)
-    return Outcome(
-        spreads, shifts, fails, limit, visible_shift(count, others, alpha / tested), tested
-    )
+    least = _critical(count, alpha / tested) * _standard_error(count, others)
+    by_chance = _largest_by_chance(every[:, varies], floors[varies], count, alpha)
+    limit = min(max(least, by_chance), OVERWHELMING * least)
+    sees = visible_shift(count, others, alpha / tested) * limit / least
+    return Outcome(spreads, shifts, ~(sizes <= limit), limit, sees, tested)
 
 
 def visible_shift(members: int, candidates: int, alpha: float) -> float:
@@ -80,10 +79,10 @@ def _standard_error(members: int, candidates: int) -> float:
     return math.sqrt(1 / members + 1 / candidates)
 
 
-def _is_rare(runs: Values, floors: Values, count: int, observed: float, alpha: float) -> bool:
-    """Tell whether few other ways to call `count` of the runs members give so large a shift.
+def _largest_by_chance(runs: Values, floors: Values, count: int, alpha: float) -> float:
+    """Return the shift that only a share `alpha` of the ways to call `count` runs members exceed.
 
-    If there are too few ways for that level, the true one must give the largest of all.
+    If there are too few ways for that share, the true one must give the largest of all.
     """
     is_member = _splits(len(runs), count, alpha)
     centred, largest = runs - runs.mean(axis=0), np.zeros(len(is_member))
@@ -95,10 +94,11 @@ def _is_rare(runs: Values, floors: Values, count: int, observed: float, alpha: f
         with np.errstate(all="ignore"):
             shifts = abs(means) * len(runs) / (len(runs) - count) / spreads
         largest = np.fmax(largest, np.fmax.reduce(shifts, axis=1))
-    as_large = int((largest[1:] >= observed * (1 - 1e-9)).sum())
-    return not as_large or (as_large + 1) / len(is_member) <= alpha
+    rank = max(int(alpha * len(is_member)), 1)
+    return float(np.sort(largest[1:])[-rank]) * (1 + 1e-9)
 
 
+@cache
 def _splits(runs: int, count: int, alpha: float) -> Values:
     """Return rows that mark the members: the true ones first, then all other ways, or enough."""
     enough = min(math.ceil(_SPLITS_PER_ALARM / alpha), _MOST_SPLITS)
