@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reprokit.core.blocks import Block, Index, Shape, whole
-from reprokit.core.place import Name
+from reprokit.core.place import Name, Place
 from reprokit.core.rules import Settings
 
 Values = np.ndarray[Any, np.dtype[Any]]
@@ -42,6 +42,10 @@ class Renamed(str):
         renamed = cls(name)
         renamed.former = former
         return renamed
+
+
+class Aliased(Renamed):
+    """A name for which rules may also give another, such as its file's. That pairs nothing."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -215,6 +219,10 @@ class Deferred:
     def is_copy_of(self, other: object) -> bool:
         """Tell whether both are files with the same bytes, whose names ask for the same reader."""
         return False
+
+    def brings(self) -> Collection[Place]:
+        """Return the files that this index leads to as a mesh, counted from its own folder."""
+        return ()
 
 
 Tree = Node | Deferred

@@ -38,8 +38,11 @@ INSIDE = "::"
 Compared = Callable[[Path], bool]
 """Tells whether a file is part of the comparison in its own right."""
 _MAY_BE_INDEX = tuple(BUILT_IN[name] for name in ("vtk", "vtk-xml", "text", "hts-index"))
+_MAY_HOLD_MESH = tuple(BUILT_IN[name] for name in ("hdf5", "netcdf3", "netcdf4"))
 _MESHES = 4
 """The generation of readers that brought the structure of VTK's indexes, of XDMF and of Exodus."""
+_EARLIER = ("vals_", str(indexes.DATA))
+"""How the places start that those had before."""
 _OF_TEXT = tuple(BUILT_IN[name] for name in ("text", "csv", "json", "jsonl", "xml", "yaml", "toml"))
 """The formats that are slow to parse, and whose readers open no other file."""
 
@@ -80,7 +83,9 @@ def at(path: Path, compared: Compared | None = None, original: Path | None = Non
     """
     small = partial(npy.small, path) if path.name.endswith(".npy") else None
     compared = compared or partial(_lies_in, path)
-    return DeferredFile(path, partial(_open, path, original or path, compared), small)
+    return DeferredFile(
+        path, partial(_open, path, original or path, compared), small, indexes.brought_by
+    )
 
 
 def _lies_in(top: Path, path: Path) -> bool:
@@ -89,9 +94,15 @@ def _lies_in(top: Path, path: Path) -> bool:
     return absolute.is_relative_to(os.path.abspath(top)) and absolute.resolve() == path.resolve()
 
 
+def for_place(settings: Settings, name: str) -> Settings:
+    """Return the settings under which a file has the place of this name, if it ever had it."""
+    readers = min(settings.readers, _MESHES - 1) if name.startswith(_EARLIER) else settings.readers
+    return replace(settings, text_places=text_places([name]), readers=readers)
+
+
 def _child(tree: Tree, step: str, location: str, settings: Settings, resources: ExitStack) -> Tree:
     """Return the child, or the `child@attribute`, that one step of a location names."""
-    settings = replace(settings, text_places=text_places([step]))
+    settings = for_place(settings, step)
     children = _opened_as_parent(tree, settings, resources).children
     by_text = {name.former: child for name, child in children.items() if isinstance(name, Renamed)}
     by_text |= {str(name): child for name, child in children.items()}
@@ -151,8 +162,12 @@ def _open(
         tree = replace(node, warning="; ".join(filter(None, [node.warning, warning])))
     if asked:
         return tree
-    if known in _MAY_BE_INDEX and (files := indexes.data_files(path, original.parent)):
-        return _of_index(tree, path, original, files, compared, settings, resources)
+    if known in _MAY_BE_INDEX:
+        files = indexes.data_files(path, original.parent)
+        if files or indexes.kind(path) == indexes.XDMF:
+            return _of_index(tree, path, original, files, compared, settings, resources)
+    if known in _MAY_HOLD_MESH and settings.readers >= _MESHES:
+        return _with_meshes(opened(tree, settings, resources), path, settings, resources)
     if known in _OF_TEXT and not indexes.goes_by_name(path):
         return replace(opened(tree, settings, resources), self_contained=True)
     return tree
@@ -197,6 +212,20 @@ def _read(path: Path, known: Format, settings: Settings, resources: ExitStack) -
         files = {str(stray.relative_to(top)): at(stray) for stray in strays}
         return leftovers.with_files(tree, leftovers.OTHER_FILES, files, settings, resources)
     return tree
+
+
+def _with_meshes(node: Node, path: Path, settings: Settings, resources: ExitStack) -> Node:
+    """Return the view of Exodus, which is stored as NetCDF, or of VTKHDF. Other files stay."""
+    if Attribute("floating_point_word_size") in node.children:
+        from reprokit.formats.meshes import exodus, exodus_mesh
+
+        file = exodus.File(node, settings, resources)
+        return exodus_mesh.read(file) if settings.mesh else exodus.by_names(file)
+    if isinstance(node, Group) and "VTKHDF" in node.children:
+        from reprokit.formats.meshes import vtkhdf
+
+        return vtkhdf.view(path, node, settings, resources)
+    return node
 
 
 def _of_index(

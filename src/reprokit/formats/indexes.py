@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reprokit.core.errors import ReadError
-from reprokit.core.place import Item
+from reprokit.core.place import Item, Place
 from reprokit.formats.registry import REFERS_TO
 from reprokit.formats.text.text_files import read_text
 
@@ -22,6 +22,12 @@ DATA = Item("(data)")
 """The group below an index that holds the files which it names."""
 
 SERIES, XDMF = "series", "Xdmf"
+PARALLEL_GRIDS = ("PImageData", "PRectilinearGrid", "PStructuredGrid")
+PARALLEL = ("PUnstructuredGrid", "PPolyData", *PARALLEL_GRIDS)
+PARTITIONED = "vtkPartitionedDataSet"
+WITH_STEPS = ("Collection", SERIES, XDMF)
+FOLLOWED = (*PARALLEL, *WITH_STEPS, PARTITIONED, f"{PARTITIONED}Collection", "vtkMultiBlockDataSet")
+"""The kinds of index whose structure is read."""
 
 _HEAD = 8192
 _XML_INDEX = re.compile(
@@ -30,6 +36,10 @@ _XML_INDEX = re.compile(
 _FILE_ATTRIBUTES = {"DataSet": "file", "Piece": "Source", "include": "href"}
 _INDEXED = {".bai": (".bam",), ".crai": (".cram",), ".csi": (".bam", ".bcf"), ".tbi": ()}
 """The suffixes of indexes that go by their file's name, and what each may stand in place of."""
+_OF_MESHES = {
+    *(".pvtu", ".pvtp", ".pvti", ".pvtr", ".pvts", ".pvd", ".vtm", ".vtpd", ".vtpc"),
+    *(".series", ".xdmf", ".xmf"),
+}
 _ALONE = "`reader: text` compares the index alone"
 
 
@@ -41,8 +51,17 @@ def data_files(index: Path, folder: Path) -> dict[str, Path]:
     if goes_by_name(index):
         found = indexed_file(folder / index.name)
         return {"file": found} if found else {}
+    return _located(_names(index), folder)
+
+
+def named_in_xml(path: Path, folder: Path) -> dict[str, Path]:
+    """Return the files that any piece of XML names, such as one that XDMF includes."""
+    return _located(_in_xml(path), folder)
+
+
+def _located(names: Iterable[str], folder: Path) -> dict[str, Path]:
     files = {}
-    for name in dict.fromkeys(map(os.path.normpath, _names(index))):
+    for name in dict.fromkeys(map(os.path.normpath, names)):
         path = folder / name
         # Both copies of an index that spells out the whole path would lead to the same data.
         if os.path.isabs(name) and (folder / path.name).exists():
@@ -103,6 +122,27 @@ def all_data_files(index: Path) -> set[Path]:
             found |= fresh
             pending += fresh
     return found
+
+
+def brought_by(index: Path) -> list[Place]:
+    """Return the files below an index's folder that it leads to as a mesh.
+
+    A folder that holds nothing else counts as one of them.
+    """
+    if index.suffix.lower() not in _OF_MESHES:
+        return []
+    top, found = Path(os.path.normpath(index.parent)), all_data_files(index)
+    is_followed = all(kind(path) in (None, *FOLLOWED) for path in {index, *found} if path.is_file())
+    if not is_followed or top / index.name in found:
+        return []
+    below = {
+        path for path in found if top in path.parents and ".." not in path.relative_to(top).parts
+    }
+    folders = {folder for path in below for folder in path.parents if top in folder.parents}
+    for folder in sorted(folders, reverse=True):  # the innermost first
+        if below.issuperset(folder.iterdir()):
+            below.add(folder)
+    return [path.relative_to(top).parts for path in below]
 
 
 def _names(index: Path) -> list[str]:

@@ -191,6 +191,25 @@ def test_the_pieces_of_a_mesh_meet_by_their_numbers(tmp_path):
     assert "a_1.vtu is missing" in refusal(diff(*sides))
 
 
+def test_in_a_folder_the_rule_mesh_compares_pieces_through_their_index(tmp_path):
+    def side(name, cuts, shift=0.0):
+        pieces = [filled(vtk_data.image(*cut), shift * (cut[1] == 4)) for cut in cuts]
+        parallel_grid(tmp_path / name / "step", ".vti", pieces)
+        index(tmp_path / name / "o.pvd", "Collection", '<DataSet file="step/o.pvti"/>')
+        return tmp_path / name
+
+    two, three = [(0, 2), (2, 4)], [(0, 1), (1, 2), (2, 4)]
+    reference, same, other = side("a", two), side("b", three), side("c", three, 1)
+    assert not diff(reference, same).passed
+    assert diff(reference, same, rules=[{"match": "*.pvd", "mesh": True}]).passed
+    found = reasons(diff(reference, other, mesh=True))
+    assert found == {"o.pvd/step 0/mesh/point_data/T": "values"}
+    found = reasons(diff(reference, other, mesh=True, ignore="*.pvd"))
+    assert found == {"step/o.pvti/point_data/T": "values"}
+    (other / "step/log").write_text("1.5")
+    assert "step/log" in reasons(diff(reference, other, mesh=True))
+
+
 def test_the_field_data_of_an_index_counts(tmp_path):
     time = '<FieldData><DataArray type="Float64" Name="t" NumberOfTuples="1" format="ascii">{}'
     sides = (
@@ -216,6 +235,10 @@ def test_blocks_go_by_their_names(tmp_path):
 
     found = reasons(diff(side("a.vtm", 0), side("b.vtm", 1)))
     assert found == {"wall/point_data/T": "values", "field_data/TimeValue": "values"}
+    (renamed := tmp_path / "c.vtm").write_text(
+        (tmp_path / "a.vtm").read_text().replace("wall", "x")
+    )
+    assert set(reasons(diff(tmp_path / "a.vtm", renamed))) == {"wall", "x"}
 
 
 @pytest.mark.parametrize("compared", [False, True], ids=["alone", "beside its files"])

@@ -18,7 +18,6 @@ from reprokit.audit.records import RunRecord
 from reprokit.core.align import time_steps
 from reprokit.core.diagnosis.records import RoundName
 from reprokit.core.errors import ReadError, explain
-from reprokit.core.globs import text_places
 from reprokit.core.place import Attribute, Name, natural_order
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Deferred, Group, Tree, opened
@@ -293,9 +292,9 @@ def _pieces(
         yield match, time_steps.without_steps(tree, along)
     elif inner.strip("/"):
         glob = Glob(inner, collection.names)
-        named = text_places(inner.replace(ROUND, "*").strip("/").split("/")[:1])
+        first = inner.replace(ROUND, "*").strip("/").split("/")[0]
         with ExitStack() as resources:
-            places = list(_search(tree, glob, (), Settings(text_places=named), resources))
+            places = list(_search(tree, glob, (), formats.for_place(Settings(), first), resources))
         for place, found in places:
             round = match.round if found.round is None else found.round
             yield PatternMatch(round, f"{match.shown}/{found.shown}"), _at(tree, place)
@@ -340,7 +339,7 @@ def _at(tree: Tree, place: Sequence[Name]) -> Tree:
 
     def find(settings: Settings, resources: ExitStack) -> Tree:
         found = tree
-        settings = replace(settings, text_places=text_places([str(place[0])]))
+        settings = formats.for_place(settings, str(place[0]))
         for name in place:
             found = opened(found, settings, resources).children[name]
         return found

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from reprokit.core.align import records
 from reprokit.core.align.base import Aligned, Alignment, AreSame, Scopes, Site
+from reprokit.core.align.brought import Brought
 from reprokit.core.align.keys import Keys
 from reprokit.core.align.masks import Masks
 from reprokit.core.align.meshes import Meshes
@@ -23,7 +24,16 @@ from reprokit.core.rules import Settings
 from reprokit.core.scope import Rulebook
 from reprokit.core.tree import Group, Node
 
-ALIGNMENTS: tuple[type[Alignment], ...] = (Pieces, Meshes, Keys, Unordered, Masks, Periods, Signs)
+ALIGNMENTS: tuple[type[Alignment], ...] = (
+    Brought,
+    Pieces,
+    Meshes,
+    Keys,
+    Unordered,
+    Masks,
+    Periods,
+    Signs,
+)
 """In the order in which they are applied."""
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TypeGuard
 
 from reprokit.core.place import Name
-from reprokit.core.tree import Group, Node, Renamed
+from reprokit.core.tree import Aliased, Group, Node, Renamed
 
 
 def with_shared_names(reference: Node, candidate: Node) -> tuple[Node, Node]:
@@ -14,7 +15,7 @@ def with_shared_names(reference: Node, candidate: Node) -> tuple[Node, Node]:
     What was taken for a header may be a remark that varies. Its line is compared all the same.
     """
     unshared = reference.children.keys() ^ candidate.children.keys()
-    if not any(isinstance(name, Renamed) for name in unshared):
+    if not any(map(_has_plain_name, unshared)):
         return reference, candidate
     return _with_plain_names(reference), _with_plain_names(candidate)
 
@@ -33,4 +34,8 @@ def _with_plain_names(node: Node) -> Node:
 
 
 def _plain(name: Name) -> Name:
-    return Renamed.of(name.former, former=str(name)) if isinstance(name, Renamed) else name
+    return Renamed.of(name.former, former=str(name)) if _has_plain_name(name) else name
+
+
+def _has_plain_name(name: Name) -> TypeGuard[Renamed]:
+    return isinstance(name, Renamed) and not isinstance(name, Aliased)

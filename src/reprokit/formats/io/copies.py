@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
 
+from reprokit.core.place import Place
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Deferred, Small, Tree
 
@@ -15,16 +16,20 @@ _PIECE = 1 << 18
 class DeferredFile(Deferred):
     """A whole file or folder that is not read yet."""
 
-    __slots__ = ("path",)
+    __slots__ = ("_brought", "path")
 
     def __init__(
         self,
         path: Path,
         open: Callable[[Settings, ExitStack], Tree],
         small: Callable[[Settings], Small | None] | None = None,
+        brought: Callable[[Path], Collection[Place]] | None = None,
     ) -> None:
         super().__init__(open, small)
-        self.path = path
+        self.path, self._brought = path, brought
+
+    def brings(self) -> Collection[Place]:
+        return self._brought(self.path) if self._brought else ()
 
     def is_copy_of(self, other: object) -> bool:
         if not (isinstance(other, DeferredFile) and self.path.suffixes == other.path.suffixes):

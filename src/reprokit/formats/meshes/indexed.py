@@ -16,19 +16,13 @@ from reprokit.core.compare.walk import are_same
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
-from reprokit.core.tree import TEXT, Deferred, Group, Node, Renamed, Tree, constant, opened
+from reprokit.core.tree import TEXT, Aliased, Deferred, Group, Node, Tree, constant, opened
 from reprokit.formats import indexes
-from reprokit.formats.meshes import cells, grids, markup, xml_files
+from reprokit.formats.meshes import cells, grids, markup, xdmf, xml_files
 from reprokit.formats.meshes.steps import in_steps, step, with_steps
-from reprokit.formats.registry import BUILT_IN
 from reprokit.formats.text.text_files import read_text
 
-_GRIDS = ("PImageData", "PRectilinearGrid", "PStructuredGrid")
-_PARALLEL = ("PUnstructuredGrid", "PPolyData", *_GRIDS)
-_BLOCKS = ("vtkMultiBlockDataSet", "vtkPartitionedDataSetCollection")
-_PARTITIONED = "vtkPartitionedDataSet"
-KINDS = (*_PARALLEL, *_BLOCKS, _PARTITIONED, "Collection", indexes.SERIES)
-_OF_PIECES = ("Piece", "Partitions", _PARTITIONED)
+_OF_PIECES = ("Piece", "Partitions", indexes.PARTITIONED)
 _OF_ONE_MESH = (".vtu", ".vtp", ".vti", ".vtr", ".vts", ".vtk")
 _DECLARATIONS = "the index's own description of its pieces"
 
@@ -56,14 +50,15 @@ def view(
 ) -> Node:
     """Return an index by its structure, or `as_text` where its files are compared where they lie.
 
-    The text also stays where a rule names a place in it. Either way, its steps can be rounds.
+    The text also stays where a rule names a place in it, and for XDMF, whose data files are then
+    compared whole. The rule `mesh` overrides all that. Either way, its steps can be rounds.
     """
-    if kind not in KINDS or not (kind == indexes.SERIES or BUILT_IN["vtk"].installed):
+    if kind not in indexes.FOLLOWED:
         return as_text
     is_text = not brings_data or settings.text_places or settings.ignore_lines
-    if settings.mesh or not is_text:
+    if settings.mesh or not (is_text or kind == indexes.XDMF):
         return read(index, kind, settings, resources)
-    if kind in ("Collection", indexes.SERIES) and isinstance(as_text, Group):
+    if kind in indexes.WITH_STEPS and isinstance(as_text, Group):
         return with_steps(as_text, partial(read, index, kind, settings, resources))
     return as_text
 
@@ -72,6 +67,8 @@ def read(index: Index, kind: str, settings: Settings, resources: ExitStack) -> N
     """Return the data that an index leads to, by its structure and not by the files' names."""
     if kind == indexes.SERIES:
         return _of_series(index)
+    if kind == indexes.XDMF:
+        return xdmf.read(index.path, index.files)
     root = indexes.parse(index.path)
     top = root.find(kind)
     if top is None:
@@ -79,17 +76,19 @@ def read(index: Index, kind: str, settings: Settings, resources: ExitStack) -> N
     fields: cells.Fields = {}
     if root.find(".//FieldData/*") is not None:
         fields = xml_files.field_data(index.path, markup.scan(index.path), settings)
-    if kind in _PARALLEL:
+    if kind in indexes.PARALLEL:
         return _of_parallel(index, top, fields, settings, resources)
-    node = _of_steps(index, top) if kind == "Collection" else _of_blocks(index, top)
-    if kind == _PARTITIONED:
-        node = Group(children={"mesh": node})
     known = {root.tag, kind, "DataSet", "Block", "FieldData", "DataArray", "Array", *_OF_PIECES}
     others = sorted({element.tag for element in root.iter()} - known)
-    if fields:  # as an attribute where there are steps, so that it stays outside them
-        name = Attribute("field_data") if kind == "Collection" else "field_data"
-        node = replace(node, children={**node.children, name: cells.group(fields)})
-    return cells.noted(node, f"its elements {', '.join(others)}" if others else None)
+    skipped = f"its elements {', '.join(others)}" if others else None
+    own: dict[Name, Tree] = {"field_data": cells.group(fields)} if fields else {}
+    if kind == "Collection":
+        return in_steps(_steps(index, top), own, skipped)
+    blocks = _of_blocks(index, top)
+    members: Mapping[Name, Tree] = (
+        {"mesh": blocks} if kind == indexes.PARTITIONED else blocks.children
+    )
+    return Group(children={**members, **own}, own_rows=True, skipped=skipped)
 
 
 def _of_parallel(
@@ -98,7 +97,7 @@ def _of_parallel(
     names = [piece.get("Source", "") for piece in top.iter("Piece")]
     if not (names and all(names)):
         raise ReadError("a piece is missing: the index names no file for it; write it again")
-    if top.tag not in _GRIDS or settings.mesh:
+    if top.tag not in indexes.PARALLEL_GRIDS or settings.mesh:
         pieces = [Deferred(partial(_with_fields, index.file(name), fields)) for name in names]
         return cells.noted(_pieces(pieces, names), _DECLARATIONS)
     parts, notes = [], {_DECLARATIONS: None}
@@ -123,7 +122,7 @@ def _open_piece(index: Index, name: str, settings: Settings, resources: ExitStac
 
 def _pieces(pieces: Sequence[Tree], files: Sequence[str]) -> Node:
     """Return a mesh whose pieces go by their numbers. Rules may also give their files' names."""
-    return cells.of_pieces(pieces, [Renamed.of(str(i), name) for i, name in enumerate(files)])
+    return cells.of_pieces(pieces, [Aliased.of(str(i), name) for i, name in enumerate(files)])
 
 
 def _with_fields(
@@ -156,13 +155,13 @@ def _of_blocks(index: Index, element: Element) -> Node:
         while name in children or name == "field_data":
             name = f"{name} ({number})"
         if file := member.get("file"):
-            children[Renamed.of(name, file)] = index.file(file)
+            children[Aliased.of(name, file)] = index.file(file)
         else:
             children[name] = _of_blocks(index, member)
     return Group(children=children, own_rows=True)
 
 
-def _of_steps(index: Index, top: Element) -> Node:
+def _steps(index: Index, top: Element) -> list[Group]:
     """Return a step for each time. Its parts are one mesh, unless their names tell them apart."""
     steps: dict[float | None, dict[str, list[Element]]] = {}
     for entry in top.iter("DataSet"):
@@ -170,7 +169,7 @@ def _of_steps(index: Index, top: Element) -> Node:
             raise ReadError("a step is missing: the index names no file for it; write it again")
         name = " ".join(filter(None, [entry.get("group"), entry.get("name")]))
         steps.setdefault(_time(entry.get("timestep")), {}).setdefault(name, []).append(entry)
-    return in_steps([_step(index, time, parts) for time, parts in steps.items()])
+    return [_step(index, time, parts) for time, parts in steps.items()]
 
 
 def _step(index: Index, time: float | None, parts: Mapping[str, Sequence[Element]]) -> Group:
@@ -181,7 +180,7 @@ def _step(index: Index, time: float | None, parts: Mapping[str, Sequence[Element
         trees = [index.file(file) for file in files]
         numbers = {entry.get("part") for entry in entries}
         if len(files) == 1:
-            children[Renamed.of(name, files[0])] = trees[0]
+            children[Aliased.of(name, files[0])] = trees[0]
         elif len(numbers) == len(files) and all(f.lower().endswith(_OF_ONE_MESH) for f in files):
             children[name] = _pieces(trees, files)
         else:
@@ -199,11 +198,11 @@ def _of_series(index: Index) -> Node:
     entries = json.loads(read_text(index.path))["files"]
     names = [str(entry["name"]) for entry in entries]
     steps = [
-        step(_time(entry.get("time")), {Renamed.of("mesh", name): index.file(name)})
+        step(_time(entry.get("time")), {Aliased.of("mesh", name): index.file(name)})
         for entry, name in zip(entries, names, strict=True)
     ]
     has_more = any(entry.keys() - {"name", "time"} for entry in entries)
-    return cells.noted(in_steps(steps), "its keys other than name and time" if has_more else None)
+    return in_steps(steps, skipped="its keys other than name and time" if has_more else None)
 
 
 def _time(text: str | float | None) -> float | None:

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from reprokit.core.tree import Renamed
+from reprokit.core.tree import Aliased
 from reprokit.formats.meshes import cells, grids
 from reprokit.formats.meshes.cells import Fields, Unstructured
 from reprokit.formats.meshes.grids import Structured
@@ -195,7 +195,7 @@ def _named(fields: Fields, tensors: set[str]) -> Fields:
     for name, values in fields.items():
         spelled = "".join(_spelling(byte) for byte in name.encode(errors="surrogateescape"))
         is_tensor = name in tensors and values.shape[1:] == (9,)
-        key = Renamed.of(name, spelled) if " " in name else name
+        key = Aliased.of(name, spelled) if " " in name else name
         named[key] = values.reshape(-1, 3, 3) if is_tensor else values
     return named
 

@@ -20,10 +20,16 @@ def step(time: float | None, children: Mapping[Name, Tree]) -> Group:
     return Group(children={**own, **children}, own_rows=True)
 
 
-def in_steps(steps: Sequence[Tree]) -> Group:
-    """Return a series, whose steps are numbered from 0 and can be rounds."""
+def in_steps(
+    steps: Sequence[Group], lasting: Mapping[Name, Tree] | None = None, skipped: str | None = None
+) -> Group:
+    """Return a series, whose steps are numbered from 0. As a round, each has what is lasting."""
+    lasting = lasting or {}
     children: dict[Name, Tree] = {f"step {number}": tree for number, tree in enumerate(steps)}
-    return Group(children=children, steps=steps, own_rows=True)
+    if taken := lasting.keys() & {*children, *(name for one in steps for name in one.children)}:
+        lasting = {f"{n} (lasting)" if n in taken else n: tree for n, tree in lasting.items()}
+    rounds = [replace(one, children={**one.children, **lasting}, skipped=skipped) for one in steps]
+    return Group(children={**children, **lasting}, steps=rounds, own_rows=True, skipped=skipped)
 
 
 def with_steps(group: Group, series: Callable[[], Node]) -> Group:
