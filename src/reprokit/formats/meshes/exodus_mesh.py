@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reprokit.core.align import time_steps
-from reprokit.core.blocks import Block, whole
+from reprokit.core.blocks import Block, Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Name
 from reprokit.core.tree import TEXT, Array, Deferred, Group, Mesh, Tree, Values, constant, later
@@ -210,53 +210,50 @@ class _View:
     def _spread(
         self,
         entity: str,
-        shape: tuple[int, ...],
+        shape: Shape,
         step: int | None,
         stretches: Sequence[_Stretch],
         column: int = 0,
     ) -> Tree:
         """Return a variable on all the points or cells. It is masked where the file has none."""
         self._used.update(stretch.stored for stretch in stretches)
-        times = self._file.array("time_whole")
-        steps = slice(0, times.shape[0]) if step is None else slice(step, step + 1)
+        written = [stretch for stretch in stretches if stretch.stored in self._file]
+        return later(self._variable, entity, shape, step, written, column)
 
+    def _variable(
+        self, entity: str, shape: Shape, step: int | None, written: Sequence[_Stretch], column: int
+    ) -> Array:
+        """Return an array that is made when it is first read, and freed with its node."""
+        count = self._file.array("time_whole").shape[0]
+        steps = slice(0, count) if step is None else slice(step, step + 1)
+        type = self._file.array(written[0].stored if written else "time_whole").type
+
+        @cache
         def values() -> Values:
-            spread = _masked((steps.stop - steps.start, *shape), times.type)
-            for stored, places in (one for one in stretches if one.stored in self._file):
+            spread = _masked((steps.stop - steps.start, *shape), type)
+            for stored, places in written:
                 array = self._file.array(stored)
                 own = [slice(column, column + 1)] if stored == "vals_nod_var" else []
-                held = array.box((steps, *own, *whole(array.shape[-1:]).slices))
-                held = held.reshape(len(spread), -1)
-                if (held.shape, array.type) != (spread[:, *places].shape, times.type):
+                held = array.box((steps, *own, slice(0, array.shape[-1]))).reshape(len(spread), -1)
+                if (held.shape, array.type) != (spread[:, *places].shape, type):
                     raise cells.damaged(f"{stored} does not fit its {entity}s")
                 spread[:, *places] = held
-                if not np.array_equal(
-                    np.ma.filled(spread[:, *places], 0), np.ma.filled(held, 0), True
-                ):
+                if not np.array_equal(spread.data[:, *places], np.ma.getdata(held), equal_nan=True):
                     raise ReadError(f"{stored} has two values for one {entity}")
-            found: Values = spread if np.ma.is_masked(spread) else spread.data
-            return found if step is None else found.reshape(shape)
+            return spread if np.ma.is_masked(spread) else np.ma.getdata(spread)
+
+        def read(block: Block) -> Values:
+            found: Values = values() if step is None else values()[0]
+            return found[block.slices]
 
         dimensions = (entity, "side")[: len(shape)]
         if step is None:
-            return later(_lazy, (steps.stop, *shape), (_TIME, *dimensions), times.type, values)
-        return later(_lazy, shape, dimensions, times.type, values)
+            return Array((count, *shape), type, read, dimensions=(_TIME, *dimensions))
+        return Array(shape, type, read, dimensions=dimensions)
 
 
-def _masked(shape: tuple[int, ...], type: str) -> np.ma.MaskedArray[Any, Any]:
+def _masked(shape: Shape, type: str) -> np.ma.MaskedArray[Any, Any]:
     return np.ma.MaskedArray(np.zeros(shape, type), np.ones(shape, bool))
-
-
-def _lazy(
-    shape: tuple[int, ...], dimensions: tuple[str, ...], type: str, values: Callable[[], Values]
-) -> Array:
-    """Return an array that is made when it is first read, and freed with its node."""
-    made = cache(values)
-
-    def read(block: Block) -> Values:
-        return made()[block.slices]
-
-    return Array(shape, type, read, dimensions=dimensions)
 
 
 def _node_set(count: int, nodes: Values, factors: Values) -> Tree:
