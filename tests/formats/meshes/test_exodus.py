@@ -1,6 +1,5 @@
 """Exodus is read by its variables' names, and as a mesh that may be in pieces."""
 
-import numpy as np
 import pytest
 from formats.meshes.exodus_files import in_pieces, write
 from formats.written import refusal

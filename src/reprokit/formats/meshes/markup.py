@@ -21,7 +21,6 @@ NUMERIC = re.compile(r"U?Int(?:8|16|32|64)|Float(?:32|64)")
 _AT_ONCE = 1 << 20
 _APPENDED = re.compile(rb"<AppendedData\b[^>]*>\s*_?")
 _END = re.compile(rb"</AppendedData\s*>\s*</VTKFile\s*>[\s\0]*\Z")
-_START_TAG = re.compile(rb"""<(?:[^>"']|"[^"]*"|'[^']*')*>""")
 _ARRAYS = ("DataArray", "Array")
 _SECTIONS = {
     *("Piece", "FieldData", "PointData", "CellData", "Points", "Coordinates"),
@@ -36,11 +35,11 @@ class Stored:
     section: str
     """The element that it lies in, such as `PointData`."""
     attributes: Mapping[str, str]
-    content: range
-    """The bytes between its tags."""
     piece: int | None
     values: Values | None = None
     """Its numbers, if it is text. Strings are the numbers of their bytes."""
+    data: bytes | range = b""
+    """Its header and values, if it is binary. Those that are raw are left in the file."""
     size: int = 0
     """How many bytes its values take once they are unpacked, if it is binary."""
 
@@ -67,8 +66,6 @@ class Markup:
     pieces: list[Mapping[str, str]] = field(default_factory=list)
     """Those of each `Piece`."""
     arrays: list[Stored] = field(default_factory=list)
-    appended: range = range(0)
-    """The bytes from the tag `AppendedData` to the end."""
     notes: dict[str, None] = field(default_factory=dict)
     """The kinds of remark that it has beside its data."""
 
@@ -110,9 +107,7 @@ class _Scanner:
             parser.Parse(content[offset : min(offset + _AT_ONCE, stop)], False)
         parser.Parse(b"</AppendedData></VTKFile>" if appended else b"", True)
         del self._parser  # its handlers hold this object
-        if appended:
-            self._found.appended = range(appended.start(), len(content))
-        self._measure_appended(stop)
+        self._measure_appended(stop, is_there=bool(appended))
         return self._found
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
@@ -134,16 +129,12 @@ class _Scanner:
         self._open.append(tag)
 
     def _start_array(self, attributes: dict[str, str]) -> None:
-        tag = _START_TAG.match(self._content, self._position())
-        if not tag or any(outer in _ARRAYS for outer in self._open):
+        if any(outer in _ARRAYS for outer in self._open):
             raise ValueError("an array lies inside another")
         piece = len(self._found.pieces) - 1 if "Piece" in self._open else None
-        self._found.arrays.append(Stored(self._open[-1], attributes, range(tag.end(), 0), piece))
+        self._found.arrays.append(Stored(self._open[-1], attributes, piece))
         if any(name.startswith("ComponentName") for name in attributes):
             self._found.notes.setdefault("names of components")
-
-    def _position(self) -> int:
-        return self._first + self._parser.CurrentByteIndex
 
     def _characters(self, text: str) -> None:
         if self._open[-1] in _ARRAYS:
@@ -159,18 +150,18 @@ class _Scanner:
         if array.format == "ascii":
             array.values = _parsed(self._text, array)
         elif array.format == "binary":
-            array.size = self._size(_decoded("".join(self._text).encode()))
+            array.data = _decoded("".join(self._text).encode())
+            array.size = self._size(array.data)
         elif array.format != "appended" or "".join(self._text).strip():
             raise ValueError(f"{array.name} does not have the format {array.format}")
-        array.content = range(array.content.start, self._position())
         self._text = []
 
-    def _measure_appended(self, start: int) -> None:
+    def _measure_appended(self, start: int, *, is_there: bool) -> None:
         """Give each appended array the bytes up to the next one."""
         content = self._content
         arrays = [array for array in self._found.arrays if array.format == "appended"]
         end = _END.search(content, max(start, len(content) - 4096))
-        if (arrays or self._found.appended) and not end:
+        if (arrays or is_there) and not end:
             raise ValueError("its appended data is missing, or does not end the file")
         stop = end.start() if end else start
         starts = sorted({start + int(array.attributes["offset"]) for array in arrays})
@@ -181,10 +172,12 @@ class _Scanner:
             first = start + int(array.attributes["offset"])
             last = min(ends[first], stop)
             if self._is_raw:
+                array.data = range(first, last)
                 with memoryview(content) as view, view[first:last] as own:
                     array.size = self._size(own, may_be_padded=True)
             else:
-                array.size = self._size(_decoded(content[first:last]))
+                array.data = _decoded(content[first:last])
+                array.size = self._size(array.data)
 
     def _size(self, data: bytes | memoryview, *, may_be_padded: bool = False) -> int:
         """Return the unpacked size of a binary array's values, which follow its header."""
@@ -232,4 +225,5 @@ def _parsed(texts: list[str], array: Stored) -> Values:
 
 def _decoded(text: bytes) -> bytes:
     """Decode base64 whose header and values may be encoded apart, each with its own padding."""
-    return b"".join(base64.b64decode(run + b"==") for run in text.split(b"=") if run.strip())
+    runs = text.translate(None, b" \t\r\n").split(b"=")
+    return b"".join(base64.b64decode(run + b"=" * (-len(run) % 4), validate=True) for run in runs)

@@ -43,24 +43,24 @@ def decoded(
 
 
 def _write(source: IO[bytes], copy: IO[bytes], found: Markup, counts: Mapping[Stored, int]) -> None:
-    def take(span: range) -> None:
-        source.seek(span.start)
-        for offset in span[::_AT_ONCE]:
-            copy.write(source.read(min(_AT_ONCE, span.stop - offset)))
-
+    """Write the arrays as raw appended data, since VTK is slow to decode base64."""
     encoding = {key: found.file[key] for key in _OF_ENCODING if found.file.get(key)}
     copy.write(_tag("VTKFile", type="PolyData", version="1.0", **encoding))
     copy.write(b"<PolyData><FieldData>")
+    offset = 0
     for number, (array, count) in enumerate(counts.items()):
-        own = {"type": array.attributes["type"], "format": array.format}
-        if array.format == "appended":
-            own["offset"] = array.attributes["offset"]
-        copy.write(_tag("Array", Name=str(number), NumberOfTuples=str(count), **own))
-        take(array.content)
-        copy.write(b"\n</Array>")
-    copy.write(b'</FieldData><Piece NumberOfPoints="0"/></PolyData>')
-    take(found.appended)
-    copy.write(b"" if found.appended else b"</VTKFile>")
+        own = {"type": array.attributes["type"], "format": "appended", "offset": str(offset)}
+        copy.write(_tag("Array", Name=str(number), NumberOfTuples=str(count), **own) + b"</Array>")
+        offset += len(array.data)
+    copy.write(b'</FieldData><Piece NumberOfPoints="0"/></PolyData><AppendedData encoding="raw">_')
+    for data in (array.data for array in counts):
+        if isinstance(data, bytes):
+            copy.write(data)
+            continue
+        source.seek(data.start)
+        for start in data[::_AT_ONCE]:
+            copy.write(source.read(min(_AT_ONCE, data.stop - start)))
+    copy.write(b"\n</AppendedData></VTKFile>")
     copy.flush()
 
 

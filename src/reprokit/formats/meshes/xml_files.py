@@ -94,7 +94,8 @@ def _decoded(path: Path, found: Markup, settings: Settings) -> dict[Stored, Valu
     arrays = found.arrays
     counts = {array: _length(array, found) for array in arrays if array.values is None}
     values = {array: _of_text(array, found) for array in arrays if array not in counts}
-    if counts:
+    values |= {a: _empty(a) for a in counts if not counts[a]}
+    if counts := {array: count for array, count in counts.items() if count}:
         from reprokit.formats.meshes import xml_arrays  # it loads VTK
 
         values |= xml_arrays.decoded(path, found, counts, settings)
@@ -114,6 +115,11 @@ def _of_text(array: Stored, found: Markup) -> Values:
         raise Unread(f"the type {type!r} of {array.name}")
     _require(array, len(values), found)
     return values
+
+
+def _empty(array: Stored) -> Values:
+    type = array.attributes["type"]
+    return np.empty(0, {"String": "O", "Bit": "?"}.get(type, type.lower()))
 
 
 def _length(array: Stored, found: Markup) -> int:
