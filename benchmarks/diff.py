@@ -21,6 +21,10 @@ class Race(NamedTuple):
     options: str = "--rtol 1e-9"
     status: int = 0
     launcher: str = ""
+    pair: str | None = None
+    """The workload, if it does not have the race's own name."""
+    peer_status: int | None = None
+    """If it is not that of reprokit."""
 
 
 def python(code: str) -> str:
@@ -29,27 +33,65 @@ def python(code: str) -> str:
 
 CDO = "cdo diffn", "cdo -s diffn,abslim=1e-7"
 READ = "reading the bytes", "sh -c 'find \"$@\" -type f -exec cat {} +' -"
-DEEPDIFF = (
-    "import deepdiff, pickle, sys; sides = [pickle.load(open(p, 'rb')) for p in sys.argv[1:]]; "
-    "sys.exit(bool(deepdiff.DeepDiff(*sides, math_epsilon=1e-9)))"
-)
+NUMDIFF = "numdiff", r"""numdiff -q -s ' \t\n,:"<>[]{}' -r 1e-9"""
+DIFF = "`diff -rq`", "diff -rq"
+DEEPDIFF = """
+import deepdiff, sys, {0}
+sides = [{0}.load(open(path, "rb")) for path in sys.argv[1:]]
+sys.exit(bool(deepdiff.DeepDiff(*sides, math_epsilon=1e-9)))
+"""
+ZARR = """
+import sys, zarr
+for path in sys.argv[1:]:
+    array = zarr.open_array(path, mode="r")
+    for number in range(array.shape[0]):
+        array[number]
+"""
+ADIOS = """
+import sys
+sys.modules["torch"] = None  # which adios2 would take seconds to import
+import adios2
+for path in sys.argv[1:]:
+    with adios2.FileReader(path) as file:
+        count, *plane = file.inquire_variable("field").shape()
+        for number in range(count):
+            file.read("field", [number, 0, 0], [1, *plane])
+"""
+LOG = "numdiff", r"numdiff -q -s ' \t\n,' -r 1e-9"
+JSON = "DeepDiff", python(DEEPDIFF.format("json"))
 RACES = {
-    "w1": Race("W1 1 GiB of float64, identical", "cmp", "cmp", 1.2),
-    "w2": Race("W2 the same, noisy", *CDO, 0.5),
+    "w1": Race("W1 1 GiB of float64, identical", "cmp", "cmp", 1.0),
+    "w2": Race("W2 the same, noisy", *CDO, 0.45),
     "w3": Race("W3 float32, noisy", CDO[0], "cdo -s diffn,abslim=1e-3", 0.5, "--rtol 1e-5"),
     "w4": Race("W4 256 MiB in gzip, identical", *CDO, 0.35),
     "w5": Race("W5 the same, noisy", *CDO, 0.35),
     "w6": Race("W6 20,000 small datasets", "h5diff", "h5diff -p 1e-9", 1.0, status=1),
     "w7": Race("W7 100 MB of text, noisy", "numdiff", "numdiff -q -r 1e-9", 1 / 50),
-    "w8": Race("W8 200,000 pickled scalars", "DeepDiff", python(DEEPDIFF), 1 / 20),
+    "w8": Race("W8 200,000 pickled scalars", "DeepDiff", python(DEEPDIFF.format("pickle")), 1 / 20),
     "w9": Race("W9 64 values", "`import h5py`", python("import h5py"), 1.6),
-    "fails": Race("W2 with no tolerance, so failing", CDO[0], "cdo -s diffn", None, "", status=1),
-    "mpi": Race("W2 on 2 MPI ranks", *CDO, None, "--rtol 1e-9 --mpi", launcher="mpiexec -n 2"),
-    "csv": Race("W7 as CSV", *READ),
+    "w10": Race("W10 a log of 28 MB, one line in four noisy", *LOG, 0.33),
+    "copy": Race("That log against its copy", *LOG),
+    "w11": Race("W11 5 MB of JSON records, noisy", *JSON, 0.1),
+    "w12": Race("W12 20,000 small npy files, 1% noisy", *DIFF, 10, peer_status=1),
+    "zarr": Race("W2 as Zarr, in zstd", "zarr, only reading", python(ZARR), 1.2),
+    "adios": Race("W2 as ADIOS2", "adios2, only reading", python(ADIOS), 1.2),
     "npy": Race("W2 as npy", *READ),
-    "zarr": Race("W2 as Zarr, in zstd", *READ),
-    "adios": Race("W2 as ADIOS2", *READ),
+    "mpi": Race(
+        "W2 on 2 MPI ranks", *CDO, options="--rtol 1e-9 --mpi", launcher="mpiexec -n 2", pair="w2"
+    ),
+    "csv": Race("W7 as CSV", *READ),
+    "words": Race("16 MB of CSV with a column of words, noisy", *NUMDIFF),
+    "jsonl": Race("20 MB of JSON Lines, noisy", *NUMDIFF),
+    "xml": Race("20 MB of XML, noisy", *NUMDIFF),
     "key": Race("`key` on 10 million rows", *READ, options="--rtol 1e-9 --key id"),
+    "fails": Race(
+        "W2 with no tolerance, so failing", CDO[0], "cdo -s diffn", options="", status=1, pair="w2"
+    ),
+    "fields": Race(
+        "W11 with no tolerance, so failing", *JSON, options="", status=1, pair="w11", peer_status=0
+    ),
+    "tables": Race("A log with 4,000 tables of one row, noisy", *LOG),
+    "texts": Race("2,000 small text files, 1% noisy", *DIFF, peer_status=1),
 }
 
 
@@ -68,10 +110,12 @@ def timed(command: str, pair: Pair, status: int) -> tuple[float, float]:
 
 def row(race: Race, pair: Pair, tries: int) -> str:
     ours, theirs = [], []
+    peer_status = race.status if race.peer_status is None else race.peer_status
     for _ in range(tries):
-        ours.append(timed(f"{race.launcher} reprokit diff {race.options}", pair, race.status))
+        if sum(run[0] for run in ours) < 30:
+            ours.append(timed(f"{race.launcher} reprokit diff {race.options}", pair, race.status))
         if sum(theirs) < 30:
-            theirs.append(timed(race.command, pair, race.status)[0])
+            theirs.append(timed(race.command, pair, peer_status)[0])
     seconds, peer = statistics.median(run[0] for run in ours), statistics.median(theirs)
     cells = [race.title, f"{seconds:.2f}", f"{max(run[1] for run in ours):.0f}", race.peer]
     cells += [f"{peer:.2f}", f"{seconds / peer:.3g}", f"{race.target or ''}"]
@@ -89,5 +133,5 @@ if __name__ == "__main__":
     print("| Workload, each side | Seconds | MiB | Peer | Its seconds | Ratio | Goal |")
     print("|---" * 7 + "|")
     for name in options.only:
-        pair = pair_of("w2" if name in ("mpi", "fails") else name, options.folder, options.scale)
+        pair = pair_of(RACES[name].pair or name, options.folder, options.scale)
         print(row(RACES[name], pair, options.tries), flush=True)

@@ -131,14 +131,24 @@ def log(noisy: bool, pair: Pair, scale: float) -> None:
                 )
 
 
-def small_files(pair: Pair, scale: float) -> None:
-    """Folders of a hundred npy files with 64 values each. The first in each folder is noisy."""
+def tables(pair: Pair, scale: float) -> None:
+    """A log with two tables of one row for each step, as GROMACS writes its energies."""
     random = np.random.default_rng(1)
-    for number, row in enumerate(random.uniform(1, 2, (round(20_000 * scale), 64))):
+    table = random.uniform(1, 1000, (round(2000 * scale), 3))
+    form = "Step  Time\n{}  {:.3f}\n\nEnergies (kJ/mol)\nBond  Angle  Potential\n{}  {}  {}\n\n"
+    for path, values in zip(pair, (table, jitter(table, random)), strict=True):
+        rows = enumerate(values.tolist())
+        path.write_text("".join(form.format(step, step / 500, *row) for step, row in rows))
+
+
+def small_files(count: int, suffix: str, pair: Pair, scale: float) -> None:
+    """Folders of a hundred files with 64 values each. The first in each folder is noisy."""
+    random, save = np.random.default_rng(1), np.save if suffix == ".npy" else np.savetxt
+    for number, row in enumerate(random.uniform(1, 2, (round(count * scale), 64))):
         step, part = divmod(number, 100)
         for top, values in zip(pair, (row, row if part else jitter(row, random)), strict=True):
             (top / f"step{step}").mkdir(parents=True, exist_ok=True)
-            np.save(top / f"step{step}" / f"u{part}.npy", values)
+            save(top / f"step{step}" / f"u{part}{suffix}", values)
 
 
 def mapped(create: Callable[[Path, tuple[int, ...]], np.ndarray], pair: Pair, scale: float) -> None:
@@ -194,7 +204,9 @@ WRITERS = {
     "w10.log": partial(log, True),
     "copy.log": partial(log, False),
     "w11.json": partial(records, 20_000, as_json),
-    "w12.d": small_files,
+    "w12.d": partial(small_files, 20_000, ".npy"),
+    "texts.d": partial(small_files, 2000, ".txt"),
+    "tables.log": tables,
     "jsonl.jsonl": partial(records, 100_000, as_json_lines),
     "xml.xml": partial(records, 100_000, as_xml),
     "words.csv": partial(records, 100_000, as_csv),

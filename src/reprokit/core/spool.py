@@ -16,6 +16,7 @@ from reprokit.core.blocks import Block
 from reprokit.core.tree import Values, is_masked
 
 IN_MEMORY = 8 << 20
+_FEW = 16
 
 
 class Spool:
@@ -60,7 +61,10 @@ class Column:
         return self._starts[-1]
 
     def append(self, values: Values) -> None:
-        self.refer(len(values), partial(self._spool.get, self._spool.put(values)))
+        if len(self) + len(values) <= _FEW:  # a log may have thousands of tiny tables
+            self.refer(len(values), lambda: values)
+        else:
+            self.refer(len(values), partial(self._spool.get, self._spool.put(values)))
 
     def refer(self, length: int, load: Callable[[], Values]) -> None:
         """Append a piece that is kept elsewhere."""
