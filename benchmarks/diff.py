@@ -95,30 +95,45 @@ RACES = {
 }
 
 
-def timed(command: str, pair: Pair, status: int) -> tuple[float, float]:
-    """Seconds, and the MiB of its largest process. The files are read first, into the cache."""
+class Usage(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    mib: float
+    """Of the largest process."""
+
+
+def timed(command: str, pair: Pair, status: int) -> Usage:
+    """Run a command on a pair. The files are read first, into the cache."""
     subprocess.run([*shlex.split(READ[1]), *pair], stdout=subprocess.DEVNULL, check=True)
     with tempfile.NamedTemporaryFile("r") as usage:
-        words = ["time", "--quiet", "--format=%M", f"--output={usage.name}", *shlex.split(command)]
+        timer = ["time", "--quiet", "--format=%U %S %M", f"--output={usage.name}"]
+        words = [*timer, *shlex.split(command), *pair]
         started = time.perf_counter()
-        ended = subprocess.run([*words, *pair], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        ended = subprocess.run(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
         seconds = time.perf_counter() - started
         if ended.returncode != status:
             sys.exit(f"`{command}` gave {ended.returncode}, not {status}: {ended.stderr.decode()}")
-        return seconds, int(usage.read()) / 1024
+        user, system, kib = map(float, usage.read().split())
+        return Usage(seconds, user + system, kib / 1024)
+
+
+def summary(runs: list[Usage]) -> Usage:
+    seconds, cpu_seconds, mib = zip(*runs, strict=True)
+    return Usage(statistics.median(seconds), statistics.median(cpu_seconds), max(mib))
 
 
 def row(race: Race, pair: Pair, tries: int) -> str:
     ours, theirs = [], []
     peer_status = race.status if race.peer_status is None else race.peer_status
     for _ in range(tries):
-        if sum(run[0] for run in ours) < 30:
+        if sum(run.seconds for run in ours) < 30:
             ours.append(timed(f"{race.launcher} reprokit diff {race.options}", pair, race.status))
-        if sum(theirs) < 30:
-            theirs.append(timed(race.command, pair, peer_status)[0])
-    seconds, peer = statistics.median(run[0] for run in ours), statistics.median(theirs)
-    cells = [race.title, f"{seconds:.2f}", f"{max(run[1] for run in ours):.0f}", race.peer]
-    cells += [f"{peer:.2f}", f"{seconds / peer:.3g}", f"{race.target or ''}"]
+        if sum(run.seconds for run in theirs) < 30:
+            theirs.append(timed(race.command, pair, peer_status))
+    own, peer = summary(ours), summary(theirs)
+    cells = [race.title, f"{own.seconds:.2f}", f"{own.cpu_seconds:.2f}", f"{own.mib:.0f}"]
+    cells += [race.peer, f"{peer.seconds:.2f}", f"{peer.cpu_seconds:.2f}"]
+    cells += [f"{own.seconds / peer.seconds:.3g}", f"{race.target or ''}"]
     return f"| {' | '.join(cells)} |"
 
 
@@ -130,8 +145,8 @@ if __name__ == "__main__":
     parser.add_argument("--tries", type=int, default=15)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    print("| Workload, each side | Seconds | MiB | Peer | Its seconds | Ratio | Goal |")
-    print("|---" * 7 + "|")
+    print("| Workload | Seconds | CPU | MiB | Peer | Its seconds | Its CPU | Ratio | Goal |")
+    print("|---" * 9 + "|")
     for name in options.only:
         pair = pair_of(RACES[name].pair or name, options.folder, options.scale)
         print(row(RACES[name], pair, options.tries), flush=True)

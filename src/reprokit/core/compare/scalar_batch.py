@@ -24,6 +24,7 @@ from reprokit.core.objects import to_tree
 from reprokit.core.pair import Pair, open_both
 from reprokit.core.place import Place, in_attribute, natural_order
 from reprokit.core.result import Finding, Postponed
+from reprokit.core.rules import Settings
 from reprokit.core.scope import Scope
 from reprokit.core.tree import DocumentChildren, Node, PlainChildren, Tree, Values, later
 
@@ -35,6 +36,7 @@ _MOST_PATHS = 100
 _LARGEST_MATRIX = 4096
 _EXACT = {str, int, bool, type(None)}
 _SCALARS = {*_EXACT, float}
+_FLOAT, _RECORDS = {float}, {dict, tuple}
 
 Leaf = tuple[Place, object, object, Scope]
 View = Callable[[object, int], Tree]
@@ -102,6 +104,7 @@ class ScalarBatch:
     ) -> None:
         self._top, self._rulebook = top, aligner.rulebook
         self._is_document = isinstance(reference, DocumentChildren)
+        self._containers = {dict, list} if self._is_document else {dict, list, tuple}
         self._views = _Views(len(top), _view_of(reference), _view_of(candidate))
         self._leaves: list[Leaf] = []
         """All that is not simply equal. One without floats is left to the walk."""
@@ -138,8 +141,8 @@ class ScalarBatch:
                     self._equal += 1
                     self._equal_values += 1
                     continue
-            elif kind is list and (kinds := {*map(type, r), *map(type, c)}) - {dict, tuple}:
-                if kinds == {float} and len(r) == len(c):
+            elif kind is list and not (kinds := {*map(type, r), *map(type, c)}) <= _RECORDS:
+                if kinds == _FLOAT and len(r) == len(c):
                     r, c = r.copy(), c.copy()  # the caller may change them before a finding is read
                     r_floats += r
                     c_floats += c
@@ -156,7 +159,7 @@ class ScalarBatch:
             elif kind is list and not (r or c):
                 self._equal += 1
                 continue
-            elif self._is_container(kind) and self.add((*place, name), r, c, own):
+            elif kind in self._containers and self.add((*place, name), r, c, own):
                 continue
             else:
                 self._require_no_links(r, c, own)
@@ -185,9 +188,7 @@ class ScalarBatch:
         """Tell which leaves are settled, and each one's error over its scale: -1 if it has none."""
         r, c = (np.array(side, np.float64) for side in self._floats)
         settled, scaled = np.zeros(len(sizes), bool), np.empty(len(sizes))
-        scope_ids = np.array([id(leaf[-1]) for leaf in self._leaves])
-        for first in np.unique(scope_ids, return_index=True)[1].tolist():
-            chosen, settings = scope_ids == scope_ids[first], self._leaves[first][-1].settings
+        for settings, chosen in self._by_scope():
             own, ends = chosen.repeat(sizes), sizes[chosen].cumsum().tolist()
             seen = c_kernel.summaries(c_kernel.records(r[own], c[own], ends, settings))
             settled[chosen] = (seen.mismatches == 0) & (seen.max_rel <= SURELY_ROUNDING)
@@ -197,6 +198,16 @@ class ScalarBatch:
         settled[np.searchsorted(self._ends, np.flatnonzero(np.isnan(r)), side="right")] = False
         return settled & (sizes > 0), scaled
 
+    def _by_scope(self) -> list[tuple[Settings, Values]]:
+        """Return the settings of each scope, with the mask of the leaves that lie in it."""
+        if not self._scopes:
+            return [
+                (leaf[-1].settings, np.ones(len(self._leaves), bool)) for leaf in self._leaves[:1]
+            ]
+        ids = np.array([id(leaf[-1]) for leaf in self._leaves])
+        firsts = np.unique(ids, return_index=True)[1].tolist()
+        return [(self._leaves[first][-1].settings, ids == ids[first]) for first in firsts]
+
     def _below(self, scope: Scope, name: str) -> tuple[Scope, bool]:
         """Return a member's scope, and whether the batch can judge what lies there."""
         key = id(scope), name
@@ -204,9 +215,6 @@ class ScalarBatch:
             own = self._rulebook.below(scope, name)
             self._scopes[key] = own, _judges_one_by_one(own)
         return self._scopes[key]
-
-    def _is_container(self, kind: type) -> bool:
-        return kind is dict or kind is list or (kind is tuple and not self._is_document)
 
     def _note_visit(self, container: object) -> None:
         if id(container) in self._distinct:
@@ -239,7 +247,7 @@ def _members(reference: Any, candidate: Any) -> Iterable[tuple[str, Any, Any]] |
     names = _sorted_names(tuple(reference))
     if names is None or reference.keys() != candidate.keys():
         return None
-    return [(name, reference[name], candidate[name]) for name in names]
+    return zip(names, map(reference.get, names), map(candidate.get, names), strict=True)
 
 
 def _are_float_matrices(reference: list[list[object]], candidate: list[list[object]]) -> bool:
