@@ -18,7 +18,7 @@ test-lowest: .venv/demo
 	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv/lowest
 	.venv/bin/uv pip install --quiet --python .venv/lowest --resolution lowest-direct \
 	    --requirements pyproject.toml --extra all
-	.venv/bin/uv pip install --quiet --python .venv/lowest hypothesis pytest
+	.venv/bin/uv pip install --quiet --python .venv/lowest hypothesis meshio pytest
 	CI= PYTHONPATH=$(CURDIR)/src .venv/lowest/bin/python -m pytest -q tests/core tests/formats \
 	    tests/probes/layers/test_graphs.py --ignore tests/core/diagnosis/test_gallery.py
 

@@ -123,6 +123,14 @@ def test_a_file_on_which_vtk_crashes_is_an_error(legacy, capfd):
     assert not capfd.readouterr().err
 
 
+@pytest.mark.parametrize("writer", ["4.2 ascii", "5.1 ascii"])
+def test_a_legacy_file_as_an_editor_saves_it(square, writer):
+    clean = square(writer)
+    saved = b"\xef\xbb\xbf" + clean.read_bytes().replace(b"\n", b"\r\n").rstrip()
+    (path := clean.with_suffix(".VTK")).write_bytes(saved)
+    assert diff(clean, path).verdict == "identical"
+
+
 def test_the_time_before_the_points(legacy):
     sides = (legacy(before=f"FIELD FieldData 1\nTIME 1 1 double\n{t}\n") for t in (0.5, 0.6))
     assert reasons(diff(*sides)) == {"field_data/TIME": "values"}

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import ExitStack
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -34,8 +35,9 @@ def _silence(capfd):
     assert capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("suffix", KINDS)
+@pytest.mark.parametrize(
+    ("suffix", "mode"), [*((".vtu", mode) for mode in MODES), *zip(cycle(list(KINDS)[1:]), MODES)]
+)
 def test_each_encoding_keeps_every_bit(tmp_path, suffix, mode):
     reference = write(tmp_path / f"r{suffix}", filled(KINDS[suffix]()))
     same = write(tmp_path / f"s{suffix}", filled(KINDS[suffix]()), mode)

@@ -152,7 +152,10 @@ class _View:
 
     def _variables(self, kind: str) -> Iterator[tuple[int, str]]:
         self._used.add(f"name_{kind}_var")
-        return enumerate(self._file.variables(kind), 1)
+        names, table = self._file.variables(kind), f"vals_{kind}_var"
+        if table in self._file and self._file.array(table).shape[1:2] != (len(names),):
+            raise cells.damaged(f"{table} does not have one name for each variable")
+        return enumerate(names, 1)
 
     def _point_data(self, step: int | None) -> Iterator[tuple[Name, Tree]]:
         count = len(self._points)

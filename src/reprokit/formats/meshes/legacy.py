@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import math
 import re
 import shutil
@@ -143,6 +144,7 @@ def _content(path: Path, found: Outline) -> Unstructured | Structured:
         return library.content(reader.GetOutputDataObject(0))
 
     with tempfile.NamedTemporaryFile() as scratch, path.open("rb") as source:
+        scratch.write(source.readline().removeprefix(codecs.BOM_UTF8))
         shutil.copyfileobj(source, scratch)
         scratch.write(_ending(found))
         scratch.flush()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,7 +13,7 @@ from reprokit.core.tree import Node, opened
 from reprokit.formats.io import raw
 from reprokit.formats.text import logs
 
-LEGACY = b"# vtk DataFile"
+LEGACY = (b"# vtk DataFile", codecs.BOM_UTF8 + b"# vtk DataFile")
 _ENCODED = re.compile(rb"format\s*=\s*[\"'](?:binary|appended)", re.IGNORECASE)
 
 

@@ -24,7 +24,7 @@ def claims(path: Path, head: bytes) -> bool:
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return a mesh or a grid, or the file's text or bytes if VTK would miss part of it."""
     with path.open("rb") as file:
-        is_legacy = file.read(len(LEGACY)) == LEGACY
+        is_legacy = file.read(len(LEGACY[-1])).startswith(LEGACY)
     if not is_legacy and indexes.kind(path):
         if unread.is_text(path.read_bytes()):
             return logs.read(path, settings, resources)
