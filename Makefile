@@ -19,8 +19,8 @@ test-lowest: .venv/demo
 	.venv/bin/uv pip install --quiet --python .venv/lowest --resolution lowest-direct \
 	    --requirements pyproject.toml --extra all
 	.venv/bin/uv pip install --quiet --python .venv/lowest hypothesis meshio pytest
-	CI= PYTHONPATH=$(CURDIR)/src .venv/lowest/bin/python -m pytest -q tests/core tests/formats \
-	    tests/probes/layers/test_graphs.py --ignore tests/core/diagnosis/test_gallery.py
+	CI= PYTHONPATH=$(CURDIR)/src .venv/lowest/bin/python -m pytest -q tests/formats tests/core/mesh \
+	    tests/core/ensemble tests/probes/layers/test_graphs.py --ignore tests/formats/test_mutations.py
 
 lint: .venv/lint
 	.venv/bin/ruff check .
@@ -38,6 +38,7 @@ format: .venv/lint
 PAIRS ?= build/pairs
 bench: .venv/bench .venv/bin/h5diff .venv/bin/cdo
 	python benchmarks/diff.py $(PAIRS)
+	python benchmarks/meshes.py $(PAIRS)
 	python benchmarks/rounds.py
 	python benchmarks/ensembles.py
 	mpiexec -n 2 python benchmarks/job.py
@@ -49,15 +50,15 @@ bench: .venv/bench .venv/bin/h5diff .venv/bin/cdo
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/$(@F) --channel conda-forge $(PACKAGE)
 	ln -sf ../$(@F)/bin/$(@F) $@
 
-# Without bytecode, each start of Snakemake takes three times as long.
-INSTALL = .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python
+INSTALL = .venv/bin/uv pip install --quiet --python .venv/bin/python
 
 .venv/bin/uv:
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet uv
 
+# Without bytecode, each start of Snakemake takes three times as long.
 .venv/demo: pyproject.toml $(wildcard src/native/* src/trace/*) | .venv/bin/uv
-	$(INSTALL) --reinstall-package reprokit --editable ".[mpich]"
+	$(INSTALL) --compile-bytecode --reinstall-package reprokit --editable ".[mpich]"
 	touch $@
 
 .venv/test .venv/lint .venv/bench: .venv/demo

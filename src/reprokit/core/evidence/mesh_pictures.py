@@ -11,6 +11,7 @@ from reprokit.core.blocks import Index
 from reprokit.core.evidence import pictures
 from reprokit.core.evidence.pictures import PLANE
 from reprokit.core.finding import Clues, Picture
+from reprokit.core.mesh.cells import dimension_of
 from reprokit.core.mesh.side import values_of
 from reprokit.core.mesh.views import OnMesh, Rows
 from reprokit.core.tree import Array, Values
@@ -78,9 +79,11 @@ def _borders(rows: Rows, plane: Values, is_outside: Values) -> str:
     side = max(reversed(rows.matching.sides), key=lambda one: len(one.pieces) > 1)
     if len(side.pieces) < 2 or not len(side.cells):
         return ""
-    centres = np.nan_to_num(side.centres(side.cells), posinf=0, neginf=0)
+    dimensions = np.array(list(map(dimension_of, side.type_names)))[side.types[side.cells]]
+    solid = side.cells[dimensions == dimensions.max()]
+    centres = np.nan_to_num(side.centres(solid), posinf=0, neginf=0)
     nearest = KDTree(centres, balanced_tree=False, compact_nodes=False).query(plane)[1]
-    pieces = side.piece_of("cell", side.cells[nearest])
+    pieces = side.piece_of("cell", solid[nearest])
     below = np.argwhere((pieces[1:] != pieces[:-1]) & ~is_outside[1:])
     beside = np.argwhere((pieces[:, 1:] != pieces[:, :-1]) & ~is_outside[:, 1:])
     strokes = [f"M{x} {y + 1}h1" for y, x in below] + [f"M{x + 1} {y}v1" for y, x in beside]
