@@ -220,7 +220,7 @@ def test_all_text_has_contrast_and_fits_a_phone(show, audit, scheme):
 
 def test_it_reads_without_scripts(show, audit):
     page = show(audit, java_script_enabled=False)
-    assert places(page) == ["s.*.npz/u", "s.*.npz/v"]
+    assert places(page)[:2] == ["s.3.npz/u", "s.4.npz/v"]
     assert page.get_by_role("searchbox").count() == 0
 
 
@@ -265,3 +265,92 @@ def test_layers_and_gradients_have_views_of_their_own(show):
     assert page.locator(".curve .mark.different title").text_content().startswith("s2")
     page = show(reprokit.check_grads(np.sin, 1.0, grad=np.cos).to_json())
     assert "order 2.0" in page.locator(".taylor figcaption").inner_text()
+
+
+def search(page, text):
+    page.get_by_role("searchbox").fill(text)
+    return places(page)
+
+
+def test_a_search_finds_a_place_a_round_a_verdict_and_what_was_ignored(show, audit):
+    page = show(audit)
+    assert search(page, "s.4.npz/u,") == ["s.4.npz/u"]
+    assert sorted(search(page, "round 4")) == ["s.4.npz/u", "s.4.npz/v"]
+    assert len(search(page, "different")) == 5
+    page.get_by_label("Verdict").select_option("ignored")
+    assert search(page, "") == ["s.*.npz/clock", "notes.log"]
+
+
+def test_a_link_opens_a_comparison_that_was_closed(show, audit):
+    page = show(audit)
+    for _ in range(2):
+        page.get_by_role("link", name="version=new against").click()
+        assert page.locator("#comparison-1[open]").count() == 1
+        page.locator("#comparison-1 > summary").click()
+        assert page.locator("#comparison-1[open]").count() == 0
+
+
+def test_a_command_can_be_copied_and_names_its_folder(show, audit):
+    page = show(audit, permissions=["clipboard-read", "clipboard-write"])
+    page.locator("#runs + details > summary").click()
+    command = page.locator("#runs + details .command").nth(1)
+    command.get_by_role("button").click()
+    command.get_by_text("Copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()") == "python run.py old"
+    assert command.locator("p").inner_text().endswith("/work")
+
+
+def test_all_that_was_not_compared_is_listed(show):
+    names = dict.fromkeys((f"clock{i}" for i in range(90)), 1)
+    page = show(reprokit.diff(names | {"x": 1}, names | {"x": 1}, ignore="clock*").to_json())
+    assert page.locator("#aside + dl code").count() == 90
+
+
+def test_on_a_phone_numbers_are_whole_and_labels_legible(show, audit):
+    page = show(audit, viewport={"width": 390, "height": 700})
+    rights = "all => all.map(x => x.getBoundingClientRect().right)"
+    assert max(page.locator(".numbers td, #index td").evaluate_all(rights)) <= 390
+    heights = "all => all.map(x => x.getBoundingClientRect().height)"
+    assert min(page.locator("#comparison-1 svg text").evaluate_all(heights)) >= 10
+
+
+SUITE = """
+    audits:
+      suite:
+        command: "[ {case}{way} != node2 ] || exit 3; for i in 1 2 3; do echo {value} > x.$i; done"
+        checkpoints: x.{round}
+        cases:
+          case:
+            ode: {value: "$i.{way}0001"}
+            mode: {value: "$i.{way}0002"}
+            node: {value: 1}
+            ok: {value: 2}
+        vary: {way: [1, 2]}
+        repeats: 1
+"""
+
+
+def test_a_suite_is_a_grid_whose_pages_link_to_each_other(browser, tmp_path):
+    project = Project(tmp_path, "audits: {earlier: {command: echo 1}}")
+    assert project.quick_audit() == 0
+    (project / "results/earlier/.made-by-reprokit").write_text("another config")
+    project.write("audit.yaml", SUITE)
+    assert project.quick_audit() == 1
+    page = browser.new_page()
+    page.goto((project / "results/report.html").as_uri())
+    assert page.get_by_role("link").all_inner_texts() == ["suite", "earlier"]
+    page.get_by_role("link", name="suite").click()
+    assert "3 of 4 cases failed, with way=2" in page.locator("h1").inner_text()
+    cells = page.locator("table.grid td .badge").all_inner_texts()
+    assert cells == ["jump, round 1", "jump, round 1", "error", "identical"]
+    assert len(search(page, "ode")) == 3
+    page.locator("table.grid td .badge").first.click()
+    assert page.locator("#comparison-1[open]").count() == 1
+    page.go_back()
+    page.wait_for_timeout(100)
+    assert (page.get_by_role("searchbox").input_value(), len(places(page))) == ("ode", 3)
+    page.get_by_role("link", name="node", exact=True).click()
+    assert "exited with" in page.locator("h1").inner_text()
+    page.get_by_role("link", name="All results").click()
+    assert page.locator("h1").inner_text() == "1 of 1 failed."
+    page.close()

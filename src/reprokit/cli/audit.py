@@ -98,7 +98,7 @@ def _run_to_verdict(
     if failed and not any(status for status, _ in reached):
         workflow.explain_failure(plan, options)
     if not reached and not failed:
-        raise UsageError("no gate was reached, so there is no verdict; name no target, or `passed`")
+        raise UsageError("these targets give no verdict; name none, or a file called `passed`")
     status = gate.combined([Gate(2 if failed else 0), *(Gate(exit) for exit, _ in reached)]).exit
     if check_status:
         check_status(status)

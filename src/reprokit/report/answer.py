@@ -6,7 +6,7 @@ from reprokit.core.diagnosis.phrases import times, would_have_failed
 from reprokit.core.diagnosis.records import Diagnosis, DiagnosisKind
 from reprokit.core.diff_result import DiffResult
 from reprokit.core.finding import Verdict
-from reprokit.report import wording
+from reprokit.report import omissions, wording
 from reprokit.report.results import AuditResult, ComparisonResult, SavedResult
 
 _LEADS = {
@@ -47,6 +47,8 @@ def answer(result: SavedResult) -> str:
 
 def sentences(result: SavedResult) -> list[str]:
     """Return the answer, sentence by sentence."""
+    if result.cases and not result.verdict.passed:
+        return list(map(_sentence, _of_cases(result)))
     if result.verdict is Verdict.ERROR:
         fault = result.headline or ""
         if not fault and isinstance(result, DiffResult):
@@ -87,6 +89,23 @@ def _meaning(found: Diagnosis) -> str:
     if found.kind is DiagnosisKind.ROUNDING:
         return f"{meaning}: at most {multiple}"
     return f"It is off by {multiple}. {meaning}"
+
+
+def _of_cases(result: SavedResult) -> list[str]:
+    """Count the cases that do not pass and name them; for an audit, by setting and diagnosis."""
+    failing = [case.folder for case in result.cases or () if not case.verdict.passed]
+    verb = "could not be judged" if result.verdict is Verdict.ERROR else "failed"
+    lead = f"{len(failing):,} of {wording.counted(len(result.cases or ()), 'case')} {verb}"
+    if not isinstance(result, AuditResult):
+        return [f"{lead}: {omissions.few(failing)}"]
+    causes: dict[str, dict[str, None]] = {}
+    for one in wording.by_urgency(result.comparisons):
+        if one.verdict.failed:
+            kind = "error" if one.verdict is Verdict.ERROR else one.diagnosis.kind
+            causes.setdefault(kind, {})[str(one.case)] = None
+    settings = {wording.settings(x.varies): None for x in result.comparisons if x.verdict.failed}
+    by_kind = "; ".join(f"{kind} in {omissions.few(list(own))}" for kind, own in causes.items())
+    return [f"{lead}, with {omissions.few(list(settings), '; ')}", f"The diagnoses: {by_kind}"]
 
 
 def _of_ensemble(result: AuditResult) -> list[str]:

@@ -13,26 +13,43 @@ import jinja2
 from markupsafe import Markup
 
 from reprokit import __version__
-from reprokit.report import answer, charts, listing, maps, omissions, pictures, rule_graph, wording
+from reprokit.report import (
+    answer,
+    charts,
+    listing,
+    maps,
+    omissions,
+    pictures,
+    rule_graph,
+    suites,
+    wording,
+)
 from reprokit.report.results import AuditResult, SavedResult
 
 MOST_BYTES = 4_500_000
 
 
-def render(result: SavedResult) -> str:
-    """Return a result's page. If it would be too large, every list in it is cut shorter."""
+def render(result: SavedResult, above: Sequence[str] = ()) -> str:
+    """Return a result's page. If it would be too large, every list in it is cut shorter.
+
+    `above` names the pages in the folders above it, from the outermost, to which it then links.
+    """
     name = "audit.html" if isinstance(result, AuditResult) else "diff.html"
     template = _templates().get_template(name)
     for cut in (1, 3, 10, 100):
-        page = template.render(result=result, cut=cut)
+        page = template.render(result=result, cut=cut, above=above)
         if len(page.encode(errors="backslashreplace")) <= MOST_BYTES:
             break
     return page
 
 
-def render_overview(results: Sequence[SavedResult]) -> str:
-    """Return a page that links to each result's own, which lies in the folder of its name."""
-    return _templates().get_template("overview.html").render(results=results, cut=1)
+def render_overview(results: Sequence[SavedResult], others: Sequence[SavedResult] = ()) -> str:
+    """Return a page that links to each result's own, which lies in the folder of its name.
+
+    `others` are those that other configs have left beside them.
+    """
+    template = _templates().get_template("overview.html")
+    return template.render(results=results, others=others, cut=1, above=())
 
 
 @cache
@@ -45,7 +62,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_as_text,
     )
-    modules = (answer, charts, listing, maps, omissions, pictures, rule_graph, wording)
+    modules = (answer, charts, listing, maps, omissions, pictures, rule_graph, suites, wording)
     script = (files(__package__) / "templates/search.js").read_text(encoding="utf-8")
     environment.globals.update(
         {module.__name__.rpartition(".")[2]: module for module in modules},

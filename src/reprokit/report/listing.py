@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reprokit.core.diff_result import DiffResult
 from reprokit.core.finding import Verdict
-from reprokit.report import maps, wording
+from reprokit.report import maps, omissions, wording
 from reprokit.report.results import AuditResult, RunResult, SavedResult
 from reprokit.report.wording import SEVERITY, size_of
 
@@ -19,6 +19,10 @@ class _Entry(NamedTuple):
     message: str
     where: str
     size: float
+    round: str = ""
+    case: str = ""
+    is_repeat: bool = False
+    """Whether the same variable has that verdict in an earlier round."""
 
 
 class SearchIndex(NamedTuple):
@@ -26,20 +30,23 @@ class SearchIndex(NamedTuple):
 
     phrases: list[str]
     rows: list[list[int | str]]
-    """The numbers of four phrases (verdict, place, message and where), and the error's size."""
+    """Verdict, place, message, where, round and case by their phrases; then the error's size."""
     total: int
     """How many places there are, with those that had no room."""
 
 
 def index(result: SavedResult, most_characters: int) -> SearchIndex:
-    """List every place that is not identical, the worst first, as far as there is room."""
+    """List every place that is not identical, as far as there is room.
+
+    The worst come first, and a variable's later rounds last.
+    """
     phrases: dict[str, int] = {}
     rows: list[list[int | str]] = []
     found = _of_audit(result) if isinstance(result, AuditResult) else _of_diff(result)
-    entries = sorted(found, key=lambda entry: -SEVERITY[entry.verdict])
-    for verdict, place, message, where, size in entries:
-        texts = [wording.clipped(text, 300) for text in (verdict, place, message, where)]
-        most_characters -= 30 + sum(len(ascii(text)) for text in texts if text not in phrases)
+    entries = sorted(found, key=lambda entry: (entry.is_repeat, -SEVERITY[entry.verdict]))
+    for verdict, place, message, where, size, round, case, _ in entries:
+        texts = [wording.clipped(x, 300) for x in (verdict, place, message, where, round, case)]
+        most_characters -= 40 + sum(len(ascii(text)) for text in texts if text not in phrases)
         if most_characters < 0:
             break
         numbers = [phrases.setdefault(text, len(phrases)) for text in texts]
@@ -50,16 +57,35 @@ def index(result: SavedResult, most_characters: int) -> SearchIndex:
 def _of_diff(result: DiffResult) -> Iterator[_Entry]:
     for finding in wording.ranked(result):
         where = wording.position(finding.worst[0]) if finding.worst else ""
-        yield _Entry(finding.verdict, finding.path, finding.message, where, size_of(finding.scaled))
+        case = finding.path.partition("/")[0] if result.cases else ""
+        size = size_of(finding.scaled)
+        yield _Entry(finding.verdict, finding.path, finding.message, where, size, case=case)
 
 
 def _of_audit(result: AuditResult) -> Iterator[_Entry]:
     for comparison in wording.by_urgency(result.comparisons):
-        title = wording.title(comparison)
-        for name, history in maps.variables(comparison).items():
-            part, finding = max(history, key=lambda pair: SEVERITY[pair[1].verdict])
-            where = f"{title}, first {wording.when(part)}"
-            yield _Entry(finding.verdict, name, finding.message, where, size_of(finding.scaled))
+        title, case = wording.title(comparison), comparison.case or ""
+        for finding in comparison.findings:
+            if finding.verdict.failed:
+                yield _Entry(finding.verdict, finding.path, finding.message, title, 0, case=case)
+        for history in maps.variables(comparison).values():
+            worst_so_far = -1
+            for part, finding in history:
+                is_repeat = SEVERITY[finding.verdict] <= worst_so_far
+                worst_so_far = max(worst_so_far, SEVERITY[finding.verdict])
+                yield _Entry(
+                    finding.verdict,
+                    finding.path,
+                    finding.message,
+                    title if comparison.ensemble else f"{title}, {wording.when(part)}",
+                    size_of(finding.scaled),
+                    "" if part.round is None else str(part.round),
+                    case,
+                    is_repeat,
+                )
+    for reason, places in omissions.by_reason(result):
+        for place in places or ["."]:
+            yield _Entry(Verdict.IGNORED, place, reason, "", 0)
 
 
 def environments(runs: Sequence[RunResult]) -> dict[str, dict[str, list[str]]]:

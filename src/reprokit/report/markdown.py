@@ -20,8 +20,8 @@ def render(result: SavedResult) -> str:
     name = _text(result.kind if result.name is None else result.name)
     lines = [f"### {name}: {_verdict(result.verdict)}", "", _text(answer(result))]
     if result.gate and result.gate.note:
-        outcome = "passed" if result.gate.passed else "failed"
-        lines += ["", f"The gate {outcome}: {_text(result.gate.note)}."]
+        outcome = "a pass" if result.gate.passed else "a failure"
+        lines += ["", f"In CI this counts as {outcome}: {_text(result.gate.note)}."]
     lines += _audit(result) if isinstance(result, AuditResult) else _diff(result)
     if left_out := omissions.in_a_line(result):
         lines += ["", _text(left_out[0].upper() + left_out[1:])]

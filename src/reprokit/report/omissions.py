@@ -12,7 +12,7 @@ from reprokit.core.finding import Finding, Verdict
 if TYPE_CHECKING:  # a plain diff starts sooner without an audit's records
     from reprokit.report.results import SavedResult
 
-_IN_NO_PATTERN = "written, but in no pattern"
+_IN_NO_PATTERN = "written, but named by neither `checkpoints` nor `outputs`"
 _OUTSIDE = "written outside the runs' folders"
 _NAMES_IN_A_LINE = 4
 
@@ -33,7 +33,7 @@ def in_a_line(result: SavedResult) -> str:
         kind = written if reason in (_IN_NO_PATTERN, _OUTSIDE) else aside
         kind.update(dict.fromkeys(places or [reason]))
     kinds = (("set aside", list(aside)), ("written and never compared", list(written)))
-    return "; ".join(f"{title}: {_few(names)}" for title, names in kinds if names)
+    return "; ".join(f"{title}: {few(names)}" for title, names in kinds if names)
 
 
 def _omissions(result: SavedResult) -> Iterator[tuple[str, str]]:
@@ -59,6 +59,7 @@ def _ignored(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.verdict is Verdict.IGNORED]
 
 
-def _few(names: list[str]) -> str:
-    shown, more = ", ".join(names[:_NAMES_IN_A_LINE]), len(names) - _NAMES_IN_A_LINE
+def few(names: list[str], separator: str = ", ") -> str:
+    """Join the first few names, and count the others."""
+    shown, more = separator.join(names[:_NAMES_IN_A_LINE]), len(names) - _NAMES_IN_A_LINE
     return f"{shown} and {more:,} more" if more > 0 else shown

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from reprokit import own_files, report
@@ -12,7 +13,7 @@ from reprokit.audit.verdict.results import withdrawn
 from reprokit.report import results
 from reprokit.report.results import AuditResult, SavedResult
 
-_PAGES = {"html": "report.html", "junit": "junit.xml", "markdown": "summary.md"}
+_PAGES = {"junit": "junit.xml", "markdown": "summary.md"}
 
 
 def read(path: Path) -> SavedResult:
@@ -22,6 +23,14 @@ def read(path: Path) -> SavedResult:
 
 def write_pages(folder: Path, result: SavedResult) -> None:
     """Write a result as HTML, JUnit and Markdown."""
+    from reprokit.report import html
+
+    suite = str(result.name).rpartition("/")[0]
+    if isinstance(result, AuditResult) and result.case is not None:
+        suite = result.name
+    own_files.write(
+        folder / "report.html", html.render(result, ["All results", *filter(None, [suite])])
+    )
     for kind, name in _PAGES.items():
         own_files.write(folder / name, report.render(kind, result))
 
@@ -38,7 +47,18 @@ def write_overview(page: Path, every: Sequence[SavedResult]) -> None:
 
     summaries = (report.render("markdown", result) for result in every)
     own_files.write(page.with_name("summary.md"), "\n".join(summaries))
-    own_files.write(page, html.render_overview(every))
+    own_files.write(page, html.render_overview(every, list(_others(page.parent, every))))
+
+
+def _others(folder: Path, own: Sequence[SavedResult]) -> Iterator[SavedResult]:
+    """Yield the results that other configs have left in a folder."""
+    names = {result.folder for result in own}
+    for path in sorted(folder.glob("*/result.json")):
+        if path.parent.name not in names and path.with_name("report.html").exists():
+            with suppress(OSError, ValueError, LookupError, TypeError):  # it may be the user's
+                result = read(path)
+                if result.gate and result.folder == path.parent.name:
+                    yield result
 
 
 def withdraw(folder: Path, result: AuditResult, problem: str) -> None:

@@ -273,4 +273,4 @@ def _first_fault(comparisons: Sequence[ComparisonResult]) -> str:
     if first.fault:
         return f"{wording.title(first)}, {wording.moment(first.fault)}{wording.since(first)}"
     findings = (finding for comparison in comparisons for finding in comparison.every_finding)
-    return next((f.message for f in findings if f.verdict is Verdict.ERROR), "")
+    return next((wording.located(f) for f in findings if f.verdict is Verdict.ERROR), "")
