@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import mmap
 import re
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from typing import Literal
 from xml.parsers import expat
 
 import numpy as np
+import pybase64
 
 from reprokit.core.tree import Values
 from reprokit.formats.meshes.cells import damaged
@@ -21,6 +21,7 @@ NUMERIC = re.compile(r"U?Int(?:8|16|32|64)|Float(?:32|64)")
 _AT_ONCE = 1 << 20
 _APPENDED = re.compile(rb"<AppendedData\b[^>]*>\s*_?")
 _END = re.compile(rb"</AppendedData\s*>\s*</VTKFile\s*>[\s\0]*\Z")
+_BLANKS = b" \t\r\n"
 _ARRAYS = ("DataArray", "Array")
 _SECTIONS = {
     *("Piece", "FieldData", "PointData", "CellData", "Points", "Coordinates"),
@@ -225,5 +226,14 @@ def _parsed(texts: list[str], array: Stored) -> Values:
 
 def _decoded(text: bytes) -> bytes:
     """Decode base64 whose header and values may be encoded apart, each with its own padding."""
-    runs = text.translate(None, b" \t\r\n").split(b"=")
-    return b"".join(base64.b64decode(run + b"=" * (-len(run) % 4), validate=True) for run in runs)
+    text, start, parts = text.strip(), 0, []
+    if any(blank in text for blank in _BLANKS):
+        text = text.translate(None, _BLANKS)
+    while start < len(text):
+        padding = text.find(b"=", start)
+        stop = len(text) if padding < 0 else padding
+        parts.append(
+            pybase64.b64decode(text[start:stop] + b"=" * ((start - stop) % 4), validate=True)
+        )
+        start = stop + 1
+    return b"".join(parts)
