@@ -300,3 +300,36 @@ def test_backends_that_share_their_memory():
     workspace = np.empty(6)
     sides = [lambda _, x, __, k=k: {"y": np.multiply(x["x"], k, out=workspace)} for k in (2, 3)]
     assert reprokit.compare_layers(*sides, X, model=[Step("s", ["x"], ["y"])]).culprits == ["s"]
+
+
+def arithmetic(*work):
+    """Return a backend for a chain of steps that are named by their numbers."""
+
+    def run(steps, values, wanted):
+        for step in steps:
+            values[step.outputs[0]] = work[int(step.name)](values[step.inputs[0]])
+        return {name: values[name] for name in wanted}
+
+    return run
+
+
+CHAIN_OF_TWO = [reprokit.Step("0", ["x"], ["y"]), reprokit.Step("1", ["y"], ["z"])]
+
+
+@pytest.mark.parametrize("strategy", ["alone", "prefix"])
+def test_a_lone_step_that_passes_alone_is_named(strategy):
+    sides = [arithmetic(lambda x, by=by: x + by, lambda y: y - 100) for by in (100, 100.005)]
+    inputs = {"x": np.linspace(0, 1, 8)}
+    result = reprokit.compare_layers(
+        *sides, inputs, model=CHAIN_OF_TWO, scaled=1e-4, strategy=strategy
+    )
+    assert (result.verdict, result.culprits) == ("different", ["0"])
+
+
+def test_a_mask_does_not_set_the_scale():
+    mask, inputs = np.array([0, 0, -1e9]), {"x": np.arange(3.0)}
+    sides = [arithmetic(np.copy, lambda y, gain=gain: y * gain + mask) for gain in (1, 2)]
+    result = reprokit.compare_layers(*sides, inputs, model=CHAIN_OF_TWO, scaled=1e-4)
+    assert result.culprits == ["1"]
+    with pytest.raises(reprokit.UsageError, match="needs a torch module"):
+        reprokit.compare_layers(*sides, inputs, model=CHAIN_OF_TWO, noise=True)

@@ -6,16 +6,20 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from reprokit import api
 from reprokit.core.errors import UsageError, explain, suggest
+from reprokit.core.noise.controls import require_controls
 from reprokit.core.parallel import workers
 from reprokit.probes.layers import graphs
 from reprokit.probes.layers.collector import Collector, Layers
-from reprokit.probes.layers.graphs import Step
+from reprokit.probes.layers.graphs import Backend, Step
+
+if TYPE_CHECKING:
+    from reprokit.probes.layers.onnx_models import OnnxModel
 
 __all__ = ["STRATEGIES", "Step", "compare_layers"]
 
@@ -27,6 +31,8 @@ def compare_layers(
     candidate: Any,
     inputs: Any = None,
     *,
+    candidate_inputs: Any = None,
+    backward: bool = False,
     model: Any = None,
     outputs: Sequence[str] | None = None,
     strategy: Literal["alone", "prefix"] = "alone",
@@ -37,35 +43,67 @@ def compare_layers(
     """Find the layers in which two backends differ. The result's `culprits` are their names.
 
     Without `model`, the two are torch modules, and `inputs` is a tensor, a tuple of arguments or a
-    dict of keywords. If `model` is an ONNX model or its path, they are backends as in `reprokit
-    layers`. If it is a list of `Step`, they are functions `(steps, values, wanted) -> values`.
+    dict of keywords. `candidate_inputs` gives the candidate a part of them, or more than them, and
+    `backward` compares the gradients too. The candidate may also be the reference's ONNX export.
+
+    If `model` is an ONNX model or its path, the two are backends as in `reprokit layers`. If it is
+    a list of `Step`, they are functions `(steps, values, wanted) -> values`.
     `dump` names a folder for the culprits. `options` and `rules` are those of `diff`.
     """
     if strategy not in STRATEGIES:
         raise UsageError(f"unknown strategy {strategy!r}; {suggest(strategy, STRATEGIES)}")
     if outputs is not None and not isinstance(model, list | tuple):
         raise UsageError("`outputs` is for a graph of steps; use the rule `only` or `ignore`")
-    if model is None:
-        options = {"any_dtype": _dtypes(reference) != _dtypes(candidate)} | options
+    if model is None and _is_onnx(candidate):
+        candidate, model = "onnxruntime", candidate
+    _check_torch_options(model, candidate_inputs, backward)
+    is_export = model is not None and _is_module(reference)
+    if model is None or is_export:
+        has_two_types = is_export or _dtypes(reference) != _dtypes(candidate)
+        options = {"any_dtype": has_two_types or bool(options.get("noise"))} | options
     if dump:
         _check_outside_dump((model, inputs), Path(dump))
-    collector = Collector(api.rules_of(rules, options), Path(dump) if dump else None)
-    if reference is candidate or (isinstance(reference, str) and reference == candidate):
+    parsed = api.rules_of(rules, options, has_controls=True)
+    if not _is_module(reference):
+        require_controls(
+            parsed, "here it needs a torch module as the reference, so try scaled 1e-4"
+        )
+    collector = Collector(parsed, Path(dump) if dump else None)
+    is_same = reference is candidate or (isinstance(reference, str) and reference == candidate)
+    if is_same and candidate_inputs is None:
         collector.tally.warnings.append("both sides are the same, so this only shows if it repeats")
     with workers.using(workers.Workers(workers.cores())):
         if model is None:
             from reprokit.probes.layers.torch_modules import ModuleSearch
+            from reprokit.probes.layers.torch_sides import Side, as_call
 
-            ModuleSearch(reference, candidate, inputs, collector).run(strategy)
+            ours = as_call(inputs)
+            theirs = ours if candidate_inputs is None else as_call(candidate_inputs)
+            search = ModuleSearch(Side(reference, ours), Side(candidate, theirs), collector)
+            search.run(strategy, backward=backward)
         elif isinstance(model, list | tuple):
             if not (isinstance(inputs, Mapping) and all(isinstance(x, Step) for x in model)):
                 raise UsageError("give `model` as a list of reprokit.Step, and `inputs` as a dict")
             graphs.GraphSearch((reference, candidate), model, inputs, outputs, collector).run(
                 strategy
             )
+        elif is_export:
+            if strategy != "alone":
+                raise UsageError("a module and its export have only the strategy 'alone'")
+            _search_export(reference, model, candidate, inputs, collector)
         else:
             _onnx_search(model, (reference, candidate), inputs, collector).run(strategy)
     return collector.result((_name(reference), _name(candidate)), strategy)
+
+
+def _check_torch_options(model: Any, candidate_inputs: Any, backward: bool) -> None:
+    if model is not None and (backward or candidate_inputs is not None):
+        raise UsageError("`backward` and `candidate_inputs` are for two torch modules")
+    if backward and candidate_inputs is not None:
+        raise UsageError(
+            "the gradients of different inputs cannot be compared; leave out `backward` or "
+            "`candidate_inputs`"
+        )
 
 
 def _check_outside_dump(sources: Sequence[Any], dump: Path) -> None:
@@ -82,24 +120,57 @@ def _name(backend: Any) -> str:
     return getattr(backend, "__name__", type(backend).__name__)
 
 
+def _is_module(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(value, torch.nn.Module))
+
+
+def _is_onnx(value: Any) -> bool:
+    """Whether it is an ONNX model, or the path of one."""
+    if isinstance(value, str | os.PathLike):
+        return Path(value).suffix.lower() == ".onnx"
+    onnx = sys.modules.get("onnx")
+    return bool(onnx and isinstance(value, onnx.ModelProto))
+
+
 def _dtypes(module: Any) -> set[Any]:
     """Return the types of a torch module's parameters and buffers."""
-    torch = sys.modules.get("torch")
-    if not (torch and isinstance(module, torch.nn.Module)):
+    if not _is_module(module):
         kind = type(module).__name__
         raise UsageError(f"a {kind} is no torch module; for ONNX or a graph of steps, give `model`")
     return {tensor.dtype for tensor in (*module.parameters(), *module.buffers())}
+
+
+def _load_onnx(
+    source: Any, backends: Sequence[Any], warnings: list[str]
+) -> tuple[OnnxModel, list[Backend]]:
+    """Load an ONNX model, and the backends that are to run it."""
+    try:
+        from reprokit.probes.layers import onnx_models, onnx_runners
+    except ImportError:
+        raise UsageError("onnx is missing; install reprokit with the extra [onnx]") from None
+    model = onnx_models.OnnxModel(source)
+    runners = (onnx_runners.load(x, warnings) if isinstance(x, str) else x for x in backends)
+    return model, [model.backend(runner) for runner in runners]
+
+
+def _search_export(
+    module: Any, source: Any, runner: Any, inputs: Any, collector: Collector
+) -> None:
+    """Compare a torch module with its ONNX export on one backend."""
+    model, (backend,) = _load_onnx(source, [runner], collector.tally.warnings)
+    from reprokit.probes.layers.torch_export import ExportSearch
+    from reprokit.probes.layers.torch_sides import Side, as_call
+
+    ExportSearch(Side(module, as_call(inputs)), model, backend, collector).run()
 
 
 def _onnx_search(
     source: Any, backends: Sequence[Any], inputs: Any, collector: Collector
 ) -> graphs.GraphSearch:
     """Load an ONNX model, its inputs and its two backends, and set up their search."""
-    try:
-        from reprokit.probes.layers import onnx_models, onnx_runners
-    except ImportError:
-        raise UsageError("onnx is missing; install reprokit with the extra [onnx]") from None
-    model, warnings = onnx_models.OnnxModel(source), collector.tally.warnings
+    warnings = collector.tally.warnings
+    model, (one, other) = _load_onnx(source, backends, warnings)
     if inputs is None:
         inputs = model.random_inputs()
         shapes = ", ".join(f"{name} {x.shape}" for name, x in inputs.items())
@@ -111,9 +182,6 @@ def _onnx_search(
         except Exception as error:
             fix = "save them with np.savez(FILE, NAME=values)"
             raise UsageError(f"the inputs do not load: {explain(error)}; {fix}") from None
-    one, other = (
-        model.backend(onnx_runners.load(x, warnings) if isinstance(x, str) else x) for x in backends
-    )
     return graphs.GraphSearch(
         (one, other), model.steps, model.checked(inputs), model.outputs, collector, model.export
     )

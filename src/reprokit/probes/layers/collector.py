@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import shutil
 from collections import Counter
@@ -24,16 +25,26 @@ from reprokit.core.blame import (
 from reprokit.core.compare.comparer import PICTURES, Comparer
 from reprokit.core.compare.tally import Tally
 from reprokit.core.errors import UsageError, explain
+from reprokit.core.noise.controls import asks_for_noise
 from reprokit.core.objects import to_tree
 from reprokit.core.place import Name
 from reprokit.core.probe_details import Culprit, LayerResult, LayersDetails, LayerStatus
-from reprokit.core.result import Result, Verdict
+from reprokit.core.result import Finding, Result, Verdict
 from reprokit.core.rules import Rule
 from reprokit.core.tree import Group, Tree, later
+from reprokit.probes.layers.masks import with_masks_apart
+from reprokit.probes.layers.rounding import RoundingNoise
 
 FORMAT = 1
 """The version of a dumped culprit's folder."""
 MANIFEST = "reprokit-culprit.json"
+DIFFERS_ALONE = "differs on the reference's inputs"
+STANDS_OUT = (
+    "passes alone, but no other layer's error comes near its own, and later ones enlarge it"
+)
+
+_LEAD = 10
+"""A layer stands out if its error alone is so many times that of any other."""
 
 _STATUSES = {
     Blame.CLEAN: LayerStatus.CLEAN,
@@ -61,6 +72,13 @@ class Layers(Result):
         assert isinstance(self.details, LayersDetails)
         return [name for culprit in self.details.culprits for name in culprit.nodes]
 
+    @property
+    def ranking(self) -> list[LayerResult]:
+        """The layers that were run alone, by their error there, the largest first."""
+        assert isinstance(self.details, LayersDetails)
+        measured = [layer for layer in self.details.layers if layer.alone is not None]
+        return sorted(measured, key=lambda layer: layer.alone or 0, reverse=True)
+
 
 @dataclass
 class Layer:
@@ -73,6 +91,15 @@ class Layer:
     isolated: Result | None = None
     """How they compare when it runs on the reference's inputs."""
     blamed: bool = False
+
+    def add(self, in_network: Result | None, isolated: Result | None) -> None:
+        """Add more comparisons, such as those of its gradients."""
+        if in_network is not None:
+            self.in_network = (
+                in_network if self.in_network is None else self.in_network + in_network
+            )
+        if isolated is not None:
+            self.isolated = isolated if self.isolated is None else self.isolated + isolated
 
     @property
     def status(self) -> LayerStatus:
@@ -106,14 +133,27 @@ class Collector:
 
     def __post_init__(self) -> None:
         self.comparer = Comparer(self.rules)
+        self.measures_noise = asks_for_noise(self.rules)
         self._culprits: list[_Blamed] = []
         if self.dump:
             _remove_earlier_culprits(self.dump)
 
+    @property
+    def has_culprits(self) -> bool:
+        return bool(self._culprits)
+
     def compare(
-        self, reference: Mapping[Any, Any], candidate: Mapping[Any, Any], *, pictures: int = 0
+        self,
+        reference: Mapping[Any, Any],
+        candidate: Mapping[Any, Any],
+        control: Mapping[Any, Any] | None = None,
+        *,
+        pictures: int = 0,
     ) -> Result:
-        """Compare two sets of named values. Only the first few culprits get pictures."""
+        """Compare two sets of named values. Only the first few culprits get pictures.
+
+        `control` holds the reference's values in another precision, for the rule `noise`.
+        """
 
         def tree(values: Mapping[Any, Any]) -> Tree:
             children: dict[Name, Tree] = {name: later(to_tree, x) for name, x in values.items()}
@@ -121,7 +161,30 @@ class Collector:
 
         if len(self._culprits) >= PICTURES:
             pictures = 0
-        return self.comparer.compare(tree(reference), tree(candidate), pictures=pictures)
+        sides, noise = (tree(reference), tree(candidate)), None
+        if self.measures_noise:
+            noise = RoundingNoise(*sides, tree(control or reference)).in_round(0)
+        return self.comparer.compare(*with_masks_apart(*sides), pictures=pictures, noise=noise)
+
+    def differs(self) -> bool:
+        """Whether the final outputs, or any layer's in the network, are beyond the rules."""
+        results = [self.tally.result(), *(layer.in_network for layer in self.layers)]
+        return any(result is not None and differs(result) for result in results)
+
+    def lone_layer(self) -> Layer | None:
+        """Return the layer whose error alone stands out, if the sides differ with no culprit."""
+        if self._culprits or self.capture_changes_outputs or not self.differs():
+            return None
+        ranked = self._ranked()
+        if not ranked or (ranked[0][1].isolated is not None and differs(ranked[0][1].isolated)):
+            return None  # it was not blamed because the reference does not repeat itself
+        is_lone = len(ranked) == 1 or _LEAD * ranked[1][0] <= ranked[0][0] < math.inf
+        return ranked[0][1] if is_lone else None
+
+    def _ranked(self) -> list[tuple[float, Layer]]:
+        """Return the layers that have any error alone, with that error, the largest first."""
+        errors = [(largest_error(layer.isolated) or 0, layer) for layer in self.layers]
+        return sorted((x for x in errors if x[0]), key=lambda x: x[0], reverse=True)
 
     def note_error(self, who: str, error: BaseException, place: str = "") -> None:
         """Record that a side raised an exception."""
@@ -179,10 +242,25 @@ class Collector:
                 for x in self.layers
             ],
         )
-        warnings = list(dict.fromkeys(total.warnings))
+        warnings = list(dict.fromkeys([*total.warnings, *self._too_noisy()]))
+        findings = _listed_once(total.findings)
         return Layers(
-            total.findings, warnings, total.compared, total.values, sides=sides, details=details
+            findings, warnings, total.compared, total.values, sides=sides, details=details
         )
+
+    def _too_noisy(self) -> list[str]:
+        """Warn of the layers whose noise alone would excuse an error as large as their values."""
+        names = [
+            layer.name or "the model"
+            for layer in self.layers
+            if layer.isolated is not None
+            and any(x.noise and x.tolerance >= 1 for x in layer.isolated.findings)
+        ]
+        if not names:
+            return []
+        return [
+            f"the noise is as large as some values of {', '.join(names[:5])}, and may hide a fault"
+        ]
 
     def _summary(self, total: Result) -> str:
         """Count the layers of each status in words, and say why if none is blamed."""
@@ -196,10 +274,19 @@ class Collector:
         if self.capture_changes_outputs or not counts[LayerStatus.INHERITS]:
             return f"{text} The fault comes and goes, so no layer is named; is a side random?"
         first = next(layer for layer in self.layers if layer.status is LayerStatus.INHERITS)
-        return (
-            f"{text} No single culprit: each layer passes alone, but their errors add up. "
+        text += (
+            " No single culprit: each layer passes alone, but their errors add up. "
             f"The drift passes the tolerance at {first.name or 'the end'}."
         )
+        largest = [f"{x.name or 'the model'} ({error:.2g})" for error, x in self._ranked()[:3]]
+        return f"{text} The largest errors alone are in {', '.join(largest)}." if largest else text
+
+
+def _listed_once(findings: list[Finding]) -> list[Finding]:
+    """List what was set aside once, however many calls of a layer set it aside."""
+    aside = {(x.path, x.message): x for x in findings if x.verdict is Verdict.IGNORED}
+    kept = set(map(id, aside.values()))
+    return [x for x in findings if x.verdict is not Verdict.IGNORED or id(x) in kept]
 
 
 def _remove_earlier_culprits(dump: Path) -> None:

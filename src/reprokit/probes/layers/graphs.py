@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from reprokit.core.blame import differs
+from reprokit.core.blame import differs, largest_error
 from reprokit.core.errors import UsageError
 from reprokit.core.result import Result, Verdict
 from reprokit.probes.copies import copied
-from reprokit.probes.layers.collector import Collector, Layer
+from reprokit.probes.layers.collector import DIFFERS_ALONE, STANDS_OUT, Collector, Layer
 
 MOST_PIECES = 5
 """How many faults that vanish under capture are narrowed down to their steps."""
@@ -82,6 +82,7 @@ class GraphSearch:
                 self._by_prefixes()
             else:
                 self._by_capture(plain)
+            self._blame_lone_step()
         except _BackendError:
             if len(plain) == 1:  # a candidate that cannot run it all may run most steps
                 self._find_raising_steps()
@@ -105,20 +106,39 @@ class GraphSearch:
         This holds only one layer's values at a time, unless a fault vanishes under capture.
         """
         for step, layer in self._layers.items():
-            feeding = self._steps_feeding([step])
+            feeding = steps_making(self._steps, step.outputs)
             sides = [self._run(side, feeding, self._inputs, step.outputs) for side in _SIDES]
             layer.in_network = self._collector.compare(*sides)
             if not differs(layer.in_network):
                 continue
-            made = [name for name in step.inputs if name not in self._inputs]
-            before = self._run(_REFERENCE, feeding[:-1], self._inputs, made) if made else {}
-            known = {**self._inputs, **before}
-            self._run_isolated(
-                step, {**known, **self._run(_REFERENCE, [step], known, step.outputs)}
-            )
+            self._run_isolated(step, self._around(step))
             if not any(self._layers[earlier].blamed for earlier in feeding):
                 captured = [self._captured(side, feeding) for side in _SIDES]
                 self._check_capture(feeding, sides, captured)
+
+    def _around(self, step: Step) -> NamedValues:
+        """Run the reference up to a step, and return the values that the step reads and makes."""
+        made = [name for name in step.inputs if name not in self._inputs]
+        feeding = steps_making(self._steps, made)
+        before = self._run(_REFERENCE, feeding, self._inputs, made) if made else {}
+        known = {**self._inputs, **before}
+        return {**known, **self._run(_REFERENCE, [step], known, step.outputs)}
+
+    def _blame_lone_step(self) -> None:
+        """If the sides differ and no step is at fault, blame one whose error alone stands out."""
+        collector = self._collector
+        if collector.has_culprits or not collector.differs():
+            return
+        for step, layer in self._layers.items():
+            if layer.isolated is None and largest_error(layer.in_network):
+                self._run_isolated(step, self._around(step))
+        lone = collector.lone_layer()
+        for step, layer in self._layers.items():
+            if layer is lone and layer.isolated is not None:
+                known = self._around(step)
+                found = self._run(_CANDIDATE, [step], known, step.outputs)
+                expected = _picked(known, step.outputs)
+                self._blame([step], STANDS_OUT, layer.isolated, known, expected, found)
 
     def _captured(self, side: int, steps: Sequence[Step]) -> NamedValues:
         """Run the steps, and return the inputs and every value that they make."""
@@ -153,9 +173,7 @@ class GraphSearch:
         expected = _picked(known, step.outputs)
         layer.isolated = self._collector.compare(expected, found, pictures=1)
         if differs(layer.isolated):
-            self._blame(
-                [step], "differs on the reference's inputs", layer.isolated, known, expected, found
-            )
+            self._blame([step], DIFFERS_ALONE, layer.isolated, known, expected, found)
 
     def _blame_pieces(
         self, side: int, steps: Sequence[Step], captured: NamedValues, known: NamedValues
@@ -166,7 +184,7 @@ class GraphSearch:
             wanted = self._outputs_of_piece(piece, steps)
             try:
                 found = self._backends[side](
-                    piece, copied(_picked(captured, _inputs_of(piece))), wanted
+                    piece, copied(_picked(captured, inputs_of(piece))), wanted
                 )
             except Exception:
                 return False
@@ -201,7 +219,7 @@ class GraphSearch:
         known: NamedValues,
         *outputs: NamedValues,
     ) -> None:
-        save = partial(self._save, steps, _picked(known, _inputs_of(steps)), outputs)
+        save = partial(self._save, steps, _picked(known, inputs_of(steps)), outputs)
         self._collector.blame([self._layers[step] for step in steps], message, evidence, save)
 
     def _save(
@@ -214,10 +232,7 @@ class GraphSearch:
         """Write a culprit's inputs, both sides' outputs and any model into a folder."""
         if self._export:
             given = self._export(steps, given, outputs[0], folder)
-        for name, values in zip(
-            ("inputs", "reference", "candidate"), (given, *outputs), strict=True
-        ):
-            _store(folder / name, values)
+        store_run(folder, given, *outputs)
 
     def _run(
         self,
@@ -231,7 +246,7 @@ class GraphSearch:
 
         Inputs and outputs are copied, since a backend may work in place or reuse its memory.
         """
-        who, given = _SIDES[side], _picked(known, _inputs_of(steps))
+        who, given = _SIDES[side], _picked(known, inputs_of(steps))
         made = [name for name in wanted if name not in self._inputs]
         try:
             found = self._backends[side](steps, copied(given), made)
@@ -245,15 +260,6 @@ class GraphSearch:
             )
             raise _BackendError
         return _picked({**self._inputs, **copied(_picked(found, made))}, wanted)
-
-    def _steps_feeding(self, last: Sequence[Step]) -> list[Step]:
-        """Return these steps and all that they depend on, in order."""
-        needed, kept = set(_outputs_of(last)), []
-        for step in reversed(self._steps):
-            if needed.intersection(step.outputs):
-                kept.append(step)
-                needed.update(step.inputs)
-        return kept[::-1]
 
     def _outputs_of_piece(self, piece: Sequence[Step], among: Sequence[Step]) -> list[str]:
         """Name the values that a piece makes, without those that only it reads."""
@@ -281,11 +287,23 @@ def _check_graph(steps: Sequence[Step], inputs: NamedValues, outputs: Sequence[s
         raise UsageError(f"no step makes the output {min(missing)!r}; check its spelling")
 
 
+def steps_making(
+    steps: Sequence[Step], wanted: Iterable[str], known: Collection[str] = ()
+) -> list[Step]:
+    """Return the steps that make the wanted values from those that are known, in order."""
+    needed, kept = set(wanted), []
+    for step in reversed(steps):
+        if needed.intersection(step.outputs):
+            kept.append(step)
+            needed.update(name for name in step.inputs if name not in known)
+    return kept[::-1]
+
+
 def _outputs_of(steps: Iterable[Step]) -> list[str]:
     return [name for step in steps for name in step.outputs]
 
 
-def _inputs_of(steps: Sequence[Step]) -> list[str]:
+def inputs_of(steps: Sequence[Step]) -> list[str]:
     """Name the values that the steps read and do not make."""
     made = set(_outputs_of(steps))
     return list(dict.fromkeys(name for step in steps for name in step.inputs if name not in made))
@@ -309,6 +327,12 @@ def _smallest(steps: list[Step], fails: Callable[[Sequence[Step]], bool]) -> lis
         if length == 1 and len(steps) == before:
             return steps
         length = max(min(length, len(steps)) // 2, 1)
+
+
+def store_run(folder: Path, given: NamedValues, *outputs: NamedValues) -> None:
+    """Write a culprit's inputs and both sides' outputs into its folder."""
+    for name, values in zip(("inputs", "reference", "candidate"), (given, *outputs), strict=True):
+        _store(folder / name, values)
 
 
 def _store(stem: Path, values: NamedValues) -> None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ast
+import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -55,7 +58,7 @@ class OnnxModel:
 
     def checked(self, inputs: NamedValues) -> NamedValues:
         """Return the inputs, or raise `UsageError` if their names are not the model's."""
-        needed = self._input_names()
+        needed = self.input_names()
         unknown = [name for name in inputs if name not in needed]
         if unknown:
             name = unknown[0]
@@ -68,7 +71,7 @@ class OnnxModel:
     def random_inputs(self) -> NamedValues:
         """Draw inputs: normally distributed floats, and integers that are 0 or 1."""
         random, inputs = np.random.default_rng(0), {}
-        for name in self._input_names():
+        for name in self.input_names():
             tensor = self._declared[name].type.tensor_type
             if not tensor.HasField("shape") or tensor.elem_type == onnx.TensorProto.STRING:
                 raise UsageError(
@@ -102,9 +105,33 @@ class OnnxModel:
         onnx.save(self._submodel(steps, given, outputs), folder / "model.onnx")
         return self._feeds(given)
 
-    def _input_names(self) -> list[str]:
+    def input_names(self) -> list[str]:
         """Name the declared inputs that are no weights, and so have to be given."""
         return [name for name in self._declared if name not in self._weights]
+
+    def input_dtype(self, name: str) -> Any:
+        return helper.tensor_dtype_to_np_dtype(self._declared[name].type.tensor_type.elem_type)
+
+    def main_dtype(self) -> str:
+        """Name the float type of most of the weights' values."""
+        counts: Counter[str] = Counter()
+        for tensor in self._weights.values():
+            name = helper.tensor_dtype_to_np_dtype(tensor.data_type).name
+            if name in ("float16", "bfloat16", "float32", "float64"):
+                counts[name] += math.prod(tensor.dims)
+        return counts.most_common(1)[0][0] if counts else "float32"
+
+    def scopes(self, step: Step) -> list[str]:
+        """Return the scopes in which torch exported a node, the outermost first.
+
+        The exporter of `torch.export` lists them in the node's metadata. That of TorchScript writes
+        them into its name, as in `/encoder/layer.0/MatMul`. Both end with the node itself.
+        """
+        node = self._nodes[step]
+        for entry in node.metadata_props:
+            if entry.key == "pkg.torch.onnx.name_scopes":
+                return list(filter(None, ast.literal_eval(entry.value)[:-1]))
+        return list(filter(None, node.name.split("/")[:-1]))
 
     def _feeds(self, given: NamedValues) -> NamedValues:
         """Return the values that a submodel takes as inputs.
