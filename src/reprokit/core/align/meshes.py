@@ -27,6 +27,8 @@ class _Matched(Group):
     """The view of a mesh that has been matched. Its cells have been compared by that."""
 
     matching: MeshMatching
+    pieces: Sequence[Mesh]
+    """Those of both sides, whose readers' notes the walk has not seen."""
 
 
 class Meshes(Alignment):
@@ -50,7 +52,9 @@ class Meshes(Alignment):
             pair = views.data_of(views.Rows(found, entity), name)
             for own, tree in zip(children, pair, strict=True):
                 own[name] = tree or Group()
-        one, other = (_Matched(children=own, matching=found) for own in children)
+        every = (piece for side in found.sides for piece in side.pieces)
+        pieces = [piece for piece in every if piece not in (reference, candidate)]
+        one, other = (_Matched(children=own, matching=found, pieces=pieces) for own in children)
         return Aligned(one, other)
 
     def match(
@@ -60,7 +64,7 @@ class Meshes(Alignment):
             return
         found, path = reference.matching, path_of((*site.place, _CELLS))
         scope = self.rulebook.below(site.scope, _CELLS)
-        pieces = [piece for side in found.sides if len(side.pieces) > 1 for piece in side.pieces]
+        pieces = reference.pieces
         aside = [*found.dropped, *dict.fromkeys(x.skipped for x in pieces if x.skipped)]
         findings = [Finding(path, Verdict.IGNORED, "ignored", text) for text in aside]
         if scope.aside:

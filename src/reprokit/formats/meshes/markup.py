@@ -11,7 +11,6 @@ from typing import Literal
 from xml.parsers import expat
 
 import numpy as np
-import pybase64
 
 from reprokit.core.tree import Values
 from reprokit.formats.meshes.cells import damaged
@@ -226,6 +225,8 @@ def _parsed(texts: list[str], array: Stored) -> Values:
 
 def _decoded(text: bytes) -> bytes:
     """Decode base64 whose header and values may be encoded apart, each with its own padding."""
+    import pybase64  # of the extra; many times as fast as Python's own
+
     text, start, parts = text.strip(), 0, []
     if any(blank in text for blank in _BLANKS):
         text = text.translate(None, _BLANKS)
