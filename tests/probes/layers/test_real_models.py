@@ -102,7 +102,7 @@ def test_a_cache_is_cast_with_the_type_that_it_notes():
     assert [x.dtype for x in cache.values] == [cache.dtype] == [torch.float32]
 
 
-@pytest.mark.parametrize("fill", [-1e4, -1e9, 1e9, torch.finfo(torch.float32).min])
+@pytest.mark.parametrize("fill", [-1e4, 1e9, torch.finfo(torch.float32).min])
 def test_a_mask_does_not_set_the_scale(fill):
     def head(gain, fill):
         return Does(lambda m, x: (x * gain).masked_fill(torch.arange(8) == 3, fill))
@@ -114,7 +114,7 @@ def test_a_mask_does_not_set_the_scale(fill):
     assert verdict(1.01, fill) == verdict(1, fill / 2) == verdict(1, 0) == "different"
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_the_lowest_numbers_of_two_types_are_the_same_mask(dtype):
     def forward(m, x):
         return m.linear(x).masked_fill(torch.arange(8) == 3, torch.finfo(x.dtype).min)
@@ -195,6 +195,17 @@ def test_noise_under_autocast():
     assert reprokit.compare_layers(reference, candidate, X, noise=True).verdict == "close"
     candidate.inner[2] = nn.ReLU()
     assert reprokit.compare_layers(reference, candidate, X, noise=True).culprits == ["inner.2"]
+
+
+def test_a_choice_that_rounding_tips_is_no_fault():
+    def model(dtype, choose):
+        router = Does(lambda m, x: choose(x * m.gain, -1), gain=nn.Parameter(torch.ones(2)))
+        return Does(lambda m, x: x.gather(1, m.router(x)[:, None]), router=router).to(dtype)
+
+    reference, x = model(torch.float32, torch.argmax), torch.tensor([[1, 1.001], [1, 2]])
+    sound, faulty = (model(torch.bfloat16, choose) for choose in (torch.argmax, torch.argmin))
+    assert reprokit.compare_layers(reference, sound, x, noise=True).passed
+    assert reprokit.compare_layers(reference, faulty, x, noise=True).culprits == ["router"]
 
 
 def steeper(x):

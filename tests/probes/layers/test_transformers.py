@@ -84,6 +84,12 @@ def test_prefill_against_cached_decoding():
     assert compare().culprits == ["layers.1.self_attn"]
 
 
+def test_experts_that_sort_their_tokens_and_refuse_float64():
+    model = eager_and_sdpa("mixtral", num_key_value_heads=1, num_local_experts=4)[1]
+    result = reprokit.compare_layers(model, model, IDS[1:], candidate_inputs=IDS, noise=True)
+    assert (result.passed, result.warnings) == (True, [])
+
+
 @pytest.mark.slow
 def test_the_example_finds_its_planted_layer(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -75,6 +75,7 @@ class CallJudge:
                     tally.set_aside((name, *path), why)
                     paths.remove(path)
         sides = self._cut(paths, expected, found, control)
+        tally.add(_excuse_choices(name, *sides))
         if len(expected | found) == 1 and all(sides[:2]):
             values = [next(iter(side.values()), None) for side in sides]
         else:
@@ -116,6 +117,7 @@ class CallJudge:
         sides = self._cut(paths, expected.given, found.given, control.given)
         if not paths:
             return Result([], [])
+        self.collector.tally.add(_excuse_choices(name, *sides))
         for path in paths:
             if all(torch_values.is_additive_mask(side[path]) for side in sides[:2]):
                 for side in sides[:2]:  # -1e9, the lowest number and -inf all say the same
@@ -149,6 +151,24 @@ class CallJudge:
             cut({path: side[path] for path in paths if path in side}, other, self.window)
             for side, other in ((expected, found), (found, expected), (control, found))
         ]
+
+
+def _excuse_choices(name: str, expected: Tensors, found: Tensors, control: Tensors) -> Tally:
+    """Give `found` the reference's integers wherever it has chosen as the control has.
+
+    Rounding can tip a choice, such as that of an expert, and then does so in the control too.
+    """
+    tally = Tally()
+    for path, own in found.items():
+        others = [side[path] for side in (expected, control) if path in side]
+        is_choice = not (own.is_floating_point() or own.is_complex())
+        if is_choice and [(x.shape, x.dtype) for x in others] == [(own.shape, own.dtype)] * 2:
+            tipped = (own != expected[path]) & (own == control[path])
+            if tipped.any():
+                found[path] = expected[path].where(tipped, own)
+                why = "the choices that rounding tips in the control too"
+                tally.set_aside((name or OUTPUT, *path), why)
+    return tally
 
 
 def cut(own: Tensors, other: Tensors, window: Window) -> Tensors:

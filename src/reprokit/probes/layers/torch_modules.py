@@ -75,8 +75,12 @@ class ModuleSearch:
                 plain.append(_run_plain(side))
             if collector.measures_noise:
                 control = _control(*self._sides[:2])
+                try:
+                    plain.append(_run_plain(control))
+                except RuntimeError:  # only now, since the fallback turns fused paths off
+                    control = replace(control, falls_back=True)
+                    plain.append(_run_plain(control))
                 self._sides = self._sides._replace(control=control)
-                plain.append(_run_plain(control))
         except Exception as error:
             collector.note_error((*SIDES, _CONTROL)[len(plain)], error)
             return
@@ -196,6 +200,11 @@ class ModuleSearch:
             if side is not self._sides.control:
                 changed = differs(collector.compare({OUTPUT: run.output}, {OUTPUT: output}))
                 collector.capture_changes_outputs |= changed
+        if self._window.description:
+            lined_up = torch_passes.guided(self._sides.candidate, watched, script, self._window)
+            for call in passes[1].keys() - lined_up.keys():
+                del passes[1][call]
+                collector.tally.set_aside((call.name,), "its inputs cannot be lined up")
         results = self._judge.in_network(
             passes[0], passes[1], passes[2] if self._sides.control else {}
         )

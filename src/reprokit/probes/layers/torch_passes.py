@@ -245,6 +245,8 @@ class Guide(Recorder):
         if not all(_is_only_a_form(expected.given.get(x), record.given.get(x)) for x in unpaired):
             return False
         direct = {path: originals[path] for path in paired if path in record.direct}
+        if any(self._window.is_belied(expected.given[x], record.given[x]) for x in direct):
+            return False
         torch_values.with_tensors(reach, pasted(direct, expected.given, self._window))
         held = [path for path in paired if path not in record.direct]
         self._correct(reach, held, expected.given, expected.in_place)

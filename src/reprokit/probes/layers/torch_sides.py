@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
+from torch.overrides import TorchFunctionMode
 
+from reprokit.probes import containers
 from reprokit.probes.copies import Call, copied
 from reprokit.probes.layers import torch_values
 from reprokit.probes.layers.torch_values import State
@@ -39,12 +41,20 @@ class Side:
     dtype: Any = None
     """The type of its float arguments, if it has no weights to tell that."""
     autocast: Autocast | None = None
+    falls_back: bool = False
+    """Whether an operation that refuses float64 is run in float32."""
 
     @contextmanager
     def running(self) -> Iterator[Call]:
         """Set the module up for one pass, and yield a copy of the arguments that suits it."""
-        autocast = torch.autocast(*self.autocast) if self.autocast else nullcontext()
-        with _converted(self.casts), _restored(self.module), _seeded(), torch.no_grad(), autocast:
+        with (
+            _converted(self.casts),
+            _restored(self.module),
+            _seeded(),
+            torch.no_grad(),
+            torch.autocast(*self.autocast) if self.autocast else nullcontext(),
+            _Float32Fallback() if self.falls_back else nullcontext(),
+        ):
             yield suited(copied(self.arguments), self.module, self.dtype)
 
     def call(self, name: str = "") -> Any:
@@ -153,7 +163,7 @@ def in_float32(sides: Sides) -> Sides:
     return Sides(
         widened(sides.reference, torch.float32),
         widened(sides.candidate, torch.float32),
-        widened(sides.reference, torch.float64),
+        replace(widened(sides.reference, torch.float64), falls_back=True),
     )
 
 
@@ -166,6 +176,23 @@ def unlike_weights(sides: Sides) -> list[str]:
         if name in ours and torch_values.cast(ours[name].detach(), x.dtype).to(x.device).equal(x)
     }
     return [name for name in ours | theirs if name not in alike]
+
+
+class _Float32Fallback(TorchFunctionMode):  # type: ignore[misc]
+    """Runs an operation that refuses float64, such as a grouped product, in float32."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            return function(*args, **(kwargs or {}))
+        except RuntimeError:
+            args, kwargs = _retyped((args, kwargs or {}), torch.float64, torch.float32)
+            return _retyped(function(*args, **kwargs), torch.float32, torch.float64)
+
+
+def _retyped(tree: Any, old: Any, new: Any) -> Any:
+    return containers.mapped(
+        lambda _, x: x.to(new) if torch.is_tensor(x) and x.dtype == old else x, tree
+    )
 
 
 @contextmanager

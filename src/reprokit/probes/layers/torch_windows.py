@@ -17,6 +17,9 @@ from reprokit.probes.layers import torch_values
 
 Shape = Sequence[int]
 
+_UNLIKE = 0.05
+"""Parts that differ by more than this share of their norm are not taken for the same part."""
+
 
 class Window:
     """Says where the shorter side lies along each axis of the longer one."""
@@ -88,6 +91,16 @@ class Window:
             a == b or self._along(a, b) is not None
             for a, b in zip(one.shape, other.shape, strict=True)
         )
+
+    def is_belied(self, one: Any, other: Any) -> bool:
+        """Whether two tensors' lengths suggest a common part, but its values are far apart.
+
+        That happens where a layer gets the tokens in another order, as sorted by their experts.
+        """
+        if one.shape == other.shape or not one.is_floating_point() or torch_values.is_mask(one):
+            return False
+        ours, theirs = self.cut(one, other).double(), self.cut(other, one).double()
+        return bool((ours - theirs).norm() > _UNLIKE * ours.norm())
 
     def cut(self, tensor: Any, other: Any) -> Any:
         """Return the part of a tensor that the other has too, or all of it if that is unknown."""
