@@ -21,6 +21,8 @@ class ShadowDetails(ProbeDetails):
     calls: int
     checks: int
     failures: int
+    dropped: int | None = None
+    """How many more were sampled, but never checked."""
 
 
 @dataclass(frozen=True)

@@ -182,6 +182,8 @@ def tally(result: DiffResult) -> str:
     """Say how much was compared, and how many findings there are of each verdict."""
     if shadow := result.of_shadow:
         parts = [f"{shadow.checks:,} of {counted(shadow.calls, 'call')} checked"]
+        if shadow.dropped:
+            parts.append(f"{shadow.dropped:,} dropped")
     else:
         parts = [f"{counted(result.compared, 'leaf', 'leaves')} compared"]
     counts = Counter(finding.verdict for finding in result.findings)

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import asyncio
+import concurrent.futures
+import inspect
 import logging
 import os
 import pickle
 import random
 import sys
 import threading
-from collections.abc import Callable
-from dataclasses import replace
-from functools import reduce
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from operator import add
 from pathlib import Path
-from types import GeneratorType, MethodType
-from typing import Any, Literal
+from types import AsyncGeneratorType, GeneratorType, MethodType
+from typing import Any, Literal, NamedTuple
 
 from reprokit import api, own_files
 from reprokit.core.compare.comparer import PICTURES, Comparer
@@ -26,6 +31,8 @@ from reprokit.core.rules import TOLERANCES, parse_rule
 from reprokit.core.tree import Group, later
 from reprokit.probes import copies
 from reprokit.probes.copies import Call, copied
+from reprokit.probes.shadow import futures
+from reprokit.probes.shadow.backlog import Backlog, Ticket
 from reprokit.probes.shadow.totals import Totals
 from reprokit.report import terminal, wording
 
@@ -47,6 +54,7 @@ def shadow(
     show: Literal["verdict", "errors", "histogram"] | None = None,
     on_failure: Literal["log", "raise"] | Callable[[Result], object] = "log",
     save: str | os.PathLike[str] | None = None,
+    queue: int | None = None,
     rules: api.Rules = (),
     **options: Any,
 ) -> Shadow:
@@ -54,7 +62,8 @@ def shadow(
 
     `project(output, *args, **kwargs)` gives what is compared. One `seed` samples the same calls on
     every rank. `save` names a file for the first failing input. `options` and `rules` are those of
-    `diff`; where they give no tolerance, it is rtol 1e-4 or atol 1e-5.
+    `diff`; where they give no tolerance, it is rtol 1e-4 or atol 1e-5. With a `queue`, so many
+    calls wait to be checked off the caller's path, and further ones are dropped.
     """
     if not (callable(reference) and callable(candidate)):
         raise UsageError("the reference and the candidate must be functions, or callable")
@@ -64,6 +73,10 @@ def shadow(
         raise UsageError(f"show is {show!r}; {suggest(show, terminal.OF_A_CHECK)}")
     if on_failure not in ("log", "raise") and not callable(on_failure):
         raise UsageError(f"on_failure is {on_failure!r}, but must be 'log', 'raise' or a function")
+    if queue is not None and (type(queue) is not int or queue < 1):
+        raise UsageError(f"queue is {queue!r}, but must be a whole number above 0")
+    if queue and on_failure == "raise":
+        raise UsageError("a queued check ends after its call, so it cannot raise; give a function")
     user_rules = api.rules_of(rules, options)
     # A default must not be a floor below a tolerance that the user gave.
     cleared = [
@@ -72,7 +85,38 @@ def shadow(
         if TOLERANCES & dict(rule.settings).keys()
     ]
     comparer = Comparer((_EVERY_LEAF, parse_rule(DEFAULTS), *cleared, *user_rules))
-    return Shadow(reference, candidate, rate, project, seed, show, on_failure, save, comparer)
+    return Shadow(
+        reference, candidate, rate, project, seed, show, on_failure, save, comparer, queue
+    )
+
+
+@dataclass
+class _Sample:
+    """A sampled call, on its way to being checked."""
+
+    number: int
+    ticket: Ticket
+    given: Call
+    """A copy of the arguments from before the call."""
+    shared: list[Any]
+    """The parts of them that could not be copied."""
+    left: Call
+    """The arguments as the candidate left them."""
+    loop: futures.Loop | None
+    """The caller's event loop."""
+    answer: Any = None
+    """A copy of the candidate's."""
+
+    @property
+    def generators(self) -> list[Any]:
+        return [x for x in self.shared if isinstance(x, GeneratorType | AsyncGeneratorType)]
+
+
+class _ReferenceRun(NamedTuple):
+    """A call of the reference, with its own copy of the arguments."""
+
+    arguments: Call
+    outcome: futures.Outcome
 
 
 class Shadow:
@@ -89,12 +133,17 @@ class Shadow:
         on_failure: str | Callable[[Result], object],
         save: str | os.PathLike[str] | None,
         comparer: Comparer,
+        queue: int | None = None,
     ) -> None:
         self._reference, self._candidate, self._project = reference, candidate, project
         self._rate, self._draw = rate, random.Random(None if seed is None else int(seed)).random
         self._show, self._on_failure, self._save = show, on_failure, save
         self._comparer, self._lock = comparer, threading.Lock()
         self._calls, self._totals = 0, Totals()
+        self._is_queued, self._backlog = queue is not None, Backlog(queue)
+        self._is_async = any(
+            map(inspect.iscoroutinefunction, (candidate, type(candidate).__call__))
+        )
         self._failure: Call | None = None
         self._written: list[Item] = []
         """The arguments to which the reference has been seen to write."""
@@ -112,24 +161,9 @@ class Shadow:
         number = self.due()
         if not number:
             return self._candidate(*args, **kwargs)
-        shared: list[Any] = []
-        given = copied((args, kwargs), shared)
-        try:
-            answer = self._candidate(*args, **kwargs)
-        except Exception as error:
-            crash = Result.error("raised", f"the candidate raised {explain(error)}")
-            self._add_check(crash, given, number)
-            raise
-        kept = copied(answer)
-        generators = [part for part in shared if isinstance(part, GeneratorType)]
-        if generators:
-            result = Result.error("raised", f"{_not_copied(generators[0])}; pass a list")
-        else:
-            warnings = [f"{_not_copied(part)}, so both sides get that one" for part in shared]
-            result = self._check(given, (args, kwargs), kept) + Result([], warnings)
-        self._add_check(result, given, number)
-        # The reference may have written over the answer, as when both sides use one buffer.
-        return kept if copies.differ(kept, answer) else answer
+        if self._is_async:
+            return self._when_awaited(number, args, kwargs)
+        return self._sampled(number, args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """Bind to an instance, so that a shadow can stand for a method."""
@@ -149,10 +183,28 @@ class Shadow:
         given = copied((args, kwargs))
         self._add_check(self._compare(expected, answer, given), given, self._calls)
 
-    def totals(self) -> Totals:
-        """Return the totals so far. They can be pickled and added up, and have a `result()`."""
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait until no sampled call is open, and return whether that came in time."""
+        if futures.running_loop():
+            raise UsageError("wait() would stop the event loop; use `await checked.drain()`")
+        return bool(concurrent.futures.wait([self._backlog.emptied()], timeout).done)
+
+    async def drain(self) -> None:
+        """Wait in an event loop until no sampled call is open."""
+        await asyncio.wrap_future(self._backlog.emptied())
+
+    def totals(self, *, wait: bool = True) -> Totals:
+        """Return the totals so far. They can be pickled and added up, and have a `result()`.
+
+        It first waits for the checks in the queue, but never for an event loop or a candidate.
+        """
+        if wait:
+            self._backlog.wait_for_thread()
+        unfinished, dropped = self._backlog.open, self._backlog.dropped
         with self._lock:
-            totals = replace(self._totals, calls=self._calls)
+            totals = replace(
+                self._totals, calls=self._calls, dropped=dropped, unfinished=unfinished
+            )
         if totals.checks:
             totals += replace(Totals.of(self._comparer.unused_rules(), "all"), checks=0)
         return totals
@@ -173,17 +225,164 @@ class Shadow:
         if given is None:
             raise UsageError("no check has failed; name a file that `save` wrote")
         args, kwargs = copied(given)
-        result = self._check(given, (args, kwargs), copied(self._candidate(*args, **kwargs)))
-        return _without_identical(result)
+        if futures.running_loop() and self._is_async:
+            raise UsageError("in an event loop, use `await asyncio.to_thread(checked.replay)`")
+        outcome = futures.outcome_of(partial(self._candidate, *args, **kwargs), None)
+        answer = copied(outcome.future.result())
+        run = self._run_reference(given, None)
+        return _without_identical(self._check(given, (args, kwargs), answer, run))
 
-    def _check(self, given: Call, left: Call, answer: Any) -> Result:
-        """Run the reference on the `given` arguments, and compare its output and its arguments.
+    async def _when_awaited(self, number: int, args: Any, kwargs: Any) -> Any:
+        """Copy the arguments only when a coroutine would begin to read them."""
+        return await self._sampled(number, args, kwargs)
 
-        `left` are the arguments as the candidate left them.
+    def _sampled(self, number: int, args: Any, kwargs: Any) -> Any:
+        """Call the candidate, and have its answer checked as soon as there is one."""
+        ticket = self._backlog.admit()
+        if not ticket:
+            return self._candidate(*args, **kwargs)
+        shared: list[Any] = []
+        given = copied((args, kwargs), shared)
+        sample = _Sample(number, ticket, given, shared, (args, kwargs), futures.running_loop())
+        with self._noting_a_crash(sample):
+            answer = self._candidate(*args, **kwargs)
+        if isinstance(answer, Future):
+            return self._after_future(sample, answer)
+        if asyncio.isfuture(answer):
+            return answer.get_loop().create_task(self._after_awaiting(sample, answer))
+        if inspect.isawaitable(answer):
+            return self._after_awaiting(sample, answer)
+        if self._is_queued:
+            return self._enqueue(sample, answer)
+        sample.answer = copied(answer)
+        run = self._reference_for(sample)
+        if not run.outcome.needs_loop:
+            return self._conclude_for_caller(sample, run, answer)
+        sample.left = copied(sample.left)
+        run.outcome.future.add_done_callback(lambda _: self._conclude_quietly(sample, run))
+        return answer
+
+    async def _after_awaiting(self, sample: _Sample, pending: Awaitable[Any]) -> Any:
+        sample.loop = futures.running_loop()
+        with self._noting_a_crash(sample):
+            answer = await pending
+        if self._is_queued:
+            return self._enqueue(sample, answer)
+        sample.answer, sample.left = copied(answer), copied(sample.left)
+        run = self._reference_for(sample)
+        conclude = partial(self._conclude_for_caller, sample, run, answer)
+        if run.outcome.future.done():
+            return conclude()
+        return await asyncio.wrap_future(futures.then(run.outcome.future, conclude))
+
+    def _after_future(self, sample: _Sample, pending: Future[Any]) -> Future[Any]:
+        """Return a future of the answer, which is copied before the caller can change it.
+
+        Nothing here waits, since the two backends may share a pool of one thread.
         """
-        args, kwargs = copied(given)
+        run = None if self._is_queued else self._reference_for(sample)
+
+        def on_answer() -> Any:
+            if pending.cancelled():
+                sample.ticket.close(checked=False)
+                return pending
+            with self._noting_a_crash(sample):
+                answer = pending.result()
+            if not run:
+                return self._enqueue(sample, answer)
+            sample.answer, sample.left = copied(answer), copied(sample.left)
+            conclude = partial(self._conclude_for_caller, sample, run, answer)
+            return futures.then(run.outcome.future, conclude)
+
+        returned = futures.then(pending, on_answer)
+        returned.add_done_callback(lambda _: returned.cancelled() and pending.cancel())
+        return returned
+
+    @contextmanager
+    def _noting_a_crash(self, sample: _Sample) -> Iterator[None]:
+        """Add a check that failed if the candidate raises, and drop a call that is cancelled."""
         try:
-            expected = self._reference(*args, **kwargs)
+            yield
+        except Exception as error:
+            crash = Result.error("raised", f"the candidate raised {explain(error)}")
+            try:
+                self._add_check(crash, sample.given, sample.number)
+            finally:
+                sample.ticket.close(checked=True)
+            raise
+        except BaseException:
+            sample.ticket.close(checked=False)
+            raise
+
+    def _enqueue(self, sample: _Sample, answer: Any) -> Any:
+        """Leave the rest to the backlog's thread, with copies of what the caller may change."""
+        sample.answer, sample.left = copied(answer), copied(sample.left)
+
+        def work() -> None:
+            run = self._reference_for(sample)
+            conclude = partial(self._conclude_quietly, sample, run)
+            if run.outcome.needs_loop:
+                run.outcome.future.add_done_callback(
+                    lambda _: self._backlog.run(sample.ticket, conclude)
+                )
+            else:
+                conclude()
+
+        self._backlog.run(sample.ticket, work)
+        return answer
+
+    def _reference_for(self, sample: _Sample) -> _ReferenceRun:
+        """Start the reference, unless it would use up a generator that is the caller's."""
+        if sample.generators:
+            return _ReferenceRun(sample.given, futures.outcome_of(lambda: None, None))
+        return self._run_reference(sample.given, sample.loop)
+
+    def _run_reference(self, given: Call, loop: futures.Loop | None) -> _ReferenceRun:
+        args, kwargs = copied(given)
+        outcome = futures.outcome_of(partial(self._reference, *args, **kwargs), loop)
+        return _ReferenceRun((args, kwargs), outcome)
+
+    def _conclude_for_caller(self, sample: _Sample, run: _ReferenceRun, answer: Any) -> Any:
+        self._conclude(sample, run)
+        # The reference may have written over the answer, as when both sides use one buffer.
+        return sample.answer if copies.differ(sample.answer, answer) else answer
+
+    def _conclude_quietly(self, sample: _Sample, run: _ReferenceRun) -> None:
+        """Conclude a check whose caller has gone on, so that an exception can only be logged."""
+        try:
+            self._conclude(sample, run)
+        except Exception:
+            _log.exception("the check of call %d raised", sample.number)
+
+    def _conclude(self, sample: _Sample, run: _ReferenceRun) -> None:
+        """Wait for the reference, and add the check. A cancelled reference drops the call."""
+        checked = False
+        try:
+            with suppress(CancelledError):
+                run.outcome.future.exception()
+            if run.outcome.future.cancelled():
+                return
+            if generators := sample.generators:
+                result = Result.error("raised", f"{_not_copied(generators[0])}; pass a list")
+            else:
+                warnings = [
+                    f"{_not_copied(part)}, so both sides get that one" for part in sample.shared
+                ]
+                result = self._check(sample.given, sample.left, sample.answer, run)
+                result += Result([], warnings)
+            checked = True
+            self._add_check(result, sample.given, sample.number)
+        finally:
+            sample.ticket.close(checked=checked)
+
+    def _check(self, given: Call, left: Call, answer: Any, run: _ReferenceRun) -> Result:
+        """Compare the reference's output and arguments with the candidate's.
+
+        `left` are the `given` arguments as the candidate left them.
+        """
+        args, kwargs = run.arguments
+        try:
+            expected = run.outcome.future.result()
         except Exception as error:
             return Result.error("raised", f"the reference raised {explain(error)}")
         result = Result([], [])

@@ -41,6 +41,10 @@ class Totals:
     values: int = 0
     places: dict[str, PlaceTotal] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)
+    dropped: int = 0
+    """The sampled calls that found the queue full or were cancelled. They are no `checks`."""
+    unfinished: int = 0
+    """The sampled calls that were still open. Nor are they."""
 
     @classmethod
     def of(cls, result: Result, when: str) -> Totals:
@@ -60,6 +64,8 @@ class Totals:
             compared=self.compared + other.compared,
             values=self.values + other.values,
             places=dict(self.places),
+            dropped=self.dropped + other.dropped,
+            unfinished=self.unfinished + other.unfinished,
         )
         for path, place in other.places.items():
             total._include(path, place)
@@ -93,13 +99,25 @@ class Totals:
                 )
         if not self.values and not any(f.verdict is Verdict.DIFFERENT for f in findings):
             cause = "the outputs held no values"
-            if not self.checks:
+            if not self.checks and (self.dropped or self.unfinished):
+                cause = "no sampled call was checked to its end"
+            elif not self.checks:
                 cause = f"none of {self.calls:,} calls was sampled; raise `rate`"
             findings += Result.error("nothing_compared", f"nothing was compared: {cause}").findings
         details = ShadowDetails(
-            rate=rate, calls=self.calls, checks=self.checks, failures=self.failures
+            rate=rate,
+            calls=self.calls,
+            checks=self.checks,
+            failures=self.failures,
+            dropped=self.dropped or None,
         )
         warnings = list(self.warnings)
+        if self.dropped:
+            cause = "the queue was full, or they were cancelled"
+            warnings.append(f"{self.dropped:,} of the sampled calls went unchecked: {cause}")
+        if self.unfinished:
+            fix = "use `wait()` or `await drain()` first"
+            warnings.append(f"{self.unfinished:,} of the sampled calls are not checked yet; {fix}")
         return Result(findings, warnings, self.compared, self.values, sides=sides, details=details)
 
 
