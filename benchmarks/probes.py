@@ -1,5 +1,6 @@
 """The checks inside a process: their costs and their mistakes, each beside a peer's."""
 
+import itertools
 import statistics
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import tempfile
 import time
 import timeit
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -63,6 +64,54 @@ def gradients(seeds: int = 20) -> None:
             print(f"{checker.__name__}: {sum(found.values())} {title} in {counts.total()} {found}")
 
 
+def planted_faults(seeds: int = 2) -> None:
+    """Run reprokit and each framework's own checker on sound and on faulty custom rules."""
+    import jax
+    import jax.test_util
+    import planted_gradients
+    import torch
+
+    jax.config.update("jax_enable_x64", True)
+
+    def passes(check: Callable, *args: object, **options: object) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                check(*args, **options)
+        except Exception:
+            return False
+        return True
+
+    # When its fast mode fails, gradcheck makes the whole Jacobian after all, only for its message.
+    sys.modules["torch.autograd.gradcheck"]._run_slow_mode_and_get_error = lambda *_, **__: ""
+    wrong = defaultdict(list)
+    tried = Counter()
+    for (name, plant), seed in itertools.product(planted_gradients.PLANTS.items(), range(seeds)):
+        x, passed = plant.point(np.random.default_rng(seed)), {}
+        f, tensor = plant.in_torch(), torch.from_numpy(x)
+        options = {"modes": "rev", "seed": seed}
+        passed["reprokit on torch"] = passes(
+            reprokit.check_grads, f, tensor, framework="torch", **options
+        )
+        fast = x.size > 1000  # the whole Jacobian would not fit in memory
+        torch.manual_seed(seed)
+        passed["gradcheck"] = passes(
+            torch.autograd.gradcheck, f, tensor.requires_grad_(), fast_mode=fast
+        )
+        if not plant.needs_torch:
+            f = plant.in_jax()
+            passed["reprokit on JAX"] = passes(
+                reprokit.check_grads, f, x, framework="jax", **options
+            )
+            passed["JAX's check_grads"] = passes(jax.test_util.check_grads, f, (x,), 1, ["rev"])
+        for checker, has_passed in passed.items():
+            key = checker, x.dtype.name, "false alarms" if plant.is_sound else "misses"
+            tried[key] += 1
+            if has_passed != plant.is_sound:
+                wrong[key].append(name)
+    for key, count in sorted(tried.items()):
+        print(f"{', '.join(key)}: {len(wrong[key])} in {count} {dict(Counter(wrong[key]))}")
+
+
 def layers(tries: int = 5) -> None:
     model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     names = ("input_ids", "attention_mask", "token_type_ids")
@@ -89,5 +138,5 @@ def layers(tries: int = 5) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["unsampled_call", "gradients", "layers"]:
+    for name in sys.argv[1:] or ["unsampled_call", "gradients", "planted_faults", "layers"]:
         globals()[name]()

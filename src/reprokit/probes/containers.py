@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import sys
+from collections import UserDict, deque
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -18,13 +19,13 @@ from reprokit.core.place import Place
 def mapped(change: Callable[[Place, Any], Any], value: Any, place: Place = ()) -> Any:
     """Rebuild nested containers with `change(place, leaf)` in place of each leaf.
 
-    The containers are dicts, lists, tuples, namespaces, dataclasses and JAX's pytrees.
+    The containers are dicts, lists, deques, tuples, namespaces, dataclasses and JAX's pytrees.
     """
 
     def inner(name: object, item: Any) -> Any:
         return mapped(change, item, (*place, str(name)))
 
-    if isinstance(value, dict):
+    if isinstance(value, dict | UserDict):
         result = copy.copy(value)
         for name, item in value.items():
             result[name] = inner(name, item)
@@ -33,6 +34,11 @@ def mapped(change: Callable[[Place, Any], Any], value: Any, place: Place = ()) -
         return type(value)(*map(inner, value._fields, value))
     if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "n_fields")):
         return type(value)([inner(i, item) for i, item in enumerate(value)])
+    if isinstance(value, list | deque):
+        sequence = copy.copy(value)
+        for i, item in enumerate(value):
+            sequence[i] = inner(i, item)
+        return sequence
     if isinstance(value, SimpleNamespace):
         return SimpleNamespace(**{name: inner(name, item) for name, item in vars(value).items()})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

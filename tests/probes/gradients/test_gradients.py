@@ -9,22 +9,11 @@ import pytest
 from autograd.extend import defjvp, defvjp, primitive
 from gradient_cases import CASES, wrong_gradients
 from helpers import check_result, reasons
+from probes.gradients.outcomes import outcome, said
 
 import reprokit
 
 X = np.array([0.3, -1.2, 2.5])
-
-
-def outcome(*args, **options):
-    try:
-        return reprokit.check_grads(*args, **options)
-    except reprokit.Mismatch as error:
-        assert not error.result.passed  # noqa: PT017
-        return error.result
-
-
-def said(result):
-    return " ".join(finding.message for finding in result.findings)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -22,8 +22,9 @@ from reprokit.core.place import Place, path_of
 from reprokit.core.probe_details import GradientsDetails, TaylorTest
 from reprokit.core.result import Finding, Result, Verdict
 from reprokit.core.rules import Settings
-from reprokit.probes.gradients import derivatives, frameworks
-from reprokit.probes.gradients.derivatives import Problem
+from reprokit.probes.copies import copied
+from reprokit.probes.gradients import derivatives, frameworks, modules, parts, twins
+from reprokit.probes.gradients.derivatives import Problem, Twin
 from reprokit.probes.gradients.differences import SAFETY, largest
 from reprokit.probes.gradients.trials import (
     Trial,
@@ -83,6 +84,7 @@ def check_grads(
     They are `grad(*args)`, `jvp(*args, v)` and `vjp(*args, w)`, or those that a `framework` makes
     in these `modes` up to this `order`. They are taken by the arguments `argnums`, by default all.
     With complex numbers, `adjoint=False` expects the plain transpose, as JAX gives it.
+    A torch module, as `f` or among the arguments, stands for its parameters.
     """
     __tracebackhide__ = True
     claims = {name: x for name, x in (("grad", grad), ("jvp", jvp), ("vjp", vjp)) if x is not None}
@@ -101,9 +103,10 @@ def check_grads(
         for case, call in _cases(args, kwargs or {}, argnums):
             try:
                 if library:
-                    checker.check_chains(
-                        case, call.bind(f), call.x, library, modes or _MODES, order
-                    )
+                    for place, function, x in _functions(f, call, by_all=argnums is None):
+                        checker.check_chains(
+                            (*case, *place), function, x, library, modes or _MODES, order
+                        )
                 else:
                     bound = {name: call.bind(claim) for name, claim in claims.items()}
                     checker.check(
@@ -193,6 +196,24 @@ def _cases(
         yield case, call
 
 
+def _functions(
+    f: Callable[..., Any], call: _Arguments, *, by_all: bool
+) -> Iterator[tuple[Place, Callable[[Any], Any], Any]]:
+    """Yield what a framework differentiates: a place, a function of one tree, and that tree.
+
+    If `f` is a torch module and no `argnums` chose among its arguments, its parameters count too.
+    """
+    bound = call.bind(f)
+    if not modules.is_module(f):
+        yield (), *modules.opened(bound, call.x)
+        return
+    has_parameters = by_all and bool(modules.trained(f))
+    if derivatives.inexact(call.x) or not has_parameters:
+        yield (), *modules.opened(lambda x: modules.call([f], {}, lambda: bound(x)), call.x)
+    if has_parameters:
+        yield ("parameters",), *modules.opened(lambda _: bound(copied(call.x)), f)
+
+
 def _label_of_choice(name: int | str, position: int, value: Any) -> str:
     shown = value if isinstance(value, int | float | str | None) else f"#{position}"
     return f"argument {name}={shown}" if isinstance(name, int) else f"{name}={shown}"
@@ -208,6 +229,9 @@ class _Checker:
         self.tally = Tally()
         self._comparer, self._forward_is_optional = comparer, forward_is_optional
         self._random = np.random.default_rng(seed)
+        self._other_random = self._random.spawn(1)[0]
+        """For parts and twins, so that their number does not change a seed's lines."""
+        self._coarse: dict[str, float] = {}
         self._curves: dict[str, TaylorTest] = {}
         self._seed = seed
 
@@ -229,7 +253,9 @@ class _Checker:
         pending: deque[tuple[str, ...]] = deque([()])
         while pending:
             chain = pending.popleft()
-            problem = chains.problem(chain, modes, partial(draw, self._random))
+            problem = chains.problem(
+                chain, modes, partial(draw, self._random), partial(draw, self._other_random)
+            )
             tried = self.check(case, problem)
             working = [mode for mode in modes if ".".join([*chain, mode]) in tried]
             if len(chain) + 1 < order:
@@ -244,10 +270,7 @@ class _Checker:
             return set()
 
         def place_of(key: TrialKey) -> Place:
-            place = (*case, key.claim, *key.input)
-            if len(problem.outputs) > 1:
-                return (*place, f"(output {' '.join(map(str, key.output))})")
-            return place
+            return (*case, key.claim, *key.input, *_output_place(problem, key.output))
 
         aside: dict[Place, str] = {}
 
@@ -259,6 +282,7 @@ class _Checker:
 
         runner = TrialRunner(problem, self._random, settings)
         runner.run()
+        parts.try_parts(runner, self._other_random)
         for (name, place), obstacle in runner.obstacles.items():
             if obstacle.reason == "raised" and self._forward_is_optional and "fwd" in name:
                 self.tally.note(
@@ -280,7 +304,36 @@ class _Checker:
             )
             self._judge(path_of(place_of(key)), trials, overall)
         obstructed = {name for name, _ in runner.obstacles}
+        for twin in problem.twins:
+            if twin.claim not in obstructed:
+                self._check_twin((*case, twin.claim), problem, twin)
         return {*problem.forward, *problem.reverse} - obstructed
+
+    def _check_twin(self, start: Place, problem: Problem, twin: Twin) -> None:
+        """Add a finding for each leaf in which a twin's two ways disagree."""
+        label = f"({twin.label})"
+        inner = list(problem.inputs)
+        if twin.of_outputs:
+            inner = [_output_place(problem, output) for output in problem.outputs]
+        places = [(*start, *place, label) for place in inner]
+        settings = [None if x.aside else x.settings for x in map(self._comparer.scope, places)]
+        if not any(settings):
+            return
+        point = list(problem.inputs.values())
+        try:
+            found = list(twins.disagreements(twin, point, settings, self._other_random))
+        except Exception as error:
+            message = f"it raised {explain(error)}"
+            if twin.is_optional:
+                self.tally.note((*start, label), Verdict.IGNORED, "ignored", message)
+            else:
+                self.tally.note((*start, label), Verdict.ERROR, "raised", message)
+            return
+        subject = f"with this {twin.label}, the derivative"
+        if twin.of_outputs:
+            subject = "against a plain call, the value that comes with the derivative"
+        for position, how in found:
+            self.tally.note(places[position], Verdict.DIFFERENT, "derivative", f"{subject} {how}")
 
     def _hindrance(self, problem: Problem) -> tuple[Place, str] | None:
         """Return the first place at which the problem cannot be checked, and why."""
@@ -293,12 +346,26 @@ class _Checker:
     def _judge(self, path: str, trials: list[Trial], overall: float) -> None:
         """Add the finding for all trials of one derivative."""
         verdict, trial = overall_verdict(trials, overall)
-        self.tally.findings.append(_finding(path, trial, verdict))
+        finding = _finding(path, trial, verdict)
+        if verdict is Verdict.CLOSE and trial.elements > 1 and not trial.is_zero:
+            missed = min(one.missed for one in trials if one.verdict(overall) is Verdict.CLOSE)
+            limit = f"a fault in one element may be missed below {missed:.1g} of a typical one"
+            finding = replace(finding, message=f"{finding.message}; {limit}")
+            if missed >= 1:
+                self._coarse[path] = missed
+        self.tally.findings.append(finding)
         self.tally.compared += 1
         self.tally.values += len(trial.claimed)
         self._curves[path] = trial.taylor
 
     def result(self) -> Result:
+        if self._coarse:
+            path = max(self._coarse, key=self._coarse.__getitem__)
+            self.tally.warnings.append(
+                f"a wrong element may be missed in {len(self._coarse):,} of the derivatives: in "
+                f"{path}, one that is off by {self._coarse[path]:.1g} times a typical element; "
+                "use float64 or a smaller problem"
+            )
         result = self.tally.result() + self._comparer.unused_rules()
         if not result.compared and not any(f.verdict.failed for f in result.findings):
             result += Result.error(
@@ -309,6 +376,11 @@ class _Checker:
         curves = {path: self._curves[path] for path in kept}
         details = GradientsDetails(seed=self._seed, taylor=curves)
         return replace(result, sides=("finite differences", "the derivative"), details=details)
+
+
+def _output_place(problem: Problem, output: Place) -> Place:
+    """Name an output, if there are several."""
+    return (f"(output {' '.join(map(str, output))})",) if len(problem.outputs) > 1 else ()
 
 
 def _why_uncheckable(problem: Problem) -> str | None:
@@ -330,6 +402,8 @@ def _why_uncheckable(problem: Problem) -> str | None:
 def _finding(path: str, trial: Trial, verdict: Verdict) -> Finding:
     """Describe a verdict with the figures of the trial that shows it."""
     slope = trial.slope
+    if verdict is Verdict.CLOSE and trial.only_rounding:
+        return Finding(path, verdict, "derivative", "is zero, but for rounding errors")
     if not slope:
         message = (
             "could not tell: the function is not smooth and finite on both sides of this point"
@@ -341,11 +415,13 @@ def _finding(path: str, trial: Trial, verdict: Verdict) -> Finding:
     resolution = f"{trial.allowed / scale:.1g} of its size" if scale else f"{trial.allowed:.1g}"
     if verdict is Verdict.CLOSE:
         message = f"agrees with finite differences, to {resolution}"
-        if max(trial.size, trial.typical) <= trial.allowed:
+        if trial.is_zero:
             message = f"is zero, as finite differences are to {trial.allowed:.1g}"
     elif verdict is Verdict.DIFFERENT:
         off = largest(trial.claimed - slope.value) / (trial.size or np.nan)
         message = f"is off by {off:.2g} of its size" if off < np.inf else "is wrong"
+        if trial.part:
+            message += f" in {trial.part.words}"
         message += f", where finite differences are good to {SAFETY * slope.error / scale:.1g}"
     elif trial.contradicted:
         message = "could not tell: it fits large steps but not small ones, so the function is rough"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from reprokit.core.place import Place
 from reprokit.core.tree import Values
 from reprokit.probes import containers
 from reprokit.probes.copies import copied
-from reprokit.probes.gradients.frameworks import Flat, Framework
+from reprokit.probes.gradients import layouts
+from reprokit.probes.gradients.differences import largest
+from reprokit.probes.gradients.frameworks import Flat, Framework, Product
 
 Arrays = Sequence[Values]
 Claim = Callable[[Arrays, Arrays], Mapping[Place, Any]]
@@ -40,6 +42,18 @@ _WITHOUT_FLOATS = (
 )
 
 
+class Twin(NamedTuple):
+    """Two ways from a point to the same arrays, which the claim of this name stands for."""
+
+    claim: str
+    label: str
+    usual: Callable[[Arrays], Arrays]
+    other: Callable[[Arrays], Arrays]
+    of_outputs: bool
+    """Whether there is an array for each output, or else for each input."""
+    is_optional: bool = False
+
+
 @dataclass(frozen=True)
 class Problem:
     """A function of a list of arrays, a point, and the derivatives that are to be checked there."""
@@ -54,6 +68,9 @@ class Problem:
     """Whether `reverse` gives the conjugate transpose, or else the plain one."""
     unchecked: Sequence[tuple[Place, str]] = ()
     """The leaves that may hold numbers which cannot be checked, each with the reason."""
+    twins: Sequence[Twin] = ()
+    terms: float = 0.0
+    """If the function is itself a derivative, the size of the terms that may cancel in it."""
 
 
 def on_host(leaf: Any) -> Values:
@@ -86,12 +103,13 @@ def _unchecked_leaves(side: str, tree: Any) -> Iterator[tuple[Place, str]]:
 
 
 def like(original: Any, values: Values) -> Any:
-    """Copy the values into the same kind of array or number as `original`."""
+    """Copy the values into the same kind of array or number as `original`, with its strides."""
     torch = sys.modules.get("torch")
     if torch and isinstance(original, torch.Tensor):
-        return torch.tensor(values, dtype=original.dtype, device=original.device)
+        tensor = torch.tensor(values, dtype=original.dtype, device=original.device)
+        return layouts.torch_like(original, tensor)
     if isinstance(original, np.ndarray):
-        return np.array(values)
+        return layouts.numpy_like(original, values)
     if isinstance(original, float | complex | np.generic):
         return values[()]
     return original.__array_namespace__().asarray(values, device=original.device)
@@ -160,7 +178,11 @@ class Chains:
         )
 
     def problem(
-        self, chain: tuple[str, ...], modes: Sequence[str], draw: Callable[[Values], Values]
+        self,
+        chain: tuple[str, ...],
+        modes: Sequence[str],
+        draw: Callable[[Values], Values],
+        draw_for_twins: Callable[[Values], Values],
     ) -> Problem:
         """Make the problem of differentiating a chain's derivative once more, in each mode.
 
@@ -184,15 +206,43 @@ class Chains:
         def named(mode: str, places: list[Place]) -> dict[str, Claim]:
             return {".".join([*chain, mode]): partial(claim, mode, places)} if mode in modes else {}
 
+        values = self._values(chain, inputs, outputs)
+        twins: list[Twin] = []
+        for mode in modes:
+            vector = [draw_for_twins(x) for x in (inputs if mode == "fwd" else values).values()]
+            twins += self._twins((*chain, mode), vector)
         return Problem(
             inputs,
-            self._values(chain, inputs, outputs),
+            values,
             partial(self._run, chain),
             named("fwd", outputs),
             named("rev", list(inputs)),
             self._framework.adjoint,
             () if chain else self._unchecked,
+            twins,
+            self._terms() if chain else 0.0,
         )
+
+    def _terms(self) -> float:
+        """Estimate the terms of a derivative, as the smallest output over the largest input."""
+        smallest = min((largest(y) for y in self._outputs.values() if y.size), default=0.0)
+        return smallest / max(1.0, *map(largest, self.inputs.values()))
+
+    def _twins(self, chain: tuple[str, ...], vector: Arrays) -> Iterator[Twin]:
+        """Yield what else the last product of a chain must get right, with this vector."""
+        name, last = ".".join(chain), len(chain) - 1
+
+        def run(product: Product, item: int, point: Arrays) -> Arrays:
+            leaves = self._to_framework([*point, *vector])
+            found = product(self._flat(chain, last), leaves[: len(point)], leaves[len(point) :])
+            return [on_host(found[item][i]) for i in range(len(found[item]))]
+
+        value = partial(run, self._framework.product(chain, last), 0)
+        yield Twin(name, "value", partial(self._run, chain[:last]), value, of_outputs=True)
+        if chain == ("rev",):
+            for label, variant in self._framework.variants.items():
+                usual, other = partial(run, variant.usual, 1), partial(run, variant.other, 1)
+                yield Twin(name, label, usual, other, False, variant.is_optional)
 
     def _values(
         self, chain: tuple[str, ...], inputs: Mapping[Place, Values], outputs: list[Place]
@@ -207,26 +257,27 @@ class Chains:
 
     def _run(self, chain: tuple[str, ...], arrays: Arrays) -> list[Values]:
         """Evaluate a chain's derivative. The arrays are the point's, and then the vectors'."""
+        return list(map(on_host, self._flat(chain, len(chain))(self._to_framework(arrays))))
+
+    def _flat(self, chain: tuple[str, ...], count: int) -> Flat:
+        """Return the derivative that the first `count` modes of a chain make."""
 
         def plain(leaves: Sequence[Any]) -> list[Any]:
-            found = containers.leaves(
-                self._f(containers.replaced(self._x, dict(zip(self.inputs, leaves, strict=True))))
-            )
+            x = containers.replaced(self._x, dict(zip(self.inputs, leaves, strict=True)))
+            found = containers.leaves(self._framework.call(self._f, x))
             return [found[place] for place in self._outputs]
 
         flat: Flat = plain
         inputs, outputs = len(self.inputs), len(self._outputs)
-        for mode in chain:
-            flat = partial(_split, self._framework.product(mode, chain), flat, inputs)
+        for position, mode in enumerate(chain[:count]):
+            flat = partial(_split, self._framework.product(chain, position), flat, inputs)
             if mode == "fwd":
                 inputs = 2 * inputs
             else:
                 inputs, outputs = inputs + outputs, inputs
-        return list(map(on_host, flat(self._to_framework(arrays))))
+        return flat
 
 
-def _split(
-    product: Callable[..., Sequence[Any]], flat: Flat, count: int, leaves: Sequence[Any]
-) -> Sequence[Any]:
+def _split(product: Product, flat: Flat, count: int, leaves: Sequence[Any]) -> Sequence[Any]:
     """Call a product with the first `count` leaves as the point, and the rest as the vector."""
-    return product(flat, list(leaves[:count]), list(leaves[count:]))
+    return product(flat, list(leaves[:count]), list(leaves[count:]))[1]

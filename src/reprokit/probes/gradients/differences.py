@@ -107,6 +107,19 @@ def slope(steps: Sequence[float], ahead: Values, behind: Values, rounding: float
     return Slope(slopes[best], float(errors[best]), cause, float(variation), bool(rough), others)
 
 
+def noises(ahead: Values, behind: Values) -> Values:
+    """Estimate the noise of each value apart, from changes as `slope` takes them."""
+    ahead, behind = (
+        np.nan_to_num(ahead, posinf=0, neginf=0),
+        np.nan_to_num(behind, posinf=0, neginf=0),
+    )
+    uneven = np.abs(ahead + behind)[:_NOISY_STEPS].max(axis=0)
+    # A value that stands still over the first step moves in jumps.
+    jumps = np.where(ahead == 0, np.inf, np.abs(ahead)).min(axis=0)
+    noise: Values = np.maximum(uneven, np.where((ahead[0] == 0) & (jumps < np.inf), jumps, 0))
+    return noise
+
+
 def _leading_trues(flags: ArrayLike) -> int:
     """Count the flags before the first that is false."""
     return int(np.append(flags, False).argmin())
