@@ -10,6 +10,7 @@ import timeit
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -64,8 +65,11 @@ def gradients(seeds: int = 20) -> None:
             print(f"{checker.__name__}: {sum(found.values())} {title} in {counts.total()} {found}")
 
 
-def planted_faults(seeds: int = 2) -> None:
+def planted_faults(seeds: int = 1) -> None:
     """Run reprokit and each framework's own checker on sound and on faulty custom rules."""
+    if not find_spec("torch"):
+        print("planted faults: install torch to run these")
+        return
     import jax
     import jax.test_util
     import planted_gradients
