@@ -10,6 +10,7 @@ import lzma
 import pickle
 import struct
 import tarfile
+import warnings
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -175,6 +176,16 @@ def torch_file(**options):
         pytest.importorskip("torch").save({**tensors(table), **table.notes}, file, **options)
 
     return saved(save)
+
+
+def joblib(compress):
+    return lambda path, table: pytest.importorskip("joblib").dump(table.arrays, path, compress)
+
+
+def distcp(path, table):
+    state = {**tensors(table), **table.notes}
+    with warnings.catch_warnings(action="ignore"):  # that there is no process group
+        pytest.importorskip("torch.distributed.checkpoint").save(state, checkpoint_id=path)
 
 
 def safetensors(table):
@@ -378,6 +389,9 @@ WRITERS = {
     "safetensors": Writer("safetensors", ".safetensors", content(safetensors)),
     "pickle": Writer("pickle", ".pkl", content(lambda table: pickle.dumps(table.arrays))),
     "pickle, plain": Writer("pickle", ".pkl", content(lambda table: pickle.dumps(table.plain, 4))),
+    "pickle, from joblib": Writer("pickle", ".joblib", joblib(0)),
+    "joblib": Writer("joblib", ".joblib", joblib(3)),
+    "distcp": Writer("distcp", "", distcp),
     "unpickle": Writer("unpickle", ".pkl", content(lambda table: pickle.dumps(table.plain)), rule={"reader": "unpickle"}),
     "checkpoint": Writer("checkpoint", "", checkpoint),
     "fingerprint": Writer("fingerprint", ".json", content(digests)),

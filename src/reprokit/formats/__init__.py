@@ -136,7 +136,7 @@ def _open(
     asked = named(settings.reader) if settings.reader else None
     warning = None
     if stat.S_ISDIR(mode):
-        known = asked or recognise(path)
+        known = asked or recognise(path, settings.readers)
         if known is None or not known.marks:
             return folder(path, partial(at, compared=compared))
     else:

@@ -72,6 +72,8 @@ class Format:
     """A regular expression for the start of a file, where other formats share its suffixes."""
     packed: bool = False
     """Whether it is compressed by its nature, so that its reader takes it as it is."""
+    claims_folder: str | None = None
+    """A `module:function` of a folder with one of the `marks`, where that alone does not tell."""
 
     @property
     def installed(self) -> bool:
@@ -216,6 +218,20 @@ BUILT_IN = {
         _in_package("pickles.reader:read"),
         (".pkl", ".pickle"),
         claims=_in_package("pickles.reader:claims"),
+    ),
+    "joblib": Format(
+        _in_package("pickles.joblib:read"),
+        (".joblib",),
+        (b"x\x01", b"x^", b"x\x9c", b"x\xda", b"]\0\0", b'\x04"M\x18'),  # zlib, LZMA and LZ4
+        claims=_in_package("pickles.joblib:claims"),
+        since=4,
+    ),
+    "distcp": Format(
+        _in_package("pickles.distcp:read"),
+        marks=(".metadata",),
+        claims_folder=_in_package("pickles.distcp:claims"),
+        strays=_in_package("pickles.distcp:strays"),
+        since=4,
     ),
     "unpickle": Format(_in_package("pickles.reader:unpickle")),
     "csv": Format(_in_package("text.csv:read"), (".csv", ".tsv")),
@@ -396,7 +412,7 @@ def recognise(path: Path, readers: int = READERS) -> Format | None:
         return (known for known in _all_formats() if known.since <= readers)
 
     if path.is_dir():
-        return next((known for known in _all_formats() if _takes_folder(known, path)), None)
+        return next((known for known in formats() if _takes_folder(known, path)), None)
     with path.open("rb") as file:
         head = file.read(_HEAD)
     for known in formats():
@@ -472,7 +488,10 @@ def _is_named_so(known: Format, suffix: str, head: bytes) -> bool:
 
 def _takes_folder(known: Format, path: Path) -> bool:
     named_so = bool(known.marks) and path.suffix.lower() in known.suffixes
-    return named_so or any((path / mark).is_file() for mark in known.marks)
+    is_marked = any((path / mark).is_file() for mark in known.marks)
+    if is_marked and known.claims_folder:
+        return bool(pkgutil.resolve_name(known.claims_folder)(path))
+    return named_so or is_marked
 
 
 def _claims(known: Format, path: Path, head: bytes) -> bool:

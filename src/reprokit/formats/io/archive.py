@@ -28,7 +28,7 @@ _DIRECTORY = {
 _HAS_DESCRIPTOR = 8
 
 
-def opened(path: Path, resources: ExitStack) -> ZipFile:
+def opened(path: Path | IO[bytes], resources: ExitStack) -> ZipFile:
     """Open an archive until `resources` closes. Raise a `ReadError` if it is damaged."""
     import zipfile
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from io import BufferedReader
 from pathlib import Path
@@ -21,6 +22,7 @@ _MAGIC = {
 }
 _MOST_LAYERS = 4
 _PIECE = 1 << 20
+_Decode = Callable[[BufferedReader], Iterator[bytes]]
 
 
 def unpacked(path: Path, resources: ExitStack, settings: Settings | None = None) -> Path:
@@ -35,7 +37,7 @@ def unpacked(path: Path, resources: ExitStack, settings: Settings | None = None)
         with path.open("rb") as file:
             head = file.read(10)
         if suffix := next((suffix for suffix in _MAGIC if _MAGIC[suffix].match(head)), None):
-            path = _unpack(path, suffix, most, resources)
+            path = _unpack(path, partial(_pieces, suffix), most, resources)
         elif path.suffix.lower() in _MAGIC:
             raise ReadError(
                 f"{path.name} is damaged or not a {path.suffix} file; if not, rename it"
@@ -45,14 +47,22 @@ def unpacked(path: Path, resources: ExitStack, settings: Settings | None = None)
     raise ReadError(f"it is compressed more than {_MOST_LAYERS} times over")
 
 
-def _unpack(path: Path, suffix: str, most: float, resources: ExitStack) -> Path:
+def unpacked_by(
+    decoder_type: Callable[[], Any], path: Path, resources: ExitStack, settings: Settings
+) -> Path:
+    """Return a scratch file of the content, given a class such as `lzma.LZMADecompressor`."""
+    most = effort.allowed(path.stat().st_size, settings)
+    return _unpack(path, lambda source: _streams(source, decoder_type), most, resources)
+
+
+def _unpack(path: Path, pieces: _Decode, most: float, resources: ExitStack) -> Path:
     """Remove one layer of compression into a scratch file of at most `most` bytes."""
     import tempfile
 
     name = path.stem if path.suffix.lower() in _MAGIC else path.name
     target = Path(resources.enter_context(tempfile.TemporaryDirectory())) / name
     with path.open("rb") as source, target.open("wb") as copy:
-        for piece in _pieces(source, suffix, path.name):
+        for piece in _checked(pieces(source), path.name):
             copy.write(piece)
             if copy.tell() > most:
                 raise ReadError(
@@ -62,22 +72,27 @@ def _unpack(path: Path, suffix: str, most: float, resources: ExitStack) -> Path:
     return target
 
 
-def _pieces(source: BufferedReader, suffix: str, name: str) -> Iterator[bytes]:
-    """Yield a compressed file's content, a piece at a time."""
+def _checked(pieces: Iterator[bytes], name: str) -> Iterator[bytes]:
+    """Yield the pieces, and turn whatever a decoder raises into a `ReadError`."""
     try:
-        if suffix == ".gz":
-            with import_module("gzip").open(source) as file:
-                yield from iter(lambda: file.read(_PIECE), b"")
-        elif suffix == ".bz2":
-            yield from _streams(source, import_module("bz2").BZ2Decompressor)
-        else:
-            yield from _streams(source, import_module("lzma").LZMADecompressor)
+        yield from pieces
     except Exception as error:
         raise ReadError(f"{name} is damaged or cut short ({error}); write it again") from None
 
 
+def _pieces(suffix: str, source: BufferedReader) -> Iterator[bytes]:
+    """Yield a compressed file's content, a piece at a time."""
+    if suffix == ".gz":
+        with import_module("gzip").open(source) as file:
+            yield from iter(lambda: file.read(_PIECE), b"")
+    elif suffix == ".bz2":
+        yield from _streams(source, import_module("bz2").BZ2Decompressor)
+    else:
+        yield from _streams(source, import_module("lzma").LZMADecompressor)
+
+
 def _streams(source: BufferedReader, decoder_type: Any) -> Iterator[bytes]:
-    """Yield the content of every bzip2 or xz stream in a file.
+    """Yield the content of every stream in a file.
 
     `bz2.open` and `lzma.open` silently drop a damaged later stream, and all that follows it.
     """

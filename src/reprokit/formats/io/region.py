@@ -93,6 +93,32 @@ class Region:
         return self.load()
 
 
+class Window(io.RawIOBase):
+    """A region as a file of its own, for a library that takes files."""
+
+    def __init__(self, region: Region) -> None:
+        self._region, self._position = region, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._region.size)[whence]
+        if position < 0:
+            raise OSError("a position before the start")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        count = max(min(len(buffer), self._region.size - self._position), 0)
+        buffer[:count] = self._region.take(self._position, count)
+        self._position += count
+        return count
+
+
 def read_at(file: int, offset: int, count: int, dtype: np.dtype[Any]) -> Values:
     """Read `count` elements at an offset of a file descriptor.
 

@@ -59,10 +59,15 @@ Rebuild = Callable[[Call], object]
 """Returns the value of a call that it knows, or else the call as it is."""
 
 
-def load(file: IO[bytes], size: int, rebuild: Rebuild) -> Any:
-    """Read the pickle that starts at the file's position, and leave the position at its end."""
+def load(
+    file: IO[bytes], size: int, rebuild: Rebuild, built: Callable[[Call], None] | None = None
+) -> Any:
+    """Read the pickle that starts at the file's position, and leave the position at its end.
+
+    `built` is told of each call that has just got a state, and may read on in the file.
+    """
     try:
-        value = _Machine(rebuild).run(instructions(file, size))
+        value = _Machine(rebuild, built).run(instructions(file, size))
     except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, Warning):
         raise ReadError(
             f"not a pickle, or damaged near byte {file.tell():,}; write it again with pickle.dump, "
@@ -92,8 +97,8 @@ def keys(values: Iterable[Any]) -> Iterator[Any]:
 class _Machine:
     """The stack machine that a pickle's instructions drive."""
 
-    def __init__(self, rebuild: Rebuild) -> None:
-        self._rebuild = rebuild
+    def __init__(self, rebuild: Rebuild, built: Callable[[Call], None] | None) -> None:
+        self._rebuild, self._built = rebuild, built
         self._stack: list[Any] = []
         self._below_marks: list[list[Any]] = []
         self._dropped: list[Call] = []
@@ -181,6 +186,8 @@ class _Machine:
                 target.update(keys(values))
             case "build", Call():
                 target.states += values
+                if self._built:
+                    self._built(target)
             case _:
                 raise ValueError(verb)
 

@@ -57,6 +57,15 @@ def scalar(call: Call) -> object:
     return call
 
 
+def item_size(kind: object) -> int | None:
+    """Return the size of a recorded dtype, or None if it holds objects or is not known."""
+    try:
+        dtype = _dtype(kind)
+    except _Unknown:
+        return None
+    return None if dtype.hasobject else dtype.itemsize
+
+
 def region(data: object) -> Region:
     """Return an array's pickled data as a region, whichever form the protocol gave it."""
     match data:

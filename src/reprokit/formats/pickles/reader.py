@@ -7,6 +7,7 @@ import mmap
 import pickle
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -56,9 +57,10 @@ def unpickle(path: Path, settings: Settings, resources: ExitStack) -> Tree:
 
 def next_value(file: IO[bytes], size: int) -> object:
     """Read the pickle at the file's position, without running anything."""
-    from reprokit.formats.pickles import torch
+    from reprokit.formats.pickles import joblib_arrays, torch
 
-    return machine.load(file, size, torch.rebuild)
+    take_array = partial(joblib_arrays.take, file, size, partial(next_value, file, size))
+    return machine.load(file, size, torch.rebuild, take_array)
 
 
 def _plain_data(content: Region) -> object:

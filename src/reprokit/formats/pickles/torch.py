@@ -22,7 +22,7 @@ from reprokit.core.place import Attribute
 from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Group, Tree, Values, later
 from reprokit.formats.io import archive, effort, raw, tensors
-from reprokit.formats.io.region import CUT_SHORT, Region, copied, counts
+from reprokit.formats.io.region import CUT_SHORT, Region, Window, copied, counts
 from reprokit.formats.pickles import known_calls, machine, numpy_arrays
 from reprokit.formats.pickles.machine import PERSISTENT, Call, Global
 
@@ -77,7 +77,22 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
             warning=f"compared as bytes, since {fix}",
             undecoded=f"the bytes differ, and the values cannot be read: {fix}",
         )
+    return to_tree(_zip_layout(content, zipped, members, resources))
 
+
+def embedded_zip(content: Region, resources: ExitStack) -> object:
+    """Return the value that `torch.save` wrote into a stretch of a larger file."""
+    zipped = archive.opened(io.BufferedReader(Window(content)), resources)
+    members = archive.by_name(zipped, _inner_name)
+    starts_there = any(info.header_offset == 0 for info in members.values())
+    if not (starts_there and all(map(_KNOWN_MEMBER.fullmatch, members))):
+        raise ReadError(_DAMAGED)
+    return _zip_layout(content, zipped, members, resources)
+
+
+def _zip_layout(
+    content: Region, zipped: ZipFile, members: Mapping[str, ZipInfo], resources: ExitStack
+) -> object:
     @cache
     def member(name: str) -> Region:
         if name not in members:
@@ -92,7 +107,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     stored = {name.removeprefix("data/") for name in members if name.startswith("data/")}
     if stream.tell() < pickled.size or stored - storages.seen.keys():
         raise ReadError(f"it holds data that its pickle does not use: {_DAMAGED}")
-    return to_tree(value)
+    return value
 
 
 def rebuild(call: Call) -> object:
@@ -187,7 +202,8 @@ def _member(content: Region, zipped: ZipFile, info: ZipInfo, resources: ExitStac
             return Region(copied(packed, resources), 0, info.file_size)
     header = archive.LOCAL_HEADER
     lengths = header.unpack(content.take(info.header_offset, header.size))
-    region = Region(content.file, info.header_offset + header.size + sum(lengths), info.file_size)
+    start = content.start + info.header_offset + header.size + sum(lengths)
+    region = Region(content.file, start, info.file_size)
     checksum = 0
     for offset in range(0, region.size, _CHECKED):
         checksum = zlib.crc32(region.take(offset, min(_CHECKED, region.size - offset)), checksum)
