@@ -11,7 +11,8 @@ extern struct r_debug _r_debug __attribute__((weak));
 /* The variables by which a launcher tells a process its rank, and where to meet the others. */
 static const char *const of_a_rank[] = {
     "PMI_RANK=", "PMI_SIZE=", "PMI_FD=", "PMI_PORT=", "PMIX_RANK=", "PMIX_SERVER_URI",
-    "OMPI_COMM_WORLD_RANK=", "OMPI_COMM_WORLD_SIZE=", "SLURM_PROCID=", "SLURM_STEP_NUM_TASKS=", 0,
+    "OMPI_COMM_WORLD_RANK=", "OMPI_COMM_WORLD_SIZE=", "SLURM_PROCID=", "SLURM_STEP_NUM_TASKS=",
+    "TORCHELASTIC_RUN_ID=", "RANK=", "WORLD_SIZE=", "MASTER_PORT=", 0,
 };
 static long loaded_in; /* the process that loaded this library; the child of a fork has another id */
 

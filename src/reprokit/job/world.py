@@ -48,7 +48,7 @@ def world() -> Comm:
 
     Otherwise return a communicator of one rank, without loading MPI.
     """
-    placed = Seen.placed_by(os.environ)
+    placed = Seen.placed_for_mpi(os.environ)
     if "mpi4py.MPI" not in sys.modules and (placed.rank is None or placed.size == 1):
         return Alone()
     try:

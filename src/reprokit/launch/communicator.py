@@ -33,7 +33,7 @@ def world() -> Any:
         raise UsageError(
             f"mpi4py finds no MPI; load your cluster's, or install the extra [mpich]: {error}"
         ) from None
-    started = Seen.placed_by(os.environ).size or 1
+    started = Seen.placed_for_mpi(os.environ).size or 1
     if MPI.COMM_WORLD.size < started:
         raise UsageError(
             f"the launcher started {started} ranks, but each is a world of its own; use the "

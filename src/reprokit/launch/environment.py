@@ -42,6 +42,7 @@ _OPEN_MPI = {
 # What says that a process is a rank of some job. A run must not inherit that from its starter.
 _INHERITED = re.compile(
     r"REPROKIT_.*|PMIX?_(FD|PORT|RANK|SIZE|NAMESPACE|SERVER_URI\d*)|OMPI_COMM_WORLD_.*|SLURM_PROCID"
+    r"|TORCHELASTIC_RUN_ID"
 )
 _OF_A_RANK = re.compile(
     r"(PMIX?|PALS|SLURM|MPI_LOCAL)_?.*|OMPI_(?!MCA_|ALLOW_).*|OMPI_MCA_(ess|initial|orte|pmix).*"

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reprokit.launch import machine, preload
+from reprokit.launch import machine, preload, torchrun
 from reprokit.launch.trace import Process
 from reprokit.launch.watch import Seen
 
@@ -91,4 +91,6 @@ def why_untraced(seen: Sequence[Seen]) -> str | None:
 
 
 def _is_launcher(process: Process, word: str) -> bool:
-    return machine.is_launcher(process.program) or os.path.basename(process.called) == word
+    # With `python -m torch.distributed.run`, the ranks are called as the launcher is.
+    is_named = os.path.basename(process.called) == word and not torchrun.is_rank(process.variables)
+    return machine.is_launcher(process.program) or is_named

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePath
 
-from reprokit.launch import machine, preload
+from reprokit.launch import machine, preload, torchrun
 from reprokit.launch.observations import why_untraced
 from reprokit.launch.trace import Process
 from reprokit.launch.watch import Seen, pmix_ports
@@ -67,10 +67,16 @@ class RankQuestion:
     """Whether `confirm` matched."""
     several_programs: bool
     """As in `a : -n 1 b`, whose world is larger than the count that the launcher was given."""
+    launched: bool = True
+    """Whether the command holds `{launcher}`."""
 
     def check(self, recorded: Sequence[Seen], watched: Sequence[Seen]) -> Check:
         """Judge the ranks that recorded themselves, or else those that were watched from above."""
-        placed = [one for one in watched if one.rank is not None]
+        of_torchrun = [one for one in watched if one.channel == torchrun.CHANNEL]
+        if of_torchrun and not recorded and (self.launched or self.asked > 1):
+            return self._check(*self._torchrun(of_torchrun))
+        # An audit that does not use `ranks` may start any number through torchrun.
+        placed = [one for one in watched if one.rank is not None and one not in of_torchrun]
         sized = [one for one in placed if one.size == self.asked or self.several_programs]
         size = next((one.size for one in placed if one.size), None)
         if size and not (recorded or sized):
@@ -87,9 +93,35 @@ class RankQuestion:
         serial = _serial_writer([one for one in watched if one.rank is None])
         if status == CONFIRMED and self.asked > 1 and serial and _wrote_nothing(ranks):
             status, seen = UNCONFIRMED, f"the ranks wrote no file, and {serial.name} ran alone"
+        return self._check(status, seen)
+
+    def _check(self, status: str, seen: str) -> Check:
         if status == UNCONFIRMED and self.logged:
             status, seen = CONFIRMED, f"the log says so; {seen}"
         return Check("ranks", str(self.asked), status, seen)
+
+    def _torchrun(self, seen: Sequence[Seen]) -> tuple[str, str]:
+        """Return the status and evidence for the ranks that torchrun started."""
+        asked = self.asked
+        ranks = [one for one in seen if one.size == asked]
+        if not ranks:
+            fix = "give it `--nproc-per-node {ranks}`"
+            return CONTRADICTED, f"torchrun made a world of {seen[0].size}; {fix}"
+        if asked == 1:
+            return CONFIRMED, "1 process"
+        if all(torchrun.reached_store(one.trace) for one in ranks) and any(
+            torchrun.reached_another(one.trace) for one in ranks
+        ):
+            return CONFIRMED, f"{asked} ranks of torchrun in one world of {asked}"
+        connected = any(process.ports for one in ranks for process in one.trace)
+        is_known = self.finished and all(one.is_traced for one in ranks)
+        if is_known and self.launched and not (connected or self.logged):
+            return CONTRADICTED, (
+                f"torchrun started {asked} copies, but they never met; call `init_process_group` "
+                "or, if it shares out its work in another way, add `confirm`"
+            )
+        why = _since_unseen(ranks)
+        return UNCONFIRMED, f"torchrun's {asked} ranks could not be seen to join one world{why}"
 
     def _no_launch(self, watched: Sequence[Seen]) -> tuple[str, str]:
         """Return the status and evidence for a run in which no launcher's rank was seen."""

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from reprokit.launch import machine
+from reprokit.launch import machine, torchrun
 from reprokit.launch.trace import Process
 
 _RANK_VARIABLES = (
@@ -35,7 +35,7 @@ class Seen:
     rank: int | None = None
     size: int | None = None
     channel: str | None = None
-    """How the launcher offers its ranks to meet: `pmi`, `pmix`, or `srun` for no way at all."""
+    """How the launcher offers its ranks to meet: `pmi`, `pmix`, `torch`, or `srun` for no way."""
     joined: bool | None = None
     """Whether the program took up that offer; None where that could not be seen."""
     program: str = ""
@@ -60,6 +60,16 @@ class Seen:
     @classmethod
     def placed_by(cls, variables: Mapping[str, str]) -> Seen:
         """Return an empty record with the rank and world size that a launcher's variables give."""
+        if not torchrun.is_rank(variables):
+            return cls.placed_for_mpi(variables)
+        size = variables.get("WORLD_SIZE", "")
+        return cls(
+            int(variables["RANK"]), int(size) if size.isdecimal() else None, torchrun.CHANNEL
+        )
+
+    @classmethod
+    def placed_for_mpi(cls, variables: Mapping[str, str]) -> Seen:
+        """Do as `placed_by`, but only for a launcher that can start an MPI world."""
         for rank, size in _RANK_VARIABLES:
             if variables.get(rank, "").isdecimal():
                 known = int(variables[size]) if variables.get(size, "").isdecimal() else None

@@ -14,7 +14,16 @@ from reprokit.audit.execute.setup import Setup
 from reprokit.audit.model import Run
 from reprokit.audit.outputs import run_folder
 from reprokit.audit.tracking import command_files
-from reprokit.launch import environment, handshake, process, rank, rounding, script_failures, trace
+from reprokit.launch import (
+    environment,
+    handshake,
+    process,
+    rank,
+    rounding,
+    script_failures,
+    torchrun,
+    trace,
+)
 from reprokit.launch.observations import Observations
 
 _LOG_LINES, _LOG_BYTES = 30, 6000
@@ -47,7 +56,8 @@ def run_command(setup: Setup, command: str, variables: dict[str, str]) -> StepOu
         process.RANK_SCRIPT: str(script),
         handshake.REPORT: str(script.with_name("job")),
     }
-    command = _LAUNCHER_AND_NEXT_WORD.sub(partial(_with_recorder, variables), command)
+    if not torchrun.is_in(setup.launcher):
+        command = _LAUNCHER_AND_NEXT_WORD.sub(partial(_with_recorder, variables), command)
     traced = trace.variables(variables, folder / "command", mpi=trace_mpi)
     traced = rounding.variables(traced, run.rounding)
     run_folder.keep_room(run)

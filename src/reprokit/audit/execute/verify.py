@@ -98,7 +98,8 @@ class Verifier:
 
     def _ranks(self, *, finished: bool, logged: bool) -> Check:
         asked = self.run.recipe.ranks
-        question = proof.RankQuestion(asked, finished, logged, " : " in self.run.recipe.command)
+        several_programs, launched = " : " in self.run.recipe.command, self.run.recipe.launched
+        question = proof.RankQuestion(asked, finished, logged, several_programs, launched)
         seen = question.check(self.observations.recorded, self.observations.watched)
         if not self.job or seen.status == CONTRADICTED:
             return seen

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from reprokit.audit.model import ComparisonResources, Run
 from reprokit.audit.placeholders import used
 from reprokit.core.errors import UsageError
+from reprokit.launch import torchrun
 
 Resources = dict[str, int | str]
 Asked = Mapping[str, int | str]
@@ -56,7 +57,7 @@ def of_comparison(asked: ComparisonResources) -> Demand:
 def of_run(run: Run) -> Demand:
     """Return a run's demand. Without a launcher, its ranks are threads or children of one task."""
     ranks, threads = run.recipe.ranks, run.recipe.threads
-    if run.recipe.launched:
+    if run.recipe.launched and not torchrun.is_first_in(run.recipe.launcher or ""):
         return _on_its_machine(run, ranks, threads)
     return _on_its_machine(run, 1, ranks * threads)
 
