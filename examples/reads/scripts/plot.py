@@ -1,5 +1,6 @@
+# Snakemake gives a script the name `snakemake`.
+# ruff: noqa: F821
 import pandas as pd
-from snakemake.script import snakemake
 
 summary = pd.read_csv(snakemake.input[0], sep="\t")
 axes = summary.plot.bar(x="sample", y="variants", figsize=(3, 2))

@@ -1,5 +1,6 @@
+# Snakemake gives a script the name `snakemake`.
+# ruff: noqa: F821
 import pandas as pd
-from snakemake.script import snakemake
 
 rows = []
 for sample, vcf, quant in zip(

@@ -20,6 +20,8 @@ _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 READERS = 4
 """Rises when a reader gives a file other places. Those of release 0.1.0 were generation 1."""
 
+_NO_REASON = "by a rule"
+
 NOISE_FACTOR = 10.0
 """What `noise: true` stands for."""
 
@@ -103,7 +105,7 @@ def _parse_dtype(value: object) -> str:
 
 def _parse_reason(value: object) -> str | None:
     if str(value).lower() in _YES + _NO:
-        return "by a rule" if _parse_bool(value) else None
+        return _NO_REASON if _parse_bool(value) else None
     return _parse_text(value)
 
 
@@ -297,6 +299,8 @@ def parse_rule(entry: object) -> Rule:
     match = settings.pop("match", ())
     if not settings:
         raise UsageError("it sets nothing; add a key such as rtol or ignore")
+    if match and settings.get("ignore") in (_NO_REASON, "asked to ignore"):
+        settings["ignore"] += f" ({', '.join(match)})"
     return Rule(match, tuple(settings.items()))
 
 

@@ -4,6 +4,8 @@ import pytest
 from formats.written import differ
 from helpers import reasons
 
+import reprokit
+
 TIMES = r"^\s*solver\s*:\s*(.+?) CPU\s+(.+?) WALL"
 
 
@@ -53,7 +55,8 @@ def test_a_captured_cell_leaves_the_table_whole(tmp_path, suffix, gap):
     rules = {"ignore_text": [r"^\d+:\d+", r"\.5[\s,](.+)$"]}
     result = diff(table("9:59", "0.5s"), table("10:00", "1m 2s"), **rules)
     assert (result.verdict, result.warnings) == ("identical", [])
-    assert notes(result) == ["4 pieces of text set aside by ignore_text"]
+    (note,) = notes(result)
+    assert note.startswith("4 pieces of text set aside by ignore_text ('")
     result = diff(table("9:59", "0.5s"), table("10:00", "1m 2s", 3.5), **rules)
     assert (failure(result).path, failure(result).worst[0].label) == ("e", "line 3")
 
@@ -74,3 +77,15 @@ def test_strings_of_json_lines_that_are_read_as_text(tmp_path):
     lines = ('{"host": "a1"}\n', '{"host": "b2"}\n')
     result = differ(tmp_path, ".jsonl")(*lines, reader="text", ignore_text=r'"host": "(\w+)"')
     assert result.verdict == "identical"
+
+
+@pytest.mark.parametrize("length", [3, 3000])
+def test_the_lines_that_are_set_aside_are_named_with_their_rules(tmp_path, length):
+    for name in "ab":
+        lines = [f"step {i} has energy 1.5\n" for i in range(length)]
+        (tmp_path / name).write_text(
+            "".join([*lines, f"host {name}\n", "done\n", f"took {name}\n"])
+        )
+    result = reprokit.diff(tmp_path / "a", tmp_path / "b", ignore_lines=["^took", "^host", "^no"])
+    where = f"'^host' at {length + 1}; '^took' at {length + 3}"
+    assert notes(result) == [f"2 lines set aside by ignore_lines ({where})"]

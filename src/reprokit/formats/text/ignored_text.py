@@ -17,6 +17,8 @@ class IgnoredText:
     def __init__(self, expressions: Sequence[str]) -> None:
         self.expressions = [re.compile(expression) for expression in expressions]
         self.count = 0
+        self.used: set[str] = set()
+        """The expressions that have matched."""
 
     def in_line(self, line: str) -> str:
         """Return a line with `MARK`, between blanks, in place of each piece that is captured."""
@@ -42,13 +44,15 @@ class IgnoredText:
         if not self.count:
             return None
         noun = "piece" if self.count == 1 else "pieces"
-        return f"{self.count:,} {noun} of text set aside by ignore_text"
+        used = "; ".join(f"'{x.pattern}'" for x in self.expressions if x.pattern in self.used)
+        return f"{self.count:,} {noun} of text set aside by ignore_text ({used})"
 
     def _spans(self, line: str) -> Iterator[tuple[int, int]]:
         """Yield where each group captures, or each match lies if there is no group."""
         for expression in self.expressions:
             groups = range(1, expression.groups + 1)
             for match in expression.finditer(line):
+                self.used.add(expression.pattern)
                 if groups:
                     yield from (match.span(group) for group in groups if match[group] is not None)
                 elif match[0]:

@@ -21,6 +21,7 @@ from reprokit.formats.text.encodings import decode_eight_bit, wide_encoding
 from reprokit.formats.text.ignored_text import IgnoredText
 from reprokit.formats.text.passages import Passage
 
+_LINES_NAMED = 30
 LONGEST_LINE = 1 << 24
 LARGEST_DOCUMENT = 1 << 30
 """In bytes, for the formats that are parsed as a whole."""
@@ -108,6 +109,8 @@ class WantedLines:
         self._path = path
         self._unwanted = [re.compile(expression) for expression in unwanted]
         self._skipped = 0
+        self._first_skipped: dict[int, str] = {}
+        """The first lines that were set aside, by their numbers."""
         self._file: io.TextIOWrapper | None = None
         self._offset = 0
         """Where in a narrow file the next line starts."""
@@ -119,6 +122,8 @@ class WantedLines:
         for line in self.all(LONGEST_LINE):
             if self._unwanted and any(x.search(line.removesuffix("\n")) for x in self._unwanted):
                 self._skipped += 1
+                if len(self._first_skipped) < _LINES_NAMED:
+                    self._first_skipped[self.number] = line.removesuffix("\n")
                 continue
             masked, self._pieces_above = line, self._ignored.count
             if self._ignored.expressions and not line.isspace():
@@ -180,6 +185,7 @@ class WantedLines:
         if not data:
             return None
         ignored = IgnoredText([expression.pattern for expression in self._ignored.expressions])
+        ignored.used = self._ignored.used
         return passages.of(data, start.number, self._unwanted, ignored)
 
     def go_on_after(self, start: Bookmark, passage: Passage, count: int) -> None:
@@ -190,6 +196,11 @@ class WantedLines:
         self._file = _decoding(raw, None)
         self.number = start.number + count - 1
         self._skipped = start.skipped + passage.skipped_among(count)
+        if rows := [
+            x for x in passage.skipped[: _LINES_NAMED - len(self._first_skipped)] if x < count
+        ]:
+            lines = passages.lines_of(passage.in_file[: passage.size_in_file(rows[-1] + 1)])
+            self._first_skipped |= {start.number + row: lines[row] for row in rows}
         self._ignored.count = start.pieces + passage.pieces_among(count)
 
     def again(self, start: int, stop: int) -> list[str]:
@@ -220,7 +231,13 @@ class WantedLines:
             return self._ignored.note
         noun = "line" if self._skipped == 1 else "lines"
         lines = f"{self._skipped:,} {noun} set aside by ignore_lines"
-        return "; ".join(filter(None, [lines, self._ignored.note]))
+        by_rule: dict[str, list[str]] = {}
+        for number, line in sorted(self._first_skipped.items()):
+            rule = next((x.pattern for x in self._unwanted if x.search(line)), "")
+            by_rule.setdefault(rule, []).append(str(number))
+        named = [f"'{rule}' at {', '.join(numbers)}" for rule, numbers in by_rule.items()]
+        more = ["and so on"] if self._skipped > len(self._first_skipped) else []
+        return "; ".join(filter(None, [f"{lines} ({'; '.join(named + more)})", self._ignored.note]))
 
 
 def _decoding(raw: BinaryIO, wide: str | None) -> io.TextIOWrapper:
