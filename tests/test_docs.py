@@ -92,5 +92,8 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+    """It links to each itself, except that formats.md links to the pages for each kind of file."""
+    readme, formats = PAGES[0].read_text(), (ROOT / "docs/formats.md").read_text()
+    names = [page.name for page in ROOT.glob("docs/*.md")]
+    by_kind = [name for name in names if name.startswith("formats-") and f"({name})" in formats]
+    assert [name for name in names if f"docs/{name}" not in readme and name not in by_kind] == []
