@@ -32,8 +32,8 @@ def in_a_line(result: SavedResult) -> str:
     for reason, places in by_reason(result):
         kind = written if reason in (_IN_NO_PATTERN, _OUTSIDE) else aside
         kind.update(dict.fromkeys(places or [reason]))
-    kinds = (("set aside", list(aside)), ("written and never compared", list(written)))
-    return "; ".join(f"{title}: {few(names)}" for title, names in kinds if names)
+    kinds = (("all or part of", list(aside)), ("written and never compared:", list(written)))
+    return "; ".join(f"{title} {few(names)}" for title, names in kinds if names)
 
 
 def _omissions(result: SavedResult) -> Iterator[tuple[str, str]]:

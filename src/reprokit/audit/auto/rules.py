@@ -53,7 +53,17 @@ def entries(decisions: Iterable[Decision]) -> tuple[list[Entry], list[Entry]]:
         if decision.kind is not DecisionKind.ROUNDS and all(x.value != decision.value for x in own):
             own.append(decision)
     every = [Entry(match, key, own) for (match, key), own in grouped.items() if own]
-    return [x for x in every if not x.is_of_lines], [x for x in every if x.is_of_lines]
+    return [x for x in every if not x.is_of_lines], _joined(x for x in every if x.is_of_lines)
+
+
+def _joined(of_lines: Iterable[Entry]) -> list[Entry]:
+    """Give one rule to the files that need the same expressions, as a log and its echo do."""
+    joined: dict[tuple[str, str], Entry] = {}
+    for entry in of_lines:
+        same = entry.key, repr(entry.value)
+        first = joined.get(same)
+        joined[same] = first._replace(match=(*first.match, *entry.match)) if first else entry
+    return list(joined.values())
 
 
 def with_decisions(own: tuple[Rule, ...], decisions: Iterable[Decision]) -> tuple[Rule, ...]:
