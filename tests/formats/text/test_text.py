@@ -194,6 +194,7 @@ def test_binary_data_after_a_long_header_is_compared_as_bytes(diff):
 
 def test_a_file_cut_short_is_an_error(diff):
     assert "middle of a row, at line 9" in refusal(diff("".join(THERMO)[:-8]))
+    assert "at line 3" in refusal(diff("1 2 3\n4 5 6\n7 8", unordered=True))
     assert "cut short" in refusal(diff("".join(THERMO).encode("utf-16")[:-1]))
 
 

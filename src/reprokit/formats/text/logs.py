@@ -144,8 +144,12 @@ class _Document:
         source = unordered_logs.with_empty_cells(self._rows)
         found = unordered_logs.find_table(source)
         if found is None:
+            above: tuple[bool, ...] = ()
             for row in source():
                 self._write_row(row)
+                if row.numeric != above and all(above):
+                    _require_whole(row, len(above))
+                above = row.numeric
             return self._children()
         block = _Block(found.names, found.numeric, Table(self._spool), found.better_names)
         self._blocks.append(block)
