@@ -176,7 +176,7 @@ def test_another_job_s_checkpoints_are_refused(tmp_path):
     walk(tmp_path, 1)
     with pytest.raises(UsageError, match="seed 0, not 1"):
         walk(tmp_path, 2, seed=1)
-    with pytest.raises(UsageError, match=r"walkers in .* is not what this job has"):
+    with pytest.raises(UsageError, match=r"walkers in .* does not match this job's state"):
         walk(tmp_path, 2, count=4)
     manifest = tmp_path / "round.1/reprokit-round.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))

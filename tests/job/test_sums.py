@@ -75,5 +75,5 @@ def test_dot_conjugates_the_left_side():
 def test_what_cannot_be_summed_is_refused():
     with pytest.raises(UsageError, match="cannot sum"):
         job.sum(["1"])
-    with pytest.raises(UsageError, match="split alike"):
+    with pytest.raises(UsageError, match="split both arrays"):
         job.dot([1.0], [1.0, 2.0])

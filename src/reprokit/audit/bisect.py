@@ -61,7 +61,10 @@ def versions_between(written: Json, planned: Audit, good: str, bad: str) -> Vers
         return Versions(listing, {name: axes[listing][name] for name in between}, audit, {})
     if not (software and software.git and "software" in audit):
         known = "; ".join(f"{axis}: {', '.join(values)}" for axis, values in axes.items())
-        raise UsageError(f"no axis lists both {good} and {bad} ({known}), and there is no `git`")
+        raise UsageError(
+            f"no axis lists both {good} and {bad} ({known}), and the audit's `software` has no "
+            "`git` in which to look for them"
+        )
     subjects = _commits(software.git, good, bad)
     # A named value's own ref would be laid over the commit's.
     for value in (value for values in audit["vary"].values() for value in values.values()):
@@ -78,7 +81,10 @@ def _axis_with(axes: Mapping[str, Mapping[str, Any]], good: str, bad: str) -> st
     listing = [axis for axis, values in axes.items() if good in values and bad in values]
     listing = [axis for axis in listing if axis not in BUILT_IN] or listing
     if len(listing) > 1:
-        raise UsageError(f"both {listing[0]} and {listing[1]} list {good} and {bad}; drop one")
+        raise UsageError(
+            f"both {listing[0]} and {listing[1]} list {good} and {bad}; drop one of these axes, "
+            "so that it is clear which to search"
+        )
     return next(iter(listing), None)
 
 

@@ -22,11 +22,11 @@ _COMMANDS = {
     "pipeline": "find the rules of a Snakemake pipeline that do not reproduce",
     "init": "write a short config to start from",
     "audit": "run the audits of a config through Snakemake",
-    "bless": "store an audit's results as its golden copy",
+    "bless": "store an audit's results as the golden copy that later runs must match",
     "bisect": "find the first version or commit whose results differ",
-    "layers": "find the layers in which two backends of an ONNX model part",
+    "layers": "find the layers on which two backends of an ONNX model differ",
     "report": "show a saved result again, and write its reports",
-    "doctor": "say which MPI, launcher, Slurm, GPUs and readers are here",
+    "doctor": "show which MPI, launcher, Slurm, GPUs and file readers this machine has",
 }
 _EXAMPLE = "reprokit check --auto --ranks 1,2,4 -- ./solver input.nml"
 

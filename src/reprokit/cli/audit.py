@@ -23,12 +23,14 @@ _CHANGING_THE_CONFIG = ("--config", "-C", "--configfile", "--configfiles", "--di
 def main(arguments: Sequence[str]) -> int:
     parser = subparser("audit", "reprokit audit audit.yaml --cores 4")
     parser.usage = "reprokit audit CONFIG [Snakemake's options]"
-    parser.add_argument("config", type=Path, help="a YAML file with `audits` or `diffs`")
+    parser.add_argument(
+        "config", type=Path, help="a YAML file with `audits`, `diffs` or `pipelines`"
+    )
     parser.epilog = (
         f"{parser.epilog}\n\nuseful options of Snakemake's:\n"
-        "  --cores N        how much may run at once (all cores by default)\n"
+        "  --cores N        use at most N cores at once (all by default)\n"
         "  --profile slurm  submit the runs to Slurm\n"
-        "  --forceall       reuse nothing\n"
+        "  --forceall       run everything again, and reuse no earlier run\n"
         "  --dry-run        say what would run"
     )
     try:
@@ -98,7 +100,10 @@ def _run_to_verdict(
     if failed and not any(status for status, _ in reached):
         workflow.explain_failure(plan, options)
     if not reached and not failed:
-        raise UsageError("these targets give no verdict; name none, or a file called `passed`")
+        raise UsageError(
+            "these targets give no verdict; leave the targets out, or name a file such as "
+            "results/passed"
+        )
     status = gate.combined([Gate(2 if failed else 0), *(Gate(exit) for exit, _ in reached)]).exit
     if check_status:
         check_status(status)

@@ -21,10 +21,12 @@ from reprokit.report.results import ComparisonOutcome
 def main(arguments: Sequence[str]) -> int:
     parser = subparser("bisect", "reprokit bisect audit.yaml melt v1.2 main")
     parser.usage = "reprokit bisect CONFIG NAME GOOD BAD [Snakemake's options]"
-    parser.add_argument("config", type=Path)
-    parser.add_argument("name", help="an audit")
-    parser.add_argument("good", help="a value of one of its axes, or a ref of its `git`")
-    parser.add_argument("bad", help="likewise; its results must differ from the good one's")
+    parser.add_argument("config", type=Path, help="a YAML file with `audits`")
+    parser.add_argument("name", help="the name of an audit in it")
+    parser.add_argument(
+        "good", help="a version that is right: a value in `vary`, or a git commit or tag"
+    )
+    parser.add_argument("bad", help="a version whose results differ from the good one's")
     parsed, options = parser.parse_args(arguments[:4]), arguments[4:]
     config, plan = workflow.load(parsed.config)
     with results_folder.in_charge(plan.results):

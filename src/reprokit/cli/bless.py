@@ -24,10 +24,14 @@ from reprokit.report import terminal, wording
 def main(arguments: Sequence[str]) -> int:
     parser = subparser("bless", "reprokit bless audit.yaml melt")
     parser.usage = "reprokit bless CONFIG NAME [--fingerprint] [Snakemake's options]"
-    parser.add_argument("config", type=Path)
+    parser.add_argument("config", type=Path, help="a YAML file with `audits`")
     parser.add_argument("name", help="an audit that has the key `golden`")
-    parser.add_argument("--fingerprint", action="store_true", help="store hashes, not the files")
-    parser.add_argument("--files", action="store_true", help="store files in a fingerprint's place")
+    parser.add_argument(
+        "--fingerprint", action="store_true", help="store only hashes, and not the files"
+    )
+    parser.add_argument(
+        "--files", action="store_true", help="store the files, though the old copy held only hashes"
+    )
     parsed, options = parser.parse_known_args(arguments)
     plan = workflow.load(parsed.config)[1]
     with results_folder.in_charge(plan.results):
@@ -57,8 +61,9 @@ def _bless(audit: Audit, parsed: argparse.Namespace, options: Sequence[str]) -> 
             hashed = parsed.fingerprint or bool(old and old.fingerprint and not parsed.files)
             if hashed and comparison.auto:
                 raise UsageError(
-                    f"a fingerprint needs rules that stay as they are; bless {audit.suggested}, "
-                    "which the audit writes, or store the files"
+                    "a fingerprint needs fixed rules, but `auto` chooses them anew each time; "
+                    f"bless {audit.suggested}, in which the audit writes them down, or store the "
+                    "files (--files, without --fingerprint)"
                 )
             installed = BuildRecord.from_json(stored[software.record]).installed if software else {}
             _store(draft, comparison, records, installed, hashed=hashed)

@@ -119,25 +119,63 @@ def _parser() -> argparse.ArgumentParser:
     parser = subparser(NAME, "reprokit check --auto --ranks 1,2,4 -- ./solver input.nml")
     parser.usage = "reprokit check [options] -- COMMAND"
     add = parser.add_argument
-    add("--auto", action="store_true", help="measure the noise, set bookkeeping aside, and align")
-    add("--ranks", type=counts, metavar="1,2,4", help="put a launcher in front")
-    add("--threads", type=counts, metavar="1,2", help="set OMP_NUM_THREADS and its like")
+    add(
+        "--auto",
+        action="store_true",
+        help="choose the rules for you: measure the rounding noise, ignore dates and timings, and "
+        "pair rows or meshes that come in another order",
+    )
+    add(
+        "--ranks",
+        type=counts,
+        metavar="1,2,4",
+        help="run on these numbers of MPI ranks; this puts the launcher before COMMAND",
+    )
+    add(
+        "--threads",
+        type=counts,
+        metavar="1,2",
+        help="run with these numbers of threads, set through OMP_NUM_THREADS and similar variables",
+    )
     for flag, metavar, text in (
-        ("--checkpoints", "PATTERN", "files of each round, such as 'dump.{round}.txt'"),
-        ("--output", "PATTERN", "final results, or stdout; with neither, all that it writes"),
-        ("--input", "FILE", "bring this along too, besides the files that the command names"),
+        (
+            "--checkpoints",
+            "PATTERN",
+            "files that it writes at each round (step), such as 'dump.{round}.txt'",
+        ),
+        (
+            "--output",
+            "PATTERN",
+            "final results to compare, or stdout; without this and --checkpoints, all that it "
+            "writes",
+        ),
+        (
+            "--input",
+            "FILE",
+            "copy this into each run's folder, besides the files that the command names",
+        ),
     ):
         add(flag, action="append", default=[], metavar=metavar, help=text)
     for flag, text in (
-        ("--vary", "fill {NAME} in the command with each value"),
-        ("--control", "fill {NAME} with A, and with B in a control: a change that is harmless"),
+        ("--vary", "run with each value in place of {NAME} in the command"),
+        (
+            "--control",
+            "put A in place of {NAME}, and B in one more run, which measures how far a harmless "
+            "change moves the results",
+        ),
     ):
         add(flag, type=_axis, action="append", default=[], metavar="NAME=A,B", help=text)
-    add("--launcher", help="by default 'mpiexec -n {ranks}'")
+    add("--launcher", help="how to start the ranks; by default 'mpiexec -n {ranks}'")
     add("--reuse", action="store_true", help="keep the last check's runs, to try other rules")
-    add("--results", type=Path, default=_RESULTS, metavar="FOLDER", help="by default results")
-    add("--cores", type=count, metavar="N", help="how much may run at once")
-    add("--profile", metavar="NAME", help="Snakemake's, such as slurm")
+    add(
+        "--results",
+        type=Path,
+        default=_RESULTS,
+        metavar="FOLDER",
+        help="where the runs and reports go; by default results",
+    )
+    add("--cores", type=count, metavar="N", help="use at most N cores at once")
+    add("--profile", metavar="NAME", help="a Snakemake profile, such as slurm")
     reporting.add_rules(parser)
     return parser
 
@@ -192,7 +230,7 @@ def _launched(command: Command) -> str:
     """Return the command with `{launcher}` in front, unless it places the ranks itself."""
     first = os.path.basename(command.text.strip().partition(" ")[0])
     if first.startswith(_LAUNCHERS):
-        fix = "--launcher names another"
+        fix = "to choose the launcher, use --launcher"
         raise UsageError(f"leave {first} out, since --ranks puts a launcher in front; {fix}")
     if "{launcher}" in command.text or "{ranks}" in command.text:
         return command.text

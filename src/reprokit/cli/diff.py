@@ -20,20 +20,25 @@ from reprokit.core.result import Result, Verdict
 def main(arguments: Sequence[str]) -> int:
     parser = subparser("diff", "reprokit diff serial/ parallel/ --rtol 1e-9 --html report.html")
     parser.add_argument("reference", help="a file, a folder, or a place such as state.h5::/T")
-    parser.add_argument("candidate", help="likewise; it may be of another format")
+    parser.add_argument(
+        "candidate", help="what to compare with the reference; it may be of another format"
+    )
     parser.add_argument(
         "--control",
         action="append",
         default=[],
         metavar="PATH",
-        help="a harmless variation of the reference, from which --noise is measured",
+        help="the output of a run like the reference's but for a harmless change; --noise "
+        "measures how far the two are apart",
     )
     reporting.add_reports(parser)
     parser.add_argument(
         "--jobs", type=count, metavar="N", help="use N cores; by default all that it may use"
     )
     parser.add_argument(
-        "--mpi", action="store_true", help="share the work among the ranks of `mpiexec -n N`"
+        "--mpi",
+        action="store_true",
+        help="share the work among MPI ranks; start it with `mpiexec -n N`",
     )
     reporting.add_rules(parser)
     options = reporting.parse(parser, arguments, inputs=2)

@@ -24,13 +24,18 @@ _HELLO = "from mpi4py import MPI; print(f'{MPI.COMM_WORLD.allreduce(1)};', end='
 
 def main(arguments: Sequence[str]) -> int:
     parser = subparser("doctor", "reprokit doctor --launcher 'srun --mpi=pmi2 -n {ranks}'")
-    parser.add_argument("--launcher", default=environment.DEFAULT_LAUNCHER, help="the one to try")
+    parser.add_argument(
+        "--launcher", default=environment.DEFAULT_LAUNCHER, help="the MPI launcher to try"
+    )
     launcher = fill(parser.parse_args(arguments).launcher, {"ranks": "2", "threads": "1"})
     variables = environment.for_layout(2, 1, None)
     terminal.show(_findings(launcher, variables))
     output, problem = _try(f"{launcher} {_PYTHON} {shlex.quote(_HELLO)}", variables)
     if not problem and output != "2;2;":
-        problem = f"got the world sizes {output!r}; use the launcher of the MPI that mpi4py loads"
+        problem = (
+            f"did not start two ranks in one MPI world: they gave the world sizes {output!r}; use "
+            "the launcher of the MPI that mpi4py loads"
+        )
     terminal.show([("hello", f"`{launcher}` {problem or 'started two ranks in one world'}")])
     return 2 if problem else 0
 

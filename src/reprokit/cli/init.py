@@ -32,7 +32,11 @@ audits:
 def main(arguments: Sequence[str]) -> int:
     parser = subparser("init", "reprokit init audit.yaml")
     parser.add_argument(
-        "config", nargs="?", type=Path, default=Path("audit.yaml"), help="by default audit.yaml"
+        "config",
+        nargs="?",
+        type=Path,
+        default=Path("audit.yaml"),
+        help="the file to write; by default audit.yaml",
     )
     path = parser.parse_args(arguments).config
     if path.exists():

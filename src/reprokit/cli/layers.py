@@ -17,15 +17,25 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("model", metavar="MODEL.onnx")
     backends = "onnx, onnxruntime[:PROVIDER][:unoptimized], or FILE.py:FUNCTION(model, inputs)"
     parser.add_argument("--reference", required=True, metavar="BACKEND", help=backends)
-    parser.add_argument("--candidate", required=True, metavar="BACKEND", help="likewise")
-    parser.add_argument("--inputs", metavar="FILE.npz", help="by their names; or else random ones")
+    parser.add_argument(
+        "--candidate",
+        required=True,
+        metavar="BACKEND",
+        help="the backend to check, named in the same way",
+    )
+    parser.add_argument(
+        "--inputs", metavar="FILE.npz", help="the model's inputs, by name; by default random ones"
+    )
     parser.add_argument(
         "--strategy",
         choices=STRATEGIES,
         default=STRATEGIES[0],
-        help="capture all layers and run each alone; or, in less memory, the network up to each",
+        help="`alone` keeps every layer's output and runs each layer alone; `prefix` needs less "
+        "memory, and runs the network up to each layer",
     )
-    parser.add_argument("--dump", metavar="FOLDER", help="save each culprit there, to be run again")
+    parser.add_argument(
+        "--dump", metavar="FOLDER", help="save each faulty layer there, so that it can be run alone"
+    )
     reporting.add_reports(parser)
     reporting.add_rules(parser)
     options = reporting.parse(parser, arguments, inputs=1, ending=".onnx")

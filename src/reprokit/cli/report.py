@@ -19,7 +19,7 @@ def main(arguments: Sequence[str]) -> int:
         "result",
         type=Path,
         metavar="RESULT.json",
-        help="with no option, its page goes beside it as RESULT.html",
+        help="a saved result; without a report option, RESULT.html is written beside it",
     )
     reporting.add_reports(parser)
     options = parser.parse_args(arguments)

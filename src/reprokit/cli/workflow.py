@@ -98,7 +98,7 @@ def explain_failure(plan: Plan | None, options: Sequence[str]) -> None:
         first = next(errors, 0)
         for line in lines[first : first + _LINES_SHOWN]:
             print(wording.clipped(line, 300), file=sys.stderr)
-        print(f"reprokit: Snakemake failed; all that it said is in {log}", file=sys.stderr)
+        print(f"reprokit: Snakemake failed; its whole log is in {log}", file=sys.stderr)
 
 
 def run(

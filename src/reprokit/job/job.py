@@ -189,7 +189,10 @@ class Job:
     def _check_setup(self) -> None:
         """Raise or warn if the job is set up so that it cannot be checked or resumed."""
         if self._state is None and self._checked is not None:
-            raise UsageError("checked_round has nothing to compare; pass the state to `resume`")
+            raise UsageError(
+                "checked_round has nothing to compare, since no state is saved; pass the state to "
+                "`resume`"
+            )
         if self._state is None and self.folder:
             self._warn("nothing is recorded; pass the state to `resume` before the rounds")
         if not self.folder and self.size > 1:

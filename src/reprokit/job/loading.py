@@ -79,7 +79,7 @@ def restore(round: checkpoint.StoredRound, fresh: object) -> Any:
             _restore_external(mark, link, round.manifest.round)
         else:
             raise UsageError(
-                f"{link.place} in {round.folder} is not what this job has there, in kind, "
+                f"{link.place} in {round.folder} does not match this job's state in kind, "
                 "count, shape or type; resume with the same settings, or use another folder"
             )
         return mark

@@ -80,7 +80,10 @@ class Packed:
                 if not isinstance(item, Constant | Distributed | External | Units):
                     return None
                 if id(item) not in links:
-                    raise UsageError(f"a {type(item).__name__} lies where nothing is compared")
+                    raise UsageError(
+                        f"a {type(item).__name__} lies in a part of the state where nothing is "
+                        "compared, such as NotReproducible; move it out"
+                    )
                 return links[id(item)]
 
         objects = io.BytesIO()

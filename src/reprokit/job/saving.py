@@ -149,7 +149,8 @@ class _RankWriter:
             return self._link(mark, place)
         if not isinstance(mark, Constant):
             raise UsageError(
-                f"{path_of(place)} of a unit is spread over ranks; move it to the state"
+                f"{path_of(place)} of a unit is spread over ranks, but a unit lives on one rank; "
+                "move it to the job's own state"
             )
         return self._constant(mark, place, write=True)
 

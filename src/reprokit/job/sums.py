@@ -53,7 +53,10 @@ def dot(left: ArrayLike, right: ArrayLike, comm: Comm = None) -> Any:
     """Return the sum of conj(left) * right, over arrays that are split alike."""
     a, b = np.asanyarray(left), np.asanyarray(right)
     if a.shape != b.shape:
-        raise UsageError(f"this rank's parts have the shapes {a.shape} and {b.shape}; split alike")
+        raise UsageError(
+            f"this rank's parts have the shapes {a.shape} and {b.shape}; split both arrays over "
+            "the ranks in the same way"
+        )
     if "c" not in (a.dtype.kind, b.dtype.kind):
         return sum(np.multiply(a, b, dtype=np.float64), comm)
     # By parts, since NumPy's complex product may fuse operations in some elements and not others.

@@ -43,12 +43,17 @@ def check(folder: Path, last: int, rules: api.Rules) -> None:
     again = _run(folder, "twin2")
     serial = _compare(twin, again, last, rules)
     if serial.passed:
-        story, other = "the job differs from its serial twin, which repeats itself exactly", folder
+        other = folder
+        story = (
+            "the job differs from its serial twin (this script on one rank and one thread), which "
+            "repeats itself exactly"
+        )
     else:
         result, other = serial, again
         story = (
-            "two serial runs differ from each other, so the layout is not to blame: look for an "
-            "unseeded stream, or a time that should be marked NotReproducible"
+            "two serial runs differ from each other, so the ranks and threads are not to blame: "
+            "look for an unseeded random generator, or a time that should be marked "
+            "NotReproducible"
         )
     first = next(f for f in result.findings if f.verdict in ("different", "error"))
     round = first.path.split("/")[0]
@@ -70,7 +75,10 @@ def _compare(reference: Path, candidate: Path, last: int, rules: api.Rules) -> R
 def _run(folder: Path, name: str) -> Path:
     """Run this script on one rank and one thread, and return the folder of its checkpoints."""
     if handshake.TWIN_OF in os.environ:
-        raise UsageError("the twin has another `folder` than its job; give the same in every run")
+        raise UsageError(
+            "the script gave Job another `folder` when it was run again as the serial twin; give "
+            "the same in every run"
+        )
     twin = folder / f".{name}"
     if twin.exists():
         shutil.rmtree(twin)

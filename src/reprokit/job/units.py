@@ -123,7 +123,10 @@ def leafwise(combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def both(left: Any, right: Any) -> Any:
         if isinstance(left, Mapping):
             if left.keys() != right.keys():
-                raise UsageError(f"only some units have {set(left.keys() ^ right.keys())}")
+                raise UsageError(
+                    f"only some units have {set(left.keys() ^ right.keys())}; give every unit's "
+                    "value the same keys"
+                )
             return {key: both(left[key], right[key]) for key in left}
         if isinstance(left, list | tuple):
             items = [both(*pair) for pair in zip(left, right, strict=True)]

@@ -61,8 +61,9 @@ class WorldCommunicator:
         odd = [rank for rank, other in enumerate(topics) if other != topics[0]]
         if odd:
             raise _RanksDiverged(
-                f"the ranks do not read the same: rank 0 came to {topics[0]}, and rank {odd[0]} to "
-                f"{topics[odd[0]]}. Check that the files are whole, and the same on every node"
+                f"the ranks do not read the same data: rank 0 came to {topics[0]}, and rank "
+                f"{odd[0]} to {topics[odd[0]]}. Check that the files are whole, and the same on "
+                "every node"
             )
         return list(parts)
 

@@ -60,7 +60,7 @@ _HARMLESS = re.compile(
     r"(?![^\s<>])"
 )
 ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-FIX = "add `|| true` if that is meant"
+FIX = "add `|| true` if that failure is expected"
 
 
 @dataclass(frozen=True)

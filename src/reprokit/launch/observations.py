@@ -76,7 +76,9 @@ class Observations:
         """Say why some of what it did may be missing from the trace, or None if nothing is."""
         if why := why_untraced(self.all):
             return why
-        return None if self.has_every_rank else "a part of it ran out of sight, as on another node"
+        if not self.has_every_rank:
+            return "a part of it ran where it could not be traced, such as on another node"
+        return None
 
 
 def why_untraced(seen: Sequence[Seen]) -> str | None:

@@ -83,8 +83,8 @@ def execute(
             with suppress(subprocess.TimeoutExpired):
                 child.wait(_GRACE)
             child.kill()
-    if any(writer.wait() for writer in log_writers):
-        problem = problem or "wrote more than could be saved, or left something writing"
+    if any(writer.wait() for writer in log_writers) and not problem:
+        problem = "printed more than could be saved, or left a process running that still prints"
     tolerated = [] if problem else [failure.message for failure in passed_over]
     return Ending(problem, seconds, list(watcher.seen.values()), tolerated)
 

@@ -27,6 +27,7 @@ _LIBRARIES = {
     "MPI": re.compile(r"libmpi(_abi)?\.so.*"),
 }
 _INCOMPATIBLE = (("pmi", _OPEN_MPI), ("pmix", _MPICH))
+_PASS_THE_COUNT = "give the launcher the count, as in 'mpiexec -n {ranks}'"
 _LAUNCHERS = {
     _OPEN_MPI: "'mpiexec.openmpi -n {ranks}' or 'srun --mpi=pmix -n {ranks}'",
     _MPICH: "MPICH's own mpiexec or 'srun --mpi=pmi2 -n {ranks}' (on a Cray, --mpi=cray_shasta)",
@@ -80,7 +81,7 @@ class RankQuestion:
         sized = [one for one in placed if one.size == self.asked or self.several_programs]
         size = next((one.size for one in placed if one.size), None)
         if size and not (recorded or sized):
-            seen = f"the launcher made a world of {size}; pass it {{ranks}}"
+            seen = f"the launcher made a world of {size}; {_PASS_THE_COUNT}"
             return Check("ranks", str(self.asked), CONTRADICTED, seen)
         launches = defaultdict(list)
         for one in recorded or sized or placed:
@@ -132,7 +133,8 @@ class RankQuestion:
             return CONFIRMED, f"it was in a world of {self.asked}"
         if sizes and all(one.is_traced for one in watched) and not self.logged:
             return CONTRADICTED, f"it was in a world of {max(sizes)}; start it with {{launcher}}"
-        return UNCONFIRMED, "no MPI rank was seen; `confirm` can name a line of its log that tells"
+        fix = "set `confirm` to a line of its log that shows the number of ranks"
+        return UNCONFIRMED, f"no MPI rank was seen; {fix}"
 
     def _launch(self, launch: Sequence[Seen], is_recorded: bool) -> tuple[str, str]:
         """Return the status and evidence for the ranks of one program."""
@@ -151,7 +153,7 @@ class RankQuestion:
             return CONTRADICTED, self._apart(launch)
         wrong = [n for n in sizes if n < asked or (n > asked and not self.several_programs)]
         if wrong:
-            return CONTRADICTED, f"it was in a world of {wrong[0]}; pass the launcher {{ranks}}"
+            return CONTRADICTED, f"it was in a world of {wrong[0]}; {_PASS_THE_COUNT}"
         serial = _serial_writer(launch) if self.finished else None
         if serial:
             return CONTRADICTED, self._never_started(serial.name, launch)
@@ -170,8 +172,8 @@ class RankQuestion:
         never_started = lone[0].is_traced and not any(p.worlds for p in lone[0].trace)
         if any(process.cut_off for process in lone[0].trace) and not self.logged:
             return CONTRADICTED, (
-                f"{program} took the launcher's variables away, so its {self.asked} ranks could "
-                "not meet; pass them on"
+                f"{program} dropped the launcher's environment variables, so its {self.asked} "
+                "ranks could not find each other; have it pass them on"
             )
         if family and never_started and self.finished:
             return CONTRADICTED, self._never_started(program, lone)
@@ -188,7 +190,7 @@ class RankQuestion:
     def _never_started(self, program: str, launch: Sequence[Seen]) -> str:
         family, _ = library(launch) or ("MPI", None)
         return (
-            f"{program} is built with {family}, but never started it, so each of its "
+            f"{program} is built with {family}, but never called MPI_Init, so each of its "
             f"{self.asked} copies did the whole job; give it its option for a parallel run"
         )
 

@@ -66,7 +66,7 @@ def of_one_run(asked: int, found: Census) -> Check:
     """Judge a run's threads by its own census, which can confirm but never contradict."""
     own = found.started - found.with_mpi
     if own and found.at_work > 1:
-        seen = f"it started {own} of its own, with {found.at_work} at work at once"
+        seen = f"it started {own} more of its own, and {found.at_work} threads were at work at once"
         return Check("threads", str(asked), CONFIRMED, seen)
     if found.copies_at_work > 1:
         seen = f"{found.copies_at_work} processes were at work at once"
@@ -84,17 +84,29 @@ def of_two_runs(fewer: int, low: Census, more: int, high: Census, *, bits_differ
     fixed = [name for name, count in low.busy_pools.items() if high.busy_pools.get(name) == count]
     if high.started > low.started and fixed and low.at_work > fewer:
         count = low.busy_pools[fixed[0]]
-        return check(UNCONFIRMED, f"{fixed[0]} started {count}, whether given {fewer} or {more}")
+        return check(
+            UNCONFIRMED, f"{fixed[0]} started {count} threads, whether given {fewer} or {more}"
+        )
     if high.started > low.started and not crowded:
-        return check(CONFIRMED, f"it started {high.started}, and {low.started} when given {fewer}")
+        return check(
+            CONFIRMED,
+            f"it started {high.started} more threads, and {low.started} when given {fewer}",
+        )
     if low.at_work <= fewer < high.at_work:
-        return check(CONFIRMED, f"{high.at_work} at work at once, and {low.at_work} given {fewer}")
+        return check(
+            CONFIRMED,
+            f"{high.at_work} threads were at work at once, and {low.at_work} when given {fewer}",
+        )
     if high.copies_at_work > max(low.copies_at_work, 1):
         return check(CONFIRMED, f"{high.copies_at_work} processes were at work at once")
     if high.started != low.started or high.copies > low.copies:
-        return check(UNCONFIRMED, f"no more were seen at work than when it was given {fewer}")
+        return check(
+            UNCONFIRMED, f"no more threads were seen at work than when it was given {fewer}"
+        )
     if high.doubtful > low.doubtful and low.at_work <= fewer:
-        return check(UNCONFIRMED, "only its BLAS started more, and those did next to no work")
+        return check(
+            UNCONFIRMED, "only its BLAS library started more threads, and those did next to no work"
+        )
     own = high.started - high.with_mpi
     if bits_differ and not low.busy_pools:  # as when it only splits its sums by that number
         return check(UNCONFIRMED, "its results changed, but a second thread was never seen at work")

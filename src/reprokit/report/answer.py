@@ -17,7 +17,7 @@ _LEADS = {
         "The candidate departs from the reference",
     ),
     "gradients": ("The derivatives agree with finite differences", "A derivative is wrong"),
-    "layers": ("Every layer that was compared agrees", "The two backends part"),
+    "layers": ("Every layer that was compared agrees", "The two backends differ"),
     "pipeline": ("Every job of the pipeline reproduces", "The pipeline does not reproduce"),
 }
 _MEANINGS = {
@@ -25,17 +25,17 @@ _MEANINGS = {
     DiagnosisKind.HARMLESS: "That is beyond rounding, but harmless",
     DiagnosisKind.JUMP: "Rounding does not explain that: look for a bug",
     DiagnosisKind.NONDETERMINISTIC: (
-        "It does not even repeat itself: look for a race, or a time in its output"
+        "Two runs with the same settings differ too: look for a race, or a time in its output"
     ),
     DiagnosisKind.REORDERED: "The values are the same, in another order",
     DiagnosisKind.SIGN: "Whole vectors have the other sign",
     DiagnosisKind.NONFINITE: "One side has NaN or infinity: look for a bug",
-    DiagnosisKind.STRUCTURE: "That is no rounding: a shape, name, word or time differs",
+    DiagnosisKind.STRUCTURE: "That is not rounding: a shape, name, word or time differs",
     DiagnosisKind.UNKNOWN: "Whether that is rounding or a bug cannot be told",
 }
 _UNCERTAIN_JUMP = (
     "That is more than plain rounding: a bug, amplified rounding or a solver's tolerance. "
-    "The rule `noise` measures which"
+    "To tell which, add the rule `noise`"
 )
 _LONGEST_SENTENCE = 400
 
@@ -117,7 +117,7 @@ def _of_ensemble(result: AuditResult) -> list[str]:
     unconfirmed = wording.unconfirmed(result.runs)
     return [
         f"It reproduces as an ensemble{f', but {unconfirmed}' if unconfirmed else ''}",
-        f"A shift of {sees:.2g} times the members' spread would have been seen",
+        f"A shift of {sees:.2g} times the spread among the baseline's runs would have been seen",
     ]
 
 
@@ -191,6 +191,6 @@ def _where_in_diff(result: DiffResult) -> str:
         others = f"; {count - 1:,} more fail" if count > 1 else ""
         return f"In the check {path}, it {message}{others}"
     if count > 1:
-        which = "most" if failing[0] is by_size[0] else "most tellingly"
+        which = "most" if failing[0] is by_size[0] else "most clearly"
         return f"In {count:,} places, and {which} in {path}: {message}"
     return message[0].upper() + message[1:] if path == "." else f"In {path}: {message}"

@@ -93,7 +93,9 @@ def _caption_on_mesh(picture: Picture) -> str:
         "Each point shows the element behind it that differs most, and the ring marks the worst",
     ]
     if picture.borders:
-        sentences.append("The lines are the borders between its pieces, at the worst one's depth")
+        sentences.append(
+            "The lines are the borders between the mesh's pieces, at the depth of the worst element"
+        )
     return ". ".join(sentences) + "."
 
 

@@ -26,9 +26,13 @@ def load(path: Path) -> SavedResult:
     except ValueError as error:
         raise UsageError(f"{path} is damaged ({explain(error)}); write it again") from None
     if _verdict_of_parts(result) is not result.verdict:
-        raise UsageError(f"{path} says {result.verdict}, which is not what it holds; {_FIX}")
+        raise UsageError(
+            f"{path} says {result.verdict}, which does not match the findings in it; {_FIX}"
+        )
     if result.gate and not _gate_fits(result.gate, stored["gate"]["passed"], result):
-        raise UsageError(f"{path} has a gate that does not fit its verdict; {_FIX}")
+        raise UsageError(
+            f"{path} has an exit status (its `gate`) that does not fit its verdict; {_FIX}"
+        )
     return result
 
 

@@ -32,7 +32,7 @@ _DECISIONS = {
     "alignment": "aligned",
     "bookkeeping": "set aside",
     "doubt": "cannot be judged",
-    "leftover": "fail only in lines that may be no results",
+    "leftover": "fail only in lines that may not be results",
 }
 _SCREEN = 24
 _LONGEST_LINE = 700

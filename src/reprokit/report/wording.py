@@ -250,7 +250,7 @@ def since(comparison: ComparisonResult) -> str:
     first, fault = comparison.first_failure, comparison.fault
     if not (first and fault) or first.round == fault.round:
         return ""
-    return f"; smaller differences are beyond the rules {when(first)} already"
+    return f"; smaller differences already exceed the rules {when(first)}"
 
 
 def gate(result: SavedResult | CaseSummary) -> str:
@@ -343,7 +343,7 @@ def group_name(group: int | None) -> str:
 def agreement(found: AgreementResult) -> str:
     """List the values of an axis, each with the letter of its group."""
     members = ", ".join(f"{one.value} {group_name(one.group)}" for one in found.values)
-    return f"{_case(found.case)}{found.axis}, where those with one letter agree: {members}"
+    return f"{_case(found.case)}{found.axis}, where values with the same letter agree: {members}"
 
 
 def job(rule: str, wildcards: Mapping[str, str]) -> str:

@@ -144,7 +144,7 @@ def test_one_command_makes_the_failing_round_again(project):
 def test_a_baseline_that_does_not_repeat_blames_no_axis(project):
     found = comparison(project.result("restless"), way="b")["diagnosis"]
     assert found["kind"] == "nondeterministic"
-    assert "nothing can be put down to an axis" in found["evidence"]
+    assert "the setting that was varied cannot be blamed" in found["evidence"]
 
 
 def test_rounds_are_not_paired_once_the_times_part(project):

@@ -114,7 +114,7 @@ def test_a_namesake_on_the_path_is_not_taken_for_what_was_built(tmp_path):
     Repository(tmp_path / "solver").commit(SOLVER, "A")
     assert project.quick_audit() == 2
     assert 'say "{prefix}/out/uname"' in errors(project.result("a"))
-    assert "no part of it was named" in "".join(project.result("unused")["warnings"])
+    assert "neither names nor was seen to load" in "".join(project.result("unused")["warnings"])
 
 
 @needs("git")

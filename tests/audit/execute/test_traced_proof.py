@@ -97,11 +97,11 @@ def test_a_sound_run_is_confirmed_however_short(ranks, name):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("never_started", "solver is built with Open MPI, but never started it"),
-        ("never_started_option", "solver is built with Open MPI, but never started it"),
-        ("never_started_logged", "never started it"),
+        ("never_started", "solver is built with Open MPI, but never called MPI_Init"),
+        ("never_started_option", "solver is built with Open MPI, but never called MPI_Init"),
+        ("never_started_logged", "never called MPI_Init"),
         ("one_stays_out", "2 copies of sh were started, but they never joined"),
-        ("cleaned", "took the launcher's variables away"),
+        ("cleaned", "dropped the launcher's environment variables"),
         ("no_launcher", "it was in a world of 1"),
         ("helpers", "the program ignored `threads`"),
     ],
@@ -271,4 +271,6 @@ def test_openfoam_without_its_option_is_no_parallel_run(tmp_path):
     """
     project = Project(tmp_path, config)
     assert project.quick_audit() == 2
-    assert "icoFoam is built with Open MPI, but never started it" in errors(project.result("a"))
+    assert "icoFoam is built with Open MPI, but never called MPI_Init" in errors(
+        project.result("a")
+    )

@@ -41,9 +41,11 @@ class Ruling(NamedTuple):
 
 TIMING = Ruling("a wall or CPU time")
 OF_THE_LAYOUT = Ruling(
-    "a number that may only tell how the work was shared out or what it cost", DecisionKind.DOUBT
+    "a number that may only describe how the work was split, or what it cost", DecisionKind.DOUBT
 )
-SWALLOWED = Ruling("a number of which rounding alone leaves no digit", DecisionKind.DOUBT)
+SWALLOWED = Ruling(
+    "a number that rounding alone changes even in its leading digits", DecisionKind.DOUBT
+)
 
 
 @dataclass(frozen=True)
@@ -378,7 +380,7 @@ def _doubt(value: Value) -> str | None:
     is_count = all(re.fullmatch(r"[-+]?\d+", token.text) for _, token in value.every)
     may_flip = value.is_in_log or vocabulary.ITERATIONS.search(value.label)
     if is_count and may_flip and not value.scatters and witnesses.are_apart(controls, 0):
-        return "a count, such as of iterations, that a control changes too"
+        return "a count, such as of iterations, that also changes in a control run"
     if value.is_in_log and is_swallowed(value):
         return SWALLOWED.reason
     if _is_wrapped(value):

@@ -22,6 +22,7 @@ from reprokit.core.tree import Group, Lines
 from reprokit.formats.text import prose
 from reprokit.report.results import Decision, DecisionKind
 
+_NUMBERED = "the names of these files count up"
 _MESH = "the runs have the same mesh, numbered or split in other ways"
 _A_TABLE = ("\n",)
 """The words of the line that stands in a text where a table is."""
@@ -52,7 +53,7 @@ def inspect(planned: Inspection, records: RunRecords) -> InspectionRecord:
         else:
             patterns = []
     decisions = [
-        Decision(DecisionKind.ROUNDS, "checkpoints", value=pattern, reason="its names count up")
+        Decision(DecisionKind.ROUNDS, "checkpoints", value=pattern, reason=_NUMBERED)
         for pattern in patterns
     ]
     decisions += _of_pieces(collections, planned.rules)

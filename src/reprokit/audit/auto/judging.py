@@ -17,8 +17,8 @@ from reprokit.report import wording
 from reprokit.report.results import ComparisonOutcome, Decision, DecisionKind
 
 _NO_VALUE = (
-    "nothing is left to compare but words, once the bookkeeping is set aside; have the program "
-    "write its results"
+    "nothing is left to compare but words, once dates, timings and their like are set aside; have "
+    "the program write its results"
 )
 
 
@@ -91,6 +91,8 @@ def _not_judged(doubts: list[Decision], suggested: str) -> list[Finding]:
         what = first.reason + (f', as in "{first.example}"' if first.example else "")
         if others:
             what += f", and {wording.counted(len(others), 'other kind')} of line"
-        step = f"if that does not matter, go on with `reprokit audit {suggested}`"
+        step = (
+            f"if that does not matter, go on with `reprokit audit {suggested}`, which leaves it out"
+        )
         findings.append(Finding(place, Verdict.ERROR, "not_judged", f"{what}; {step}"))
     return findings

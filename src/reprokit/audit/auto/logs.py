@@ -30,7 +30,7 @@ _OVER_RANKS = re.compile(r"(?=.*\b(?:ave|avg|mean)\b)(?=.*\bmax\b)(?=.*\bmin\b)"
 _MORE_OFTEN = "lines that some of the runs print more often"
 _PER_RANK = "statistics over the ranks"
 _A_SHARE = "a percentage beside a timing"
-_A_TIE = "where a largest or smallest value lies, which rounding decides in a tie"
+_A_TIE = "the position of a largest or smallest value, which rounding decides if two values tie"
 
 
 class LineRuling(NamedTuple):
@@ -279,12 +279,12 @@ class Log:
             differs = any(self._value(kind, i).differs for i in positions if lines.rows)
             is_unmeasured = any(one != other for one, other in of_user)
             return (
-                "lines of which a control prints more or fewer"
+                "lines that a control run prints more or less often"
                 if is_unmeasured and differs
                 else None
             )
         if _is_ornament(kind):
-            return "lines without a word or a number, of which some of the runs print more"
+            return "lines without a word or a number that some of the runs print more often"
         if not all(own.values()):
             return None if self._is_reworded(kind) else "lines that only some of the runs print"
         if len({count / witness.ranks for witness, count in own.items()}) == 1:

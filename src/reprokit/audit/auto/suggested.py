@@ -58,12 +58,12 @@ def _audit(name: str, written: Json, decisions: Sequence[Decision]) -> list[str]
     patterns = list(dict.fromkeys(x.value for x in decisions if x.kind is DecisionKind.ROUNDS))
     if patterns:
         lines.append(
-            f"{_INDENT * 2}# These names count up. The outputs are all else that it writes."
+            f"{_INDENT * 2}# Numbered files are compared round by round, and the rest at the end."
         )
         lines += _block({"checkpoints": patterns, "outputs": list(EVERYTHING)}, 2)
     before, after = entries(decisions)
     rules = [
-        "# Rounding is allowed for as far as two controls show it.",
+        "# Allow for rounding noise, measured by two more runs that round up and down.",
         "- {noise: true}",
         *(line for entry in before for line in _rule(entry)),
         *(["# Your own rules."] if written.get("rules") else []),

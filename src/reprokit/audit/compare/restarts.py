@@ -64,7 +64,8 @@ def keep_later(unbroken: Written, restart: Written, at: Round, *, named: bool) -
         cut = growing.Cut([r.value for r in earlier], [r.value for r in later], was_open=False)
         findings += _trim_outputs(unbroken, restart, cut, files)
     elif not named:
-        findings.append(_aside(".", "the final outputs: a restart's count if `outputs` names them"))
+        reason = "the final outputs, which a restart compares only if `outputs` names them"
+        findings.append(_aside(".", reason))
     for found in (unbroken.found, restart.found):
         for round in [r for r in found.rounds if r <= at or (r == FINAL and not named)]:
             del found.rounds[round]

@@ -51,7 +51,8 @@ def parse(written: Mapping[str, Mapping[str, object] | Sequence[object]]) -> Axe
         for label in labels:
             if labels.count(label) > 1:
                 raise UsageError(
-                    f"{axis} lists {label} twice; `repeats` is what runs a value again"
+                    f"{axis} lists {label} twice; list it once, and use `repeats` to run it "
+                    "several times"
                 )
     return axes
 
@@ -67,7 +68,9 @@ def _value(axis: str, name: object, content: object) -> Value:
     names |= {key: as_text(value) for key, value in given.items() if key not in changed}
     for key, value in names.items():
         if key in RESERVED:
-            fix = "put it in named values" if key in overrides.KEYS else "choose another"
+            fix = "reprokit uses that name itself, so choose another"
+            if key in overrides.KEYS:
+                fix = f"set it under a named value instead, as in AXIS: {{NAME: {{{key}: ...}}}}"
             raise UsageError(f"{key!r} cannot name an axis or a placeholder; {fix}")
         if key in ("ranks", "threads") and not re.fullmatch(r"[1-9][0-9]{0,8}", value):
             raise UsageError(f"{key} is {value!r}, but must be a whole number from 1 up")

@@ -203,9 +203,12 @@ def _pipeline(written: Json) -> PipelineConfig:
 def _ensemble(audit: Json) -> EnsembleConfig:
     for key in ("auto", "controls", "golden", "resume", "repeats"):
         if audit.get(key) and not (key == "repeats" and audit[key] == 1):
-            raise UsageError(f"`{key}` needs runs that can match, and so no `ensemble`; keep one")
+            raise UsageError(
+                f"`{key}` needs runs that agree value by value, while `ensemble` compares only "
+                "their statistics; keep one"
+            )
     if audit.get("compare_to") == "previous":
-        raise UsageError("an `ensemble` holds each setting against the baseline; drop `compare_to`")
+        raise UsageError("an `ensemble` compares each setting with the baseline; drop `compare_to`")
     return EnsembleConfig(**audit["ensemble"])
 
 

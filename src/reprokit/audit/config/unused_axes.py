@@ -54,7 +54,8 @@ def _unused(name: str, axis: str) -> str:
         raise UsageError(f"{nowhere}, so it can have no effect; use it in `command` or `env`")
     if name in _NOT_LAID_OVER:
         raise UsageError(
-            f"a value of {axis} cannot set `{name}`; let it set a placeholder, and use that there"
+            f"a value of {axis} cannot set `{name}`; let it set a placeholder, and use that "
+            f"placeholder in `{name}`"
         )
     return f"{axis} sets {name}, but {nowhere}"
 

@@ -74,6 +74,9 @@ def _resumed(
     files = {name: resume.source.work / name for name in names}
     record = running.make(setup, Start(found.labels[at], found.labels[until], files))
     if not run_folder.is_untouched(resume.source, source.files):
-        problem = "the files in {from} were changed; have the command copy them before it writes"
+        problem = (
+            "the files in {from} were changed, but they belong to the earlier run; have resume's "
+            "`command` copy them before it writes"
+        )
         return replace(record, state=RunState.NOT_COMPARABLE, problem=problem)
     return replace(record, resumed_at=found.labels[at])

@@ -83,7 +83,10 @@ class Verifier:
                 seen = f'it ran {other}, not the one that was built; say "{{prefix}}/{meant}"'
                 yield Check("software", asked, CONTRADICTED, seen)
                 return
-        seen = "no part of it was named or seen to load; name the program with {prefix}"
+        seen = (
+            "the command neither names nor was seen to load any part of what was built; name the "
+            "program with {prefix}"
+        )
         yield Check("software", asked, UNCONFIRMED, seen)
 
     def census(self) -> threads.Census | None:
@@ -110,7 +113,10 @@ class Verifier:
         asked, unseen = self.run.recipe.threads, self.observations.unseen()
         count = self.run.recipe.env.get("OMP_NUM_THREADS", str(asked))
         if self.job and self.job.threads != asked:
-            seen = f"the job reports {self.job.threads} threads; do not pass it `threads`"
+            seen = (
+                f"the job reports {self.job.threads} threads; do not pass `threads` to "
+                "reprokit.job.Job"
+            )
             yield Check("threads", str(asked), CONTRADICTED, seen)
         elif count != str(asked):
             yield Check("threads", str(asked), UNCONFIRMED, f"`env` sets OMP_NUM_THREADS={count}")

@@ -99,7 +99,9 @@ def drafted(folder: Path) -> Iterator[Path]:
         raise UsageError(f"{folder} is not a copy that reprokit stored; move it away")
     added = set(_files(folder)) - set(manifest.files) if manifest else set()
     if added:
-        raise UsageError(f"{folder / min(added)} is no part of the stored copy; move it away")
+        raise UsageError(
+            f"{folder / min(added)} is not part of the stored copy, and would be lost; move it away"
+        )
     folder.parent.mkdir(parents=True, exist_ok=True)
     own_files.sweep_drafts(folder.parent)
     scratch = own_files.draft_of(folder)

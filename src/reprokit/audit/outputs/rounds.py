@@ -314,7 +314,7 @@ def _division(path: Path, checkpoint: Checkpoint) -> file_rounds.Division | None
         if not is_finite or (before is not None and round <= before):
             raise ReadError(
                 f"line {part.line} starts round {part.name}, but the rounds must rise; "
-                "without the group `round` in `starts` they are counted"
+                "to number them from 0 instead, take the group `round` out of `starts`"
             )
         before = round
     return division

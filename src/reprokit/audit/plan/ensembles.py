@@ -55,13 +55,16 @@ def _check(audit: AuditConfig) -> None:
     if any(MEMBER in value.names for value in values):
         raise UsageError("`ensemble` fills {member} itself; give your own axis another name")
     if all(len(own) == 1 for own in audit.vary.values()):
-        raise UsageError("an `ensemble` needs a setting to hold against the baseline; add `vary`")
+        raise UsageError("an `ensemble` needs a setting to compare with the baseline; add `vary`")
 
 
 def _check_rules(pair: Comparison) -> None:
     for key, value in (setting for rule in pair.rules for setting in rule.settings):
         if key in _OF_PAIRS and value is not None and value is not False:
-            raise UsageError(f"the rule `{key}` pairs two runs' values, which `ensemble` does not")
+            raise UsageError(
+                f"the rule `{key}` pairs two runs' values, but `ensemble` compares only their "
+                "statistics; remove that rule"
+            )
 
 
 def _reduction(pair: Comparison, member: int, *, is_member: bool) -> Reduction:

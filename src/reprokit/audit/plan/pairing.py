@@ -84,9 +84,15 @@ def _check_resume(audit: AuditConfig, resume: ResumeConfig) -> None:
     needed = {"from", "until"} if resume.replay else {"from"}
     lacking = needed - used(resume.command, {})
     if resume.command is not None and lacking:
-        raise UsageError(f"resume's command has no {{{min(lacking)}}}, so it can have no effect")
+        raise UsageError(
+            f"resume's command has no {{{min(lacking)}}}, so it can have no effect; {{from}} is "
+            f"the folder of the checkpoint, and {{until}} the round at which a replay stops"
+        )
     if any(checkpoint.along for checkpoint in audit.checkpoints):
-        raise UsageError("resume cannot number rounds that lie `along` a dimension; use {round}")
+        raise UsageError(
+            "resume cannot number rounds that lie `along` a dimension; use checkpoints with "
+            "{round} in their names"
+        )
     if any(checkpoint.starts for checkpoint in audit.checkpoints):
         raise UsageError(
             "resume cannot number the rounds inside a log; move that log to `outputs`, "

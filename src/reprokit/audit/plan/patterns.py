@@ -26,7 +26,10 @@ def check(checkpoints: Sequence[Checkpoint], outputs: Sequence[str]) -> None:
             _check_starts(checkpoint.starts)
         if is_divided and (ROUND in checkpoint.pattern or INSIDE in checkpoint.pattern):
             key = "along" if checkpoint.along else "starts"
-            raise UsageError(f"with `{key}`, {checkpoint.pattern!r} must name just files")
+            raise UsageError(
+                f"with `{key}`, {checkpoint.pattern!r} must name whole files, with neither "
+                f"{ROUND} nor {INSIDE}"
+            )
         if not is_divided and ROUND not in checkpoint.pattern:
             fix = "put it where the number or date stands, or move the pattern to `outputs`"
             raise UsageError(f"the checkpoint pattern {checkpoint.pattern!r} has no {ROUND}; {fix}")
@@ -46,7 +49,10 @@ def _check_starts(expression: str) -> None:
     try:
         re.compile(expression)
     except (re.error, OverflowError, RecursionError) as error:
-        raise UsageError(f"starts is not a regular expression ({error}); escape it") from None
+        raise UsageError(
+            f"starts is not a regular expression ({error}); escape its special characters with a "
+            "backslash"
+        ) from None
 
 
 @dataclass(frozen=True)

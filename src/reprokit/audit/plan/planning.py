@@ -86,7 +86,9 @@ def check_files(plan: Plan, *, must_exist: bool) -> None:
                 f"list its values, as in `cases: {{{min(wildcards)}: [A, B]}}`"
             )
         if must_exist:
-            raise UsageError(f"{owner} {path} does not exist; paths count from {os.getcwd()}")
+            raise UsageError(
+                f"{owner} {path} does not exist; relative paths start from {os.getcwd()}"
+            )
     for pipeline in plan.pipelines:
         with errors_under(f"pipelines.{pipeline.name}"):
             pipelines.check(pipeline)
@@ -96,7 +98,10 @@ def _check_folder_names(names: Iterable[str], kind: str) -> None:
     taken = set(_OWN_FILES)
     for name in names:
         if name.lower() in taken:
-            raise UsageError(f"{name!r} is taken; {kind} need folder names of their own")
+            raise UsageError(
+                f"{name!r} is taken by another folder or file in the results; {kind} need folder "
+                "names of their own, so rename it"
+            )
         taken.add(name.lower())
 
 
@@ -107,7 +112,10 @@ def _diffs(name: str, config: DiffConfig, site: ConfigSite) -> list[Diff]:
         _check_folder_names(map(_case_name, points), "cases")
         diffs = [_diff(name, config, point, site) for point in points]
         if len({(diff.reference, diff.candidate) for diff in diffs}) < len(diffs):
-            raise UsageError("two cases have the same sides; put each axis of `cases` in a path")
+            raise UsageError(
+                "two cases have the same sides; use each axis of `cases` as a {placeholder} in "
+                "`reference` or `candidate`"
+            )
     return diffs
 
 
@@ -170,7 +178,8 @@ def _check_axes_are_apart(config: AuditConfig) -> None:
     for name, values in config.controls.items():
         if len(values) < 2:
             raise UsageError(
-                f"controls gives {name} one value, which every run gets; add the control's after it"
+                f"controls gives {name} one value, which the ordinary runs get; add a second "
+                "value for the control run"
             )
 
 

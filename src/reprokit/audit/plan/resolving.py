@@ -60,9 +60,14 @@ def resolve(audit: AuditConfig, point: Point, site: ConfigSite) -> Resolved:
     if software:
         names["prefix"] = str(software.prefix)
         if software.pip and "python" in used(config.command, {}):
-            raise UsageError("{python} is reprokit's own, which lacks `pip`'s packages; say python")
+            raise UsageError(
+                "{python} is reprokit's own Python, which lacks the packages that `pip` lists; "
+                "write python without braces"
+            )
     elif "prefix" in used([config.starting(), config.after], names):
-        raise UsageError("{prefix} is the built software, but there is no `software`; add it")
+        raise UsageError(
+            "{prefix} is the folder of the built software, but there is no `software`; add it"
+        )
     recipe = Recipe(
         command=fill(config.command, names),
         before=fill(config.before, names),
@@ -148,7 +153,10 @@ def _checked_pattern(confirm: str | None) -> str | None:
     try:
         re.compile((confirm or "").encode())
     except re.error as error:
-        raise UsageError(f"confirm is not a regular expression ({error}); escape it") from None
+        raise UsageError(
+            f"confirm is not a regular expression ({error}); escape its special characters with a "
+            "backslash"
+        ) from None
     return confirm
 
 
@@ -176,5 +184,5 @@ def check_distinct(resolved: Iterable[Resolved]) -> None:
             first, second = (", ".join(map(str, side)) for side in zip(*pairs, strict=True))
             raise UsageError(
                 f"{first} and {second} would run just the same, so the axis can have no effect; "
-                "let it reach `command`, `env` or `inputs`"
+                "use it as a {placeholder} in `command`, `env` or `inputs`"
             )

@@ -15,8 +15,11 @@ from reprokit.report import wording
 from reprokit.report.results import AxisValues, ComparisonResult, FirstDifference, Role
 
 _AUTO = "`--auto`, or `auto: true` in a config, sets dates, timings and their like aside."
-_RACE = "Look for a race, an unseeded stream, uninitialised memory, or a time among the outputs."
-_MEND = "Mend the errors."
+_RACE = (
+    "Look for a race, an unseeded random generator, uninitialised memory, or a time among the "
+    "outputs."
+)
+_MEND = "Fix the errors first."
 _NO_AXES = {role.value for role in Role if role is not Role.VARY}
 
 _Varying = Mapping[str, Sequence[tuple[int, Finding]]]
@@ -35,7 +38,7 @@ def explain(
         return _of_ensemble(comparison, comparison.ensemble)
     if not comparison.first_bit_difference:
         if comparison.errors:
-            evidence = "Nothing that could be compared differs, but not all could."
+            evidence = "No difference was found, but not everything could be compared."
             return Diagnosis(DiagnosisKind.UNKNOWN, None, evidence, _MEND)
         return diagnose([])
     layouts = [_layout(comparison.against), _layout(comparison.varies)]
@@ -60,24 +63,30 @@ def explain(
 
 def _of_ensemble(comparison: ComparisonResult, found: EnsembleFigures) -> Diagnosis:
     runs = f"{wording.counted(found.candidates, 'candidate')} against {found.members} members"
-    chance = f"at a rate of false alarms of {found.alpha:.2g}"
+    chance = f"at a false-alarm rate of {found.alpha:.2g}"
     if first := comparison.first_failure:
         is_shift = any(one.fails and one.variable == first.path for one in found.variables)
         if not is_shift:
             evidence = f"{first.path} differs: {first.message}."
             return Diagnosis(DiagnosisKind.STRUCTURE, None, evidence, "", path=first.path)
-        evidence = f"With {runs}, a shift beyond {found.limit:.2g} spreads is no chance, {chance}."
-        advice = "Look at what the two settings do otherwise to that variable."
+        evidence = (
+            f"With {runs}, a shift of more than {found.limit:.2g} times the members' spread is "
+            f"more than chance explains, {chance}."
+        )
+        advice = "Look at how the two settings differ in computing that variable."
         return Diagnosis(
             DiagnosisKind.JUMP, None, evidence, advice, path=first.path, is_certain=True
         )
     if comparison.errors:
-        return Diagnosis(DiagnosisKind.UNKNOWN, None, f"With {runs}, it could not tell.", _MEND)
+        return Diagnosis(
+            DiagnosisKind.UNKNOWN, None, f"With {runs}, the test reached no verdict.", _MEND
+        )
     worst = found.variables[0]
     evidence = (
         f"With {runs}, no statistic is further off than chance explains, {chance}. A shift of "
-        f"{found.sees:.2g} spreads would have been seen 9 times in 10. The furthest is the "
-        f"{worst.statistic} of {worst.variable}, in which that is {found.sees * worst.spread:.2g}."
+        f"{found.sees:.2g} times the members' spread would have been seen 9 times in 10. The "
+        f"furthest off is the {worst.statistic} of {worst.variable}, for which such a shift is "
+        f"{found.sees * worst.spread:.2g}."
     )
     return Diagnosis(DiagnosisKind.HARMLESS, None, evidence, "", path=worst.variable)
 
@@ -89,7 +98,7 @@ def _diagnosed(
     found = diagnose(rounds, ranks=ranks, replayed=comparison.free_rounds is not None)
     is_benign = found.kind in (DiagnosisKind.ROUNDING, DiagnosisKind.HARMLESS)
     if is_benign and comparison.errors > sum(f.is_swallowed for f in comparison.every_finding):
-        evidence = f"{found.evidence} But not all could be compared."
+        evidence = f"{found.evidence} But not everything could be compared."
         return Diagnosis(DiagnosisKind.UNKNOWN, found.round, evidence, _MEND)
     if found.rules is None:
         return found
@@ -128,7 +137,7 @@ def _nondeterministic(repeat: ComparisonResult, varying: _Varying) -> Diagnosis:
     first = FirstDifference.of(repeat.rounds[position].round, finding)
     evidence = f"Two runs of {wording.settings(repeat.against)} differ {wording.moment(first)}."
     if not repeat.against:
-        evidence += " There, nothing can be put down to an axis."
+        evidence += " So the setting that was varied cannot be blamed for differences there."
     places = []
     for name, findings in varying.items():
         place = name.removeprefix("/") or "."

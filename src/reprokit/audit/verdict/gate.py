@@ -19,11 +19,11 @@ def judge(plain: Sequence[Judged], expected: Mapping[str, Sequence[Judged]]) -> 
     gates = [Gate(part.verdict.exit_status) for part in plain]
     for source, parts in expected.items():
         if any(part.errors or part.verdict is Verdict.ERROR for part in parts):
-            gate = Gate(2, f"{source} is expected to differ, but an error is not what was expected")
+            gate = Gate(2, f"{source} is expected to differ, but ended in an error")
         elif any(part.verdict is Verdict.DIFFERENT for part in parts):
             gate = Gate(0, f"{source} differs, as expected")
         else:
-            gate = Gate(1, f"{source} no longer differs; if it was mended, remove `expect`")
+            gate = Gate(1, f"{source} no longer differs; if it was fixed, remove `expect`")
         gates.append(gate)
     return combined(gates)
 

@@ -88,7 +88,10 @@ def _doubts(record: RunRecord, proven: Proof, reused: bool) -> Iterator[str]:
         if check.status is ProofStatus.UNCONFIRMED and not record.problem:
             yield f"{check.what}={check.asked} is unconfirmed: {check.seen}"
     for folder in (folder for snapshot in record.snapshots for folder in snapshot.untracked):
-        yield f"{folder} holds too many files to be watched for changes; name those that matter"
+        yield (
+            f"{folder} holds too many files to be watched for changes; name the files that matter "
+            "in the command, or in `inputs`"
+        )
     if reused and _unseen(record):
         yield f"reused, though not all that it read is known, since {_unseen(record)}; {_ANEW}"
     elif reused and any(map(dependencies.is_from_another_node, record.snapshots)):

@@ -163,7 +163,7 @@ class ReduceJob(_RunsJob):
         return ensembles.reduce(self.planned, record)
 
     def failed(self, problem: str) -> ReductionRecord:
-        return ReductionRecord(problem=f"it could not be summed up: {problem}", errors=1)
+        return ReductionRecord(problem=f"its statistics could not be computed: {problem}", errors=1)
 
 
 def _compare(planned: Comparison, records: RunRecords, context: Context) -> ComparisonOutcome:
@@ -282,7 +282,10 @@ def _saved_check(path: str) -> DiffResult:
 
     result = saved.load(Path(path))
     if not isinstance(result, DiffResult):
-        raise UsageError(f"{path} is an audit's result, which has a gate of its own")
+        raise UsageError(
+            f"{path} is an audit's result, which passes or fails by itself; `checks` takes a "
+            "result that reprokit.save or --json wrote"
+        )
     return result
 
 

@@ -21,8 +21,8 @@ from reprokit.launch import environment
 from reprokit.report import wording
 
 _LOST = (
-    "its job was refused, or killed before it could say why: at its time limit, for its memory, "
-    "or with its node; see Snakemake's log, and check `resources`"
+    "its job was refused by the scheduler, or killed before it could say why (at its time limit, "
+    "for lack of memory, or when its node failed); see Snakemake's log, and check `resources`"
 )
 
 

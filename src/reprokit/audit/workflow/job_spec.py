@@ -111,5 +111,8 @@ def content_of(path: Path, token: str) -> Json:
     """Return the content of an output, which must have that token."""
     output = read(path)
     if output is None or output.stamp.token != token:
-        raise UsageError(f"{path} is out of date; run again, and leave Snakemake's triggers on")
+        raise UsageError(
+            f"{path} is out of date; run again, without options such as --rerun-triggers that "
+            "keep Snakemake from updating it"
+        )
     return output.content

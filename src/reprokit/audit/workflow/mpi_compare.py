@@ -44,7 +44,8 @@ def start_ranks(output: Path, asked: ComparisonResources, site_launcher: str) ->
     if problem or not answer.exists():
         last_lines = tail(log)[-500:]
         raise UsageError(
-            f"`{launcher}` {problem or 'did not start it'}; check `comparing`: {last_lines}"
+            f"`{launcher}` {problem or 'did not start the comparison'}; check `comparing`: "
+            f"{last_lines}"
         )
     record: Json = json.loads(answer.read_bytes())
     answer.unlink()
