@@ -240,6 +240,8 @@ class Ensemble:
     candidates: tuple[Reduction, ...]
     alpha: float
     """This comparison's share of the audit's rate of false alarms."""
+    confirms_setting: bool
+    """Whether `confirm` differs between the two settings, and not only between the members."""
 
     @property
     def reductions(self) -> tuple[Reduction, ...]:

@@ -82,3 +82,18 @@ def test_what_does_not_go_with_it_is_refused(keys, said):
     audit = {"command": "echo {member}", "vary": {"threads": [1, 2]}, "ensemble": {}} | keys
     with pytest.raises(UsageError, match=said):
         planning.make_plan(loading.validated({"audits": {"a": audit}}))
+
+
+def test_a_confirm_that_only_names_the_member_proves_no_threads(tmp_path):
+    config = """
+    audits:
+      a:
+        command: "{root}/sampler {member} one 0 && echo seed {member}"
+        checkpoints: x.{round}
+        confirm: seed {member}
+        ensemble: {members: 10, candidates: 1}
+        vary: {threads: [1, 2]}
+    """
+    project = Project(tmp_path, config, sampler=SAMPLER)
+    assert project.quick_audit() == 2
+    assert "the program ignored `threads`" in errors(project.result("a"))

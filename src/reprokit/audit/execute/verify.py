@@ -173,7 +173,9 @@ def thread_axis(
     same_ranks = low.recipe.ranks == high.recipe.ranks
     if fewer == more or low.resume or high.resume or of_low.problem or of_high.problem:
         return None
-    if same_ranks and low.confirm != high.confirm:
+    ensemble = comparison.ensemble
+    is_logged = ensemble.confirms_setting if ensemble else low.confirm != high.confirm
+    if same_ranks and is_logged:
         return high, Check("threads", str(more), CONFIRMED, "the log says so")
     # Without a launcher, the ranks may be threads themselves.
     if not (of_low.census and of_high.census and (same_ranks or high.recipe.launched)):

@@ -9,7 +9,7 @@ from pathlib import Path
 from reprokit.audit.config import axes
 from reprokit.audit.config.axes import Point
 from reprokit.audit.config.settings import AuditConfig
-from reprokit.audit.model import Case, Comparison, Ensemble, Reduction, digest, distinct
+from reprokit.audit.model import Case, Comparison, Ensemble, Reduction, Side, digest, distinct
 from reprokit.audit.plan.pairing import plan_case as plan_pairs
 from reprokit.audit.plan.resolving import ConfigSite
 from reprokit.core.errors import UsageError
@@ -31,16 +31,16 @@ def plan_case(
     single = replace(audit, repeats=1)
     values = axes.parse({MEMBER: list(range(1, total + 1))})[MEMBER]
     cases = [plan_pairs(name, folder, single, (*case_point, value), site) for value in values]
-    share = math.prod(map(len, audit.cases.values())) * len(cases[0].comparisons)
+    tests = math.prod(map(len, audit.cases.values())) * len(cases[0].comparisons)
     comparisons = []
     for pairs in zip(*(case.comparisons for case in cases), strict=True):
         _check_rules(pairs[0])
+        numbered = list(enumerate(pairs, 1))
         ensemble = Ensemble(
-            tuple(_reduction(pair, i, is_member=True) for i, pair in enumerate(pairs[:count], 1)),
-            tuple(
-                _reduction(x, i, is_member=False) for i, x in enumerate(pairs[count:], count + 1)
-            ),
-            audit.ensemble.alpha / share,
+            members=tuple(_reduction(pair, pair.reference, i) for i, pair in numbered[:count]),
+            candidates=tuple(_reduction(pair, pair.candidate, i) for i, pair in numbered[count:]),
+            alpha=audit.ensemble.alpha / tests,
+            confirms_setting=pairs[0].reference.run.confirm != pairs[0].candidate.run.confirm,
         )
         reference, candidate = ensemble.members[0].side, ensemble.candidates[0].side
         comparisons.append(
@@ -67,9 +67,8 @@ def _check_rules(pair: Comparison) -> None:
             )
 
 
-def _reduction(pair: Comparison, member: int, *, is_member: bool) -> Reduction:
+def _reduction(pair: Comparison, side: Side, member: int) -> Reduction:
     """Return the reduction of one side of a pair, as a run of that number."""
-    side = pair.reference if is_member else pair.candidate
     folder = side.run.folder.with_name(f"{side.run.folder.name.rpartition('-')[0]}-m{member}")
     run = replace(side.run, folder=folder, settings={**side.run.settings, MEMBER: member})
     selection = pair.checkpoints, pair.outputs, pair.rules
