@@ -201,3 +201,44 @@ def test_one_line_and_then_the_config_that_it_writes(tmp_path):
     line = ["--auto", "--vary", "n=1,3", "--control", "e=0,1e-15", "--", "./program"]
     assert project.run("reprokit", "check", *line, "lines", "{n}", "{e}") == 2
     assert project.audit(config="results/check/suggested.yaml") == 0
+
+
+STAMPED = """\
+#!/bin/sh
+# stamped LAST: a column of strings that each hold the run's path, and a result.
+awk -v path="$PWD" -v last="$1" 'BEGIN {
+    print "step,note"
+    for (i = 1; i <= 2500; i++) print i "," path " gave " (i < 2500 ? 7 : last)
+}' > notes.csv
+"""
+
+
+def test_strings_are_set_aside_whole_only_if_the_rest_agrees_to_the_last_row(tmp_path):
+    config = """
+    audits:
+      sound: {command: "{root}/stamped 7 {way}", vary: {way: [a, b]}, repeats: 1, auto: true}
+      faulty: {command: "{root}/stamped {last}", vary: {last: [7, 8]}, repeats: 1, auto: true}
+    """
+    project = Project(tmp_path, config, stamped=STAMPED)
+    project.quick_audit()
+    assert project.result("sound")["verdict"] == "identical"
+    assert project.result("faulty")["verdict"] == "different"
+
+
+DATED = """\
+#!/bin/sh
+now=$(date +%FT%T)
+echo "{\\"number\\": [\\"$now\\", $1], \\"group\\": [\\"$now\\", {\\"e\\": $1}]}" > out.json
+"""
+
+
+def test_a_date_in_a_list_hides_no_other_item(tmp_path):
+    config = """
+    audits:
+      a: {command: "{root}/dated {x}", vary: {x: [1.5, 2.5]}, repeats: 1, auto: true}
+    """
+    project = Project(tmp_path, config, dated=DATED)
+    assert project.quick_audit() == 1
+    findings = project.result("a")["comparisons"][0]["rounds"][0]["findings"]
+    failing = {one["path"] for one in findings if one["verdict"] == "different"}
+    assert failing == {"out.json/number/1", "out.json/group/1/e"}

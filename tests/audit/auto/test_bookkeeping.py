@@ -154,3 +154,9 @@ def test_the_example_marks_the_value_that_is_meant():
 def test_an_expression_meets_its_line_in_a_later_run_and_no_other(values, later, other):
     assert set_aside("{}", values, later)
     assert not set_aside("{}", values, other)
+
+
+def test_mebibytes_are_no_minutes():
+    splitter = Splitter(())
+    assert splitter.split("heap 900 KiB")[0] == splitter.split("heap 1.2 MiB")[0]
+    assert not set_aside("total written: {} MiB", [x / 100 for x in ERRATIC])

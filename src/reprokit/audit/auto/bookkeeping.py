@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from reprokit.audit.auto import vocabulary, witnesses
-from reprokit.audit.auto.tokens import CLOCK, SECONDS, Form, Token
+from reprokit.audit.auto.tokens import CLOCK, SECONDS, Form, Token, is_of_memory, is_of_time
 from reprokit.audit.auto.witnesses import SCATTER, Witness
 from reprokit.core.diagnosis.growth import SATURATED
 from reprokit.core.noise.controls import ControlKind
@@ -270,12 +270,8 @@ def _is_count_of_workers(value: Value) -> bool:
     )
 
 
-def _is_in_bytes(value: Value) -> bool:
-    return value.unit.endswith(("b", "byte", "bytes"))
-
-
 def _is_memory(value: Value) -> bool:
-    if _is_in_bytes(value):
+    if is_of_memory(value.unit):
         is_named = vocabulary.MEMORY.search(f"{value.label} {' '.join(value.after.split()[:2])}")
         varies = len({tuple(numbers) for numbers in value.numbers.values()}) > 1
         return varies and bool(is_named)
@@ -315,7 +311,7 @@ def _is_timing(value: Value) -> bool:
 def _is_from_a_clock(value: Value) -> bool:
     """Tell whether a value's label leaves no doubt, as `wall time` or `0.2 s CPU` do."""
     next_word = value.after.partition(" ")[0]
-    if value.unit[:2] in SECONDS:
+    if is_of_time(value.unit):
         return any(map(vocabulary.CLOCK_BESIDE_A_UNIT.search, (value.label, next_word)))
     if value.unit == "%":
         return any(map(vocabulary.CLOCK.search, (value.label, next_word)))
@@ -328,7 +324,7 @@ def _is_from_a_clock(value: Value) -> bool:
 
 def _has_unit_of_time(value: Value) -> bool:
     is_in_label = not value.unit and vocabulary.UNIT_OF_TIME.search(value.label)
-    return value.unit[:2] in SECONDS or bool(is_in_label)
+    return is_of_time(value.unit) or bool(is_in_label)
 
 
 def _is_time_for_work(value: Value) -> bool:
@@ -389,7 +385,7 @@ def _doubt(value: Value) -> str | None:
         return None
     if vocabulary.COST.search(value.title):
         return OF_THE_LAYOUT.reason
-    if value.follows_rounding and not _is_in_bytes(value):
+    if value.follows_rounding and not is_of_memory(value.unit):
         return None
     is_bare = "/" not in value.unit and vocabulary.ONLY_A_TIME.fullmatch(value.label)
     is_work = _is_time_for_work(value) and not (is_bare or vocabulary.SIMULATED.search(value.label))

@@ -49,10 +49,14 @@ class Leaves:
         self._in_documents: dict[Globs, Settings] = {}
         self._unknown: dict[Globs, bool] = {}
         """Each file of unknown format, with whether it differs."""
+        self._sorts: dict[Globs, set[str]] = defaultdict(set)
+        """The sorts of value that each glob meets. One glob stands for all the items of a list."""
 
     def add(self, visit: Visit, *, is_in_log: bool) -> None:
         """Take in one place, if it is a leaf and no log's text."""
         baseline = next(iter(visit.nodes.values()))
+        if getattr(baseline, "type", None) != "NoneType":
+            self._sorts[visit.globs].add(_sort_of(baseline))
         with suppress(Exception):  # the comparison will say what cannot be read
             if isinstance(baseline, Array) and baseline.type == "byte" and visit.is_file:
                 self._add_bytes(visit)
@@ -77,7 +81,8 @@ class Leaves:
             else:
                 self.values_left += 1
         for globs, numbers in self._numbers.items():
-            if ruling := _of_numbers(numbers):
+            ruling = _of_numbers(numbers)
+            if ruling and self._is_uniform(globs):
                 yield _whole(globs, ruling)
             elif not in_attribute(numbers.place):
                 self.values_left += 1
@@ -86,13 +91,19 @@ class Leaves:
             is_only_values = all(
                 one.key == "ignore_text" and one.kind is DecisionKind.BOOKKEEPING for one in found
             )
-            if found and is_only_values and log.has_words and globs in self._in_documents:
+            is_uniform = self._is_uniform(globs)
+            is_split = globs in self._in_documents and (log.has_words or not is_uniform)
+            if found and is_only_values and is_split:
                 yield from (one.decision(globs, self._in_documents[globs]) for one in found)
                 self.values_left += log.values_left
-            elif found and is_only_values and log.agrees_otherwise():
+            elif found and is_only_values and is_uniform and log.agrees_otherwise():
                 yield _whole(globs, Ruling(", ".join(dict.fromkeys(one.reason for one in found))))
             else:
                 self.values_left += log.values_left
+
+    def _is_uniform(self, globs: Globs) -> bool:
+        """Say whether a glob meets one sort of value, so that ignoring it hides no other."""
+        return len(self._sorts[globs]) == 1
 
     def _add_bytes(self, visit: Visit) -> None:
         if not visit.settings.reader:
@@ -117,11 +128,23 @@ class Leaves:
         numbers = self._numbers.setdefault(visit.globs, _Numbers(visit.place, is_in_log))
         size = getattr(next(iter(visit.nodes.values())), "size", 0)
         if not (size <= (FEW_ROWS if is_in_log else 1) or _is_named_as_bookkeeping(visit)):
+            self._sorts[visit.globs].add("other")
             return
         for witness, node in visit.nodes.items():
             own = numbers.tokens[witness]
             if len(own) < MOST_VALUES:
                 own += [Token(str(x), Form.NUMBER, float(x)) for x in _values_of(node)]
+
+
+def _sort_of(node: Node) -> str:
+    """Return which values a node is judged together with. `other` is never set aside."""
+    if isinstance(node, Lines):
+        return "strings"
+    if not isinstance(node, Array) or node.size > MOST_VALUES:
+        return "other"
+    if node.type == TEXT:
+        return "strings"
+    return "numbers" if node.numeric else "other"
 
 
 def _whole(globs: Globs, ruling: Ruling) -> Decision:

@@ -67,6 +67,8 @@ class _Lines:
     rows: dict[Witness, list[list[Token]]] = field(default_factory=lambda: defaultdict(list))
     before: dict[Witness, Kind | None] = field(default_factory=dict)
     """The kind of the line above the first."""
+    hashes: dict[int, dict[Witness, int]] = field(default_factory=lambda: defaultdict(dict))
+    """For each position in the line, a hash of the values for which `rows` had no room."""
 
     def column(self, position: int) -> dict[Witness, list[Token]]:
         return {witness: [row[position] for row in rows] for witness, rows in self.rows.items()}
@@ -83,10 +85,13 @@ class Log:
         self._kinds: dict[Kind, _Lines] = {}
         self._order: dict[Witness, list[Kind]] = {}
         self._rulings: dict[Kind, dict[int, Ruling]] = {}
+        self._left_unread: dict[Witness, int] = {}
+        """A hash of the lines for which there was no room, without the values in `hashes`."""
 
     def add(self, witness: Witness, lines: Iterable[tuple[int, str]]) -> None:
         """Take in a run's numbered lines. The baseline's must come first."""
         order = self._order.setdefault(witness, [])
+        self._left_unread.setdefault(witness, 0)
         heading: list[str] = []
         last_number, is_in_table = 0, False
         for number, text in lines:
@@ -105,6 +110,8 @@ class Log:
             is_in_table = is_row
             if kind in self._kinds or len(self._kinds) < MOST_KINDS:
                 self._keep(witness, kind, values, text, tuple(heading), order)
+            else:
+                self._left_unread[witness] = hash((self._left_unread[witness], text))
 
     def rulings(self) -> Iterator[LineRuling]:
         """Yield what is to be set aside, and what cannot be judged."""
@@ -145,8 +152,11 @@ class Log:
 
     def agrees_otherwise(self) -> bool:
         """Tell whether the runs have the same lines, but for the values that were ruled on."""
-        return not witnesses.differs(self._order) and not any(
+        if witnesses.differs(self._order) or witnesses.differs(self._left_unread):
+            return False
+        return not any(
             self._value(kind, position).differs
+            or witnesses.differs(self._kinds[kind].hashes[position])
             for kind, found in self._rulings.items()
             for position in set(range(len(kind.forms))) - found.keys()
         )
@@ -168,6 +178,11 @@ class Log:
         if lines.counts[witness] <= MOST_OF_A_KIND:
             lines.rows[witness].append(values)
             order.append(kind)
+            return
+        self._left_unread[witness] = hash((self._left_unread[witness], kind))
+        for position, value in enumerate(values):
+            earlier = lines.hashes[position].get(witness, 0)
+            lines.hashes[position][witness] = hash((earlier, value.text))
 
     def _judge_values(self, kind: Kind) -> dict[int, Ruling]:
         lines, found = self._kinds[kind], {}

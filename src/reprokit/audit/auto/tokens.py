@@ -39,7 +39,7 @@ _UNIT = (
 )
 SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "mi": 60, "ho": 3600}
 SECONDS |= dict.fromkeys(("s", "se", "s/"), 1)
-"""By the first two letters of a unit."""
+"""By the first two letters of a unit of time."""
 _SHORT = {"millisecond": "ms", "microsecond": "us"}
 _PARTS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
@@ -105,11 +105,19 @@ class Splitter:
         return self._value.sub(lambda x: f"[{x[0]}]" if next(count) in positions else x[0], line)
 
 
+def is_of_memory(unit: str) -> bool:
+    return unit.endswith(("b", "byte", "bytes"))
+
+
+def is_of_time(unit: str) -> bool:
+    return unit[:2] in SECONDS and not is_of_memory(unit)  # `mib` starts as `min` does
+
+
 def _quantity(unit: str) -> str:
     """Return the same text for `ms` and `s`, for `kB` and `MB`, and for `rank` and `ranks`."""
-    if unit[:2] in SECONDS:
+    if is_of_time(unit):
         return "time"
-    return "memory" if unit.endswith(("b", "byte", "bytes")) else re.sub(r"(ss)?e?s?$", "", unit)
+    return "memory" if is_of_memory(unit) else re.sub(r"(ss)?e?s?$", "", unit)
 
 
 def _token(found: re.Match[str]) -> Token:
