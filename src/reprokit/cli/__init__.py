@@ -81,7 +81,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (UsageError, OSError) as error:
         from reprokit.report.wording import visible
 
-        print(f"reprokit: {visible(error, keep=chr(10))}", file=sys.stderr)
+        print("reprokit:", visible(error, keep="\n"), file=sys.stderr)
     except KeyboardInterrupt:
         print("reprokit: interrupted", file=sys.stderr)
     except Exception as error:

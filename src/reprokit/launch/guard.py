@@ -10,7 +10,7 @@ from reprokit.launch import preload
 
 LIBRARY = "_guard"
 PREFIX = "REPROKIT_GUARD_"
-"""Of its variables. The folders that they name are no inputs of the command."""
+"""The start of its variables' names. The folders in them are not inputs of the command."""
 START = "export REPROKIT_GUARD_SINCE=$(date +%s)"
 """Shell code for the start of the command. Files that are older by then are the user's."""
 
@@ -24,8 +24,8 @@ def problem() -> str | None:
 
 def variables(given: Mapping[str, str], own: Path, folder: str, results: Path) -> dict[str, str]:
     """Return these variables, with those that let a program write in `own` alone."""
-    loader = ("LD_PRELOAD", "LD_LIBRARY_PATH", "ASAN_OPTIONS")
-    present = {key: os.environ[key] for key in loader if key in os.environ} | dict(given)
+    inherited = {key: os.environ[key] for key in preload.VARIABLES if key in os.environ}
+    present = inherited | dict(given)
     loaded = preload.variables(present, [LIBRARY])
     return {key: x for key, x in loaded.items() if key in given or x != present.get(key)} | {
         "REPROKIT_GUARD_OWN": os.path.realpath(own),
@@ -36,7 +36,7 @@ def variables(given: Mapping[str, str], own: Path, folder: str, results: Path) -
 
 
 def refused(own: Path) -> list[str]:
-    """Return the paths that it was kept from changing. Python does without its bytecode."""
+    """Return the paths that the program was kept from changing, other than Python's caches."""
     paths = os.fsdecode(_log(own).read_bytes()).splitlines() if _log(own).exists() else []
     return [path for path in dict.fromkeys(paths) if "__pycache__" not in path]
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
 
+VARIABLES = ("LD_PRELOAD", "LD_LIBRARY_PATH", "ASAN_OPTIONS")
+"""Those that `variables` adds to."""
 _ASAN_ORDER = "verify_asan_link_order=0"
 
 

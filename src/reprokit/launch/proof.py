@@ -15,7 +15,7 @@ from pathlib import PurePath
 
 from reprokit.launch import machine, preload, torchrun
 from reprokit.launch.observations import why_untraced
-from reprokit.launch.trace import Process
+from reprokit.launch.trace import WRITING, Process
 from reprokit.launch.watch import Seen, pmix_ports
 
 CONFIRMED, UNCONFIRMED, CONTRADICTED = STATUSES = ("confirmed", "unconfirmed", "contradicted")
@@ -230,7 +230,7 @@ def _wrote_nothing(ranks: Sequence[Seen]) -> bool:
 
 def _wrote_files(process: Process) -> bool:
     """Say whether a process wrote files, other than those that come and go with MPI."""
-    writing = (use for use in process.files if use.action in ("write", "append", "update"))
+    writing = (use for use in process.files if use.action in WRITING)
     return any(not machine.is_passing(use.path) for use in writing)
 
 

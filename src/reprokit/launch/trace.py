@@ -15,6 +15,8 @@ from reprokit.launch import preload
 
 VARIABLE = "REPROKIT_TRACE"
 """Names the trace. A user sets it to `off`; it is empty for reprokit's own processes."""
+WRITING = ("write", "append", "update")
+"""The actions of a `FileUse` that may change the file."""
 _FIELDS = 6
 _AS_CALLED = -1
 """The address under which the path of the program itself is noted."""

@@ -70,7 +70,7 @@ def _most_urgent(result: AuditResult) -> ComparisonResult:
 
 
 def _diagnosis(result: SavedResult) -> Diagnosis:
-    """Return the diagnosis. Having none is as being identical: nothing is to say."""
+    """Return the diagnosis. A result without one gets that of identical sides."""
     if isinstance(result, AuditResult):
         return _most_urgent(result).diagnosis
     return result.diagnosis or Diagnosis(DiagnosisKind.IDENTICAL, None, "", "")

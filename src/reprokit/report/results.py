@@ -38,9 +38,9 @@ class DecisionKind(StrEnum):
     ALIGNMENT = auto()
     ROUNDS = auto()
     DOUBT = auto()
-    """It cannot be judged. Leaving it out takes the user's word."""
+    """It cannot be judged. Only the user can decide to leave it out."""
     LEFTOVER = auto()
-    """It differs, and so fails. But it lies in a log whose results agree, and may be none."""
+    """It differs, and so fails. But it lies in a log whose results agree, and may not be one."""
 
     @property
     def is_for_the_user(self) -> bool:

@@ -22,6 +22,8 @@ _VERDICTS = {
 
 
 class Box(NamedTuple):
+    """One rule, placed in the picture."""
+
     rule: str
     status: JobStatus
     """The worst of its jobs'."""
@@ -31,6 +33,8 @@ class Box(NamedTuple):
 
 
 class RuleGraph(NamedTuple):
+    """The picture of a pipeline, with its size."""
+
     boxes: list[Box]
     arrows: list[str]
     """As the paths of an SVG picture."""
@@ -53,9 +57,11 @@ def lay_out(jobs: Sequence[JobResult]) -> RuleGraph | None:
     if not 0 < len(statuses) <= MOST_RULES:
         return None
     rows = _rows({rule: own & statuses.keys() for rule, own in sources.items()})
-    width, boxes = _ACROSS * max(map(len, rows)), dict[str, Box]()
+    width = _ACROSS * max(map(len, rows))
+    boxes: dict[str, Box] = {}
 
     def wanted(rule: str) -> float:
+        """Return the mean position of a rule's sources, below which it would best lie."""
         above = [boxes[source].x for source in sources[rule] if source in boxes]
         return sum(above) / len(above) if above else 0
 
@@ -72,8 +78,9 @@ def lay_out(jobs: Sequence[JobResult]) -> RuleGraph | None:
 
 
 def _rows(sources: dict[str, set[str]]) -> list[list[str]]:
-    """Sort rules into rows. Rules that read from each other in turn share one."""
-    rows, placed = [], set[str]()
+    """Sort rules into rows. Where rules read from each other in a cycle, one goes first."""
+    rows = []
+    placed: set[str] = set()
     while waiting := [rule for rule in sources if rule not in placed]:
         rows.append([rule for rule in waiting if sources[rule] <= placed] or waiting[:1])
         placed.update(rows[-1])
@@ -84,6 +91,7 @@ def _arrow(source: Box, target: Box) -> str:
     """Return a curve between two boxes. One that skips a row bends aside, clear of the boxes."""
     x0, y0, x1, y1 = source.x + WIDTH / 2, source.y + HEIGHT, target.x + WIDTH / 2, target.y
     bend = 0.75 * _ACROSS if y1 - y0 > _DOWN else 0
-    bend *= -1 if x0 < x1 else 1
+    if x0 < x1:
+        bend = -bend
     middle = (y0 + y1) / 2
     return f"M{x0:g} {y0:g}C{x0 + bend:g} {middle:g} {x1 + bend:g} {middle:g} {x1:g} {y1:g}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from reprokit.core.finding import Verdict
 from reprokit.report import wording
-from reprokit.report.results import AuditResult, CaseSummary, ComparisonResult
+from reprokit.report.results import AuditResult, CaseSummary, ComparisonResult, Role
 
 DETAILED = 15
 """A page shows so many of its comparisons in full."""
@@ -23,6 +23,8 @@ class Cell(NamedTuple):
 
 
 class Grid(NamedTuple):
+    """The headings of the columns, and each case with its cells."""
+
     columns: list[str]
     rows: list[tuple[CaseSummary, list[Cell | None]]]
     """Those that fail come first."""
@@ -42,12 +44,10 @@ def grid(result: AuditResult) -> Grid:
 
 
 def _column(comparison: ComparisonResult) -> str:
-    title = wording.title(replace(comparison, case=None))
-    return (
-        wording.settings(comparison.varies)
-        if "repeat" in comparison.varies
-        else title.removesuffix(" against baseline")
-    )
+    """Return the heading of a comparison's column, which is the same in every case."""
+    if comparison.role is Role.REPEAT:
+        return wording.settings(comparison.varies)
+    return wording.title(replace(comparison, case=None)).removesuffix(" against baseline")
 
 
 def _text(comparison: ComparisonResult) -> str:

@@ -149,8 +149,12 @@ def _diff(result: DiffResult) -> Iterator[Row]:
         yield "", f"  | {line}"
     if result.of_layers:
         yield "", result.of_layers.summary
-    summary = ", ".join(filter(None, [wording.tally(result), wording.gate(result)]))
-    yield result.verdict, summary if result.name is None else f"{result.name}: {summary}"
+    yield _last_row(result, wording.tally(result))
+
+
+def _last_row(result: DiffResult, counts: str) -> Row:
+    summary = ", ".join(filter(None, [counts, wording.gate(result)]))
+    return result.verdict, summary if result.name is None else f"{result.name}: {summary}"
 
 
 def _pipeline(result: DiffResult) -> Iterator[Row]:
@@ -173,10 +177,7 @@ def _pipeline(result: DiffResult) -> Iterator[Row]:
         yield from findings([f for f in result.findings if f.path == "."], _ERRORS_SHOWN)
     yield from _left_out(result)
     yield from _warnings(result.warnings)
-    summary = ", ".join(
-        filter(None, [wording.job_counts(result.of_pipeline), wording.gate(result)])
-    )
-    yield result.verdict, summary if result.name is None else f"{result.name}: {summary}"
+    yield _last_row(result, wording.job_counts(result.of_pipeline))
 
 
 def _diagnosis(found: Diagnosis | None, indent: str, *, advise: bool) -> Iterator[Row]:
@@ -197,11 +198,9 @@ def _varying(places: Sequence[str], indent: str) -> Iterator[Row]:
     yield "", f"{indent}All that varies:"
     for place in places[:_VARYING_SHOWN]:
         yield "", f"{indent}  {place}"
-    if len(places) > _VARYING_SHOWN:
-        yield (
-            "",
-            f"{indent}  ... and {len(places) - _VARYING_SHOWN:,} more; the report has them all",
-        )
+    more = len(places) - _VARYING_SHOWN
+    if more > 0:
+        yield "", f"{indent}  ... and {more:,} more; the report has them all"
 
 
 def _left_out(result: SavedResult) -> Iterator[Row]:

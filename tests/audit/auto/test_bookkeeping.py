@@ -25,7 +25,7 @@ def rulings(template, values):
     log = Log(Splitter({"node7", "node8"}))
     for (layout, control), value, took in zip(RUNS, values, ERRATIC, strict=True):
         ranks = 2 if layout == "parallel" else 1
-        witness = Witness(layout, control, ranks, 1, START, START + 2, 2, (), frozenset())
+        witness = Witness(layout, control, ranks, 1, START, START + 2, (), frozenset())
         log.add(witness, enumerate(template.format(value, took=took).splitlines()))
     return list(log.rulings())
 

@@ -27,9 +27,9 @@ _SLACK = 2
 _STAMPS = ("%Y%m%d%H%M", "%y%m%d%H%M", "%m%d%y%H%M", "%d%m%y%H%M")
 _MANY = 100
 _FEW_DIGITS = 3
-"""A timing that has no more may come out the same in several runs."""
+"""A timing with no more digits than this may come out the same in several runs."""
 _MANY_DIGITS = 5
-"""One that has more does not even come out the same in two."""
+"""A timing with more digits than this does not come out the same even in two runs."""
 
 
 class Ruling(NamedTuple):
@@ -139,7 +139,7 @@ class Value:
 
 
 def _has_at_most(digits: int, number: float) -> bool:
-    """Tell whether a number has no more digits, but for those that float32 adds to 0.012."""
+    """Say whether a number has at most so many digits, apart from float32's rounding error."""
     return math.isclose(float(f"{number:.{digits}g}"), number, rel_tol=1e-7)
 
 
@@ -204,7 +204,7 @@ def _moments(witness: Witness) -> Iterator[datetime]:
 
 
 def _is_now(text: str, witness: Witness) -> bool:
-    """Tell whether a date or a time of day lies within a run. A simulated one hardly does."""
+    """Say whether a date or a time of day lies within a run. A simulated one hardly does."""
     clock = re.search(CLOCK, text, re.IGNORECASE)
     date = text.replace(clock[0], " ") if clock else text
     numbers = set(
@@ -224,7 +224,7 @@ def _is_now(text: str, witness: Witness) -> bool:
 
 
 def _is_stamp(value: Value) -> bool:
-    """Tell whether a number is the run's time: since 1970, or with its digits run together."""
+    """Say whether a number is the run's time: since 1970, or with its digits run together."""
 
     def is_now(witness: Witness, token: Token) -> bool:
         start, end = witness.started - _SLACK, witness.ended + _SLACK
@@ -309,7 +309,7 @@ def _is_timing(value: Value) -> bool:
 
 
 def _is_from_a_clock(value: Value) -> bool:
-    """Tell whether a value's label leaves no doubt, as `wall time` or `0.2 s CPU` do."""
+    """Say whether a value's label leaves no doubt, as `wall time` or `0.2 s CPU` do."""
     next_word = value.after.partition(" ")[0]
     if is_of_time(value.unit):
         return any(map(vocabulary.CLOCK_BESIDE_A_UNIT.search, (value.label, next_word)))
@@ -328,7 +328,7 @@ def _has_unit_of_time(value: Value) -> bool:
 
 
 def _is_time_for_work(value: Value) -> bool:
-    """Tell whether a value is labelled as the time that some work took, and not as any time."""
+    """Say whether a value is labelled as the time that some work took, and not as any time."""
     label = value.label
     is_named = vocabulary.WORK_TIME.search(label) or vocabulary.ELAPSED.search(label)
     if _has_unit_of_time(value):
@@ -342,14 +342,14 @@ def _is_time_for_work(value: Value) -> bool:
 
 
 def _varies_like_a_timing(value: Value) -> bool:
-    """Tell whether a value is no longer than its run, and never settles to one value."""
+    """Say whether a value is no longer than its run, and never settles to one value."""
     rounded = witnesses.with_controls(value.numbers, ControlKind.ROUNDING)
     by_chance = value.has_few_digits and witnesses.are_apart(rounded, SCATTER)
     return (value.is_erratic or by_chance) and _fits_the_run(value)
 
 
 def _fits_the_run(value: Value) -> bool:
-    """Tell whether a value, as a time, is no more than all of its run's cores had together."""
+    """Say whether a value, as a time, is no more than all of its run's cores had together."""
     named = next((word for word in value.label.split()[-1:] if word in SECONDS), "s")
     return all(
         0
@@ -413,15 +413,15 @@ def _is_a_time(value: Value) -> bool:
 
 
 def _is_a_time_of_zero(value: Value) -> bool:
-    """Tell whether a time is too short for its clock. The next run may well print another."""
+    """Say whether a time is too short for its clock. The next run may well print another."""
     is_zero = not any(token.number for witness, token in value.every if not witness.control)
     return is_zero and value.label.endswith(" time") and _is_a_time(value)
 
 
 def is_swallowed(value: Value) -> bool:
-    """Tell whether a number is all noise once rounding moves it, and too large for a remainder.
+    """Say whether rounding changes a number's leading digits, and it is no tiny residual.
 
-    One that chaos swallows only later is no doubt: it needs a replay.
+    Only its first change counts. A number that chaos changes that much later needs a replay.
     """
     rounded = witnesses.with_controls(value.numbers, ControlKind.ROUNDING)
     moves = (
@@ -433,7 +433,7 @@ def is_swallowed(value: Value) -> bool:
 
 
 def _is_wrapped(value: Value) -> bool:
-    """Tell whether a few values are off by about the whole range of them, and the others hardly."""
+    """Say whether a few values are off by about the whole range of them, and the others hardly."""
     baseline, *others = witnesses.compared(value.numbers).values()
     span = max(baseline) - min(baseline)
     if len(baseline) < _MANY or any(len(other) != len(baseline) for other in others):

@@ -1,4 +1,7 @@
-"""Reads the names of the runs' files: which are rounds, which are pieces, and which are strays."""
+"""Tells from the names of the runs' files which are rounds, pieces or strays.
+
+A piece is one rank's part of a whole. A stray is a file that only some of the runs write.
+"""
 
 from __future__ import annotations
 
@@ -75,7 +78,8 @@ def by_rank(names: Names) -> set[Parts]:
 def round_patterns(names: Names) -> list[str]:
     """Return the patterns of the files or folders whose names hold a counter or a time."""
     pieces = by_rank(names)
-    remaining, patterns = {_without_rank(parts, pieces) for parts in next(iter(names.values()))}, []
+    remaining = {_without_rank(parts, pieces) for parts in next(iter(names.values()))}
+    patterns = []
     if any(re.search(r"[{}*]|::", "".join(parts).replace(RANK, "")) for parts in remaining):
         return []
     for counter in _COUNTERS:
@@ -90,6 +94,7 @@ def round_patterns(names: Names) -> list[str]:
 
 
 def _without_rank(parts: Parts, pieces: set[Parts]) -> Parts:
+    """Return a path with `{rank}` in place of the rank's number, if it is one of the pieces."""
     for template, _ in _templates(parts, _DIGITS, RANK):
         if template in pieces:
             return (*template, *parts[len(template) :])
@@ -217,7 +222,7 @@ def _top_of(parts: Parts, kept: set[Parts]) -> Parts:
 
 
 def _generalised(parts: Parts, loose: set[Parts], kept: set[Parts], spelling: str | None) -> str:
-    """Write a glob for a stray that also fits its kin in a later run, and nothing that is kept."""
+    """Write a glob that matches a stray file, its like in a later run, and no file that is kept."""
     *folder, name = parts
     kin = [one[-1] for one in loose if one[:-1] == parts[:-1] and one[-1][:2] == name[:2]]
     start = os.path.commonprefix(kin)  # noqa: RUF071

@@ -102,14 +102,8 @@ class _Logs:
                 if isinstance(text, Lines):
                     self._settings[visit.globs] = visit.settings
                     log = self.found.setdefault(visit.globs, Log(splitter))
-                    log.add(
-                        witness,
-                        (
-                            (line.number, line.text)
-                            for line in text.read()
-                            if line.words != _A_TABLE
-                        ),
-                    )
+                    lines = (line for line in text.read() if line.words != _A_TABLE)
+                    log.add(witness, ((line.number, line.text) for line in lines))
                 elif is_log and visit.globs in self.found:
                     self.found[visit.globs].add(witness, ())
 
@@ -125,9 +119,11 @@ def _of_names(
     splitter: Splitter, collections: Collections, rules: tuple[Rule, ...], logs: _Logs
 ) -> tuple[list[Decision], int]:
     """Decide on named values, keys and meshes. Also count the values that are left."""
-    leaves, found_keys = Leaves(splitter), dict[Globs, keys.Key]()
+    leaves = Leaves(splitter)
+    found_keys: dict[Globs, keys.Key] = {}
     texts = {tuple(f"{glob}/{prose.NAME}" for glob in globs) for globs in logs.found}
-    is_in_log, renumbered = False, list[Globs]()
+    renumbered: list[Globs] = []
+    is_in_log = False
     for visit in walking.visits(collections, rules):
         if visit.is_file:
             is_in_log = visit.globs in logs.found and logs.found[visit.globs].is_wordy
@@ -139,13 +135,11 @@ def _of_names(
         if not is_in_mesh and visit.globs not in found_keys and (key := keys.find(visit)):
             found_keys[visit.globs] = key
     decisions = [
-        *(
-            Decision(DecisionKind.ALIGNMENT, "mesh", match=list(x), reason=_MESH)
-            for x in renumbered
-        ),
-        *(key.decision(globs) for globs, key in found_keys.items()),
-        *leaves.decisions(),
+        Decision(DecisionKind.ALIGNMENT, "mesh", match=list(globs), reason=_MESH)
+        for globs in renumbered
     ]
+    decisions += [key.decision(globs) for globs, key in found_keys.items()]
+    decisions += leaves.decisions()
     return decisions, leaves.values_left + sum(log.values_left for log in logs.found.values())
 
 

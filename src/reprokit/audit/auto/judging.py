@@ -52,6 +52,7 @@ def compare(
 def _under(
     comparison: Comparison, records: RunRecords, decisions: list[Decision]
 ) -> ComparisonOutcome:
+    """Compare two runs under the rules and rounds that follow from these decisions."""
     comparison = replace(comparison, rules=with_decisions(comparison.rules, decisions))
     patterns = [str(one.value) for one in decisions if one.kind is DecisionKind.ROUNDS]
     if patterns:
@@ -83,6 +84,7 @@ def _lies_at(path: str, decision: Decision) -> bool:
 
 
 def _not_judged(doubts: list[Decision], suggested: str) -> list[Finding]:
+    """Return an error for each place that is in doubt."""
     by_place: dict[str, list[Decision]] = defaultdict(list)
     for doubt in doubts:
         by_place[doubt.match[0].removeprefix("/")].append(doubt)

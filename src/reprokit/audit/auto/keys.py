@@ -80,7 +80,7 @@ def _columns(group: Node, visit: Visit) -> _Columns:
 
 
 def _names_rows(name: str, columns: _Columns) -> bool:
-    """Tell whether a column may say which row is which, unlike one of floats that are results.
+    """Say whether a column may say which row is which, unlike one of floats that are results.
 
     Without a header, floats count as coordinates if they rise down the first column or repeat.
     """
@@ -119,7 +119,7 @@ def _row_codes(key: tuple[str, ...], columns: _Columns) -> Values:
 
 
 def _pairs_rows(key: tuple[str, ...], one: Node, other: Node) -> bool:
-    """Tell whether a key identifies rows. It might be a result that a fault has shuffled."""
+    """Say whether a key identifies rows. It might be a result that a fault has shuffled."""
     rules = parse_rules([{"key": list(key), "scaled": _AGREEMENT}])
     plain = Comparer(parse_rules([{"scaled": _AGREEMENT}])).compare(one, other)
     keyed = Comparer(rules).compare(one, other)

@@ -152,7 +152,7 @@ def _whole(globs: Globs, ruling: Ruling) -> Decision:
 
 
 def _is_same_long_column(visit: Visit) -> bool:
-    """Tell whether all the runs have the same many strings, as a BAM file's reads are."""
+    """Say whether all the runs have the same many strings, as a BAM file's reads are."""
     if not all(isinstance(x, Array) and x.type == TEXT for x in visit.nodes.values()):
         return False
     first, *others = map(_values_of, visit.nodes.values())

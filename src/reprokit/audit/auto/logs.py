@@ -1,4 +1,7 @@
-"""Holds the runs' logs side by side, one kind of line at a time."""
+"""Holds the runs' logs side by side, one kind of line at a time.
+
+Lines are of one kind if they have the same words, and differ only in their values.
+"""
 
 from __future__ import annotations
 
@@ -131,9 +134,8 @@ class Log:
             has_hash = any(re.search(r"\d", words) for words in kind.words)
             self.values_left += len(kind.forms) - len(self._settled(kind)) + has_hash
         kept = {w: [k for k in order if k not in left_out] for w, order in self._order.items()}
-        if witnesses.differs(kept) and not witnesses.differs(
-            {w: Counter(x) for w, x in kept.items()}
-        ):
+        counts = {witness: Counter(order) for witness, order in kept.items()}
+        if witnesses.differs(kept) and not witnesses.differs(counts):
             yield LineRuling(
                 "unordered", "", "the same lines in another order", DecisionKind.DOUBT, ""
             )
@@ -151,7 +153,7 @@ class Log:
         )
 
     def agrees_otherwise(self) -> bool:
-        """Tell whether the runs have the same lines, but for the values that were ruled on."""
+        """Say whether the runs have the same lines, but for the values that were ruled on."""
         if witnesses.differs(self._order) or witnesses.differs(self._left_unread):
             return False
         return not any(
@@ -170,6 +172,7 @@ class Log:
         heading: tuple[str, ...],
         order: list[Kind],
     ) -> None:
+        """Store one line, or only its hash once enough of its kind are stored."""
         lines = self._kinds.setdefault(kind, _Lines(text.strip(), heading))
         if heading != lines.heading:
             lines.heading = tuple(line for line in lines.heading if line in heading)
@@ -185,20 +188,20 @@ class Log:
             lines.hashes[position][witness] = hash((earlier, value.text))
 
     def _judge_values(self, kind: Kind) -> dict[int, Ruling]:
+        """Return the rulings on the values of one kind of line, by their positions in it."""
         lines, found = self._kinds[kind], {}
         values = [self._value(kind, position) for position in range(len(kind.forms))]
         if not witnesses.compared(lines.counts):
             return {}
         if _is_bare(kind):  # such rows are data, unless a long log has a few of them
             is_aside = self.is_wordy and max(lines.counts.values()) <= FEW_ROWS
-            touchy = (i for i, x in enumerate(values) if x.differs and bookkeeping.is_swallowed(x))
-            return dict.fromkeys(touchy, bookkeeping.SWALLOWED) if is_aside else {}
+            lost = (i for i, x in enumerate(values) if x.differs and bookkeeping.is_swallowed(x))
+            return dict.fromkeys(lost, bookkeeping.SWALLOWED) if is_aside else {}
         is_per_rank = self._is_per_rank(kind)
         for position, value in enumerate(values):
             is_profiled = _has_a_share(kind, values, position)
-            if ruling := bookkeeping.judge(
-                replace(value, title="timings") if is_profiled else value
-            ):
+            titled = replace(value, title="timings") if is_profiled else value
+            if ruling := bookkeeping.judge(titled):
                 found[position] = ruling
             elif is_per_rank and value.differs:
                 found[position] = Ruling(_PER_RANK, DecisionKind.DOUBT)
@@ -222,27 +225,8 @@ class Log:
         if len(header) == len(cells) and len(kind.forms) > 1 and first_value >= 0:
             title = words_of(" ".join(lines.heading[:-1]))
             return Value(column, words_of(header[first_value + position]), title=title)
-        own = position
-        while own and not _HAS_WORD.search(re.sub(r"\b(?:by|x)\b", "", kind.words[own])):
-            if kind.quantities[own - 1] and not kind.quantities[position]:
-                break  # a number without a unit is of another quantity than one with a unit
-            own -= 1
-        last = position + 1
-        while last < len(kind.forms) and kind.words[last] in ("by", "x", "|"):
-            last += 1
-        label = re.split(r"[,;|](?=.*[^\W\d_])", kind.words[own])[-1]
-        after = re.split(r"[,;|]", kind.words[last])[0]
-        labels_next = last < len(kind.forms) and after == kind.words[last]
-        if own and label == kind.words[own] and not label.endswith((":", "=")):
-            follows_unit = any(
-                token.unit for token in next(iter(lines.rows.values()))[0][own - 1 : own]
-            )
-            label = label.partition(" ")[2] if follows_unit and " " in label else label
-        # In `0.5 s cpu 0.2 s` the word is the next value's, and in `0.5s CPU 0.2s WALL` it is not.
-        is_one_word = labels_next and " " not in words_of(after)
-        is_prefix = is_one_word and not _HAS_WORD.match(kind.words[last + 1])
-        if labels_next and (is_prefix or after.endswith((":", "=")) or not _has_unit(column)):
-            after = ""
+        label = _words_before(kind, position, next(iter(lines.rows.values()))[0])
+        after = _words_after(kind, position, has_unit=_has_unit(column))
         title = words_of(" ".join(lines.heading))
         if len(kind.forms) == 1 and not vocabulary.TIMINGS.search(title):
             title = ""  # a line with one value need not be a row of what stands above it
@@ -250,12 +234,12 @@ class Log:
         return Value(column, words_of(label), words_of(after), title, is_option=is_option)
 
     def _is_per_rank(self, kind: Kind) -> bool:
-        """Tell whether a line gives a least, a mean and a most that are one number on one rank.
+        """Say whether a line gives a least, a mean and a most that are one number on one rank.
 
         A line of counts right below such a one goes with it.
         """
 
-        def is_so(one: Kind | None) -> bool:
+        def has_statistics(one: Kind | None) -> bool:
             if not one or not _OVER_RANKS.match(words_of(self._kinds[one].example)):
                 return False
             rows = (
@@ -266,7 +250,8 @@ class Log:
 
         rows = (row for rows in self._kinds[kind].rows.values() for row in rows)
         are_counts = len(kind.forms) > 2 and all(x.text.isdigit() for row in rows for x in row)
-        return is_so(kind) or (are_counts and all(map(is_so, self._kinds[kind].before.values())))
+        above = self._kinds[kind].before.values()
+        return has_statistics(kind) or (are_counts and all(map(has_statistics, above)))
 
     def _left_out(self, kind: Kind) -> Ruling | None:
         """Rule on a kind of line that the runs do not all print equally often."""
@@ -293,11 +278,9 @@ class Log:
             positions = set(range(len(kind.forms))) - self._settled(kind)
             differs = any(self._value(kind, i).differs for i in positions if lines.rows)
             is_unmeasured = any(one != other for one, other in of_user)
-            return (
-                "lines that a control run prints more or less often"
-                if is_unmeasured and differs
-                else None
-            )
+            if is_unmeasured and differs:
+                return "lines that a control run prints more or less often"
+            return None
         if _is_ornament(kind):
             return "lines without a word or a number that some of the runs print more often"
         if not all(own.values()):
@@ -319,7 +302,7 @@ class Log:
         return is_ruled or bool(vocabulary.OF_THE_LAYOUT.search(text))
 
     def _is_reworded(self, kind: Kind) -> bool:
-        """Tell whether other runs print another line in its place, as `failed` for `passed`."""
+        """Say whether other runs print another line in its place, as `failed` for `passed`."""
         if self._is_of_the_layout(kind):
             return False
         block = [one for one in self._unshared() if self._anchor(one) == self._anchor(kind)]
@@ -332,9 +315,11 @@ class Log:
         )
 
     def _printers(self, kind: Kind) -> set[Witness]:
+        """Return the compared runs that print such a line."""
         return set(witnesses.compared(self._kinds[kind].counts))
 
     def _unshared(self) -> list[Kind]:
+        """Return the kinds of worded line that only some of the compared runs print."""
         every = len(witnesses.compared(self._order))
         worded = (kind for kind in self._kinds if not (_is_ornament(kind) or _is_bare(kind)))
         return [kind for kind in worded if 0 < len(self._printers(kind)) < every]
@@ -370,15 +355,42 @@ class Log:
         )
 
 
+def _words_before(kind: Kind, position: int, row: Sequence[Token]) -> str:
+    """Return a value's label. Values in a list, as in `grid 2 x 4`, share the first one's."""
+    first = position
+    while first and not _HAS_WORD.search(re.sub(r"\b(?:by|x)\b", "", kind.words[first])):
+        if kind.quantities[first - 1] and not kind.quantities[position]:
+            break  # a number without a unit is of another quantity than one with a unit
+        first -= 1
+    label = re.split(r"[,;|](?=.*[^\W\d_])", kind.words[first])[-1]
+    is_unpunctuated = label == kind.words[first] and not label.endswith((":", "="))
+    if first and is_unpunctuated and row[first - 1].unit and " " in label:
+        return label.partition(" ")[2]  # its first word goes with the value before, as in `2 s CPU`
+    return label
+
+
+def _words_after(kind: Kind, position: int, *, has_unit: bool) -> str:
+    """Return the words that follow a value, unless they are the next value's label."""
+    last = position + 1
+    while last < len(kind.forms) and kind.words[last] in ("by", "x", "|"):
+        last += 1
+    after = re.split(r"[,;|]", kind.words[last])[0]
+    if last == len(kind.forms) or after != kind.words[last]:
+        return after
+    # In `0.5 s cpu 0.2 s` the word is the next value's, and in `0.5s CPU 0.2s WALL` it is not.
+    is_prefix = " " not in words_of(after) and not _HAS_WORD.match(kind.words[last + 1])
+    return "" if is_prefix or after.endswith((":", "=")) or not has_unit else after
+
+
 def _has_a_share(kind: Kind, values: Sequence[Value], position: int) -> bool:
-    """Tell whether a time is followed by a percentage that varies, as in a profile."""
+    """Say whether a time is followed by a percentage that varies, as in a profile."""
     if kind.quantities[position : position + 2] != ("time", "%"):
         return False
     return values[position + 1].is_erratic and not _HAS_WORD.search(kind.words[position + 1])
 
 
 def _has_a_time(kind: Kind, found: Mapping[int, Ruling]) -> bool:
-    """Tell whether a line has a timing, or a time that is in doubt."""
+    """Say whether a line has a timing, or a time that is in doubt."""
     return any(x == bookkeeping.TIMING or kind.quantities[i] == "time" for i, x in found.items())
 
 
@@ -399,13 +411,13 @@ def _locates_an_extreme(kind: Kind, value: Value) -> bool:
 
 
 def _is_bare(kind: Kind) -> bool:
-    """Tell whether a line is a row of nothing but numbers."""
+    """Say whether a line is a row of nothing but numbers."""
     has_words = any(map(_HAS_WORD.search, kind.words)) or any(kind.quantities)
     return set(kind.forms) == {Form.NUMBER} and not has_words
 
 
 def _is_ornament(kind: Kind) -> bool:
-    """Tell whether a line is only a horizontal rule, a bracket or the like."""
+    """Say whether a line is only a horizontal rule, a bracket or the like."""
     return not kind.forms and not _HAS_WORD.search(kind.words[0])
 
 

@@ -11,6 +11,7 @@ import yaml
 
 from reprokit.audit.auto.rules import Entry, entries
 from reprokit.audit.outputs.rounds import EVERYTHING
+from reprokit.audit.placeholders import as_text
 from reprokit.core.result import Json
 from reprokit.report import wording
 from reprokit.report.results import Decision, DecisionKind
@@ -114,11 +115,7 @@ def _flow(value: object) -> str:
         return yaml.safe_dump(
             value, default_style=style, width=math.inf, allow_unicode=True
         ).strip()
-    return (
-        {None: "null", True: "true", False: "false"}[value]
-        if isinstance(value, bool | None)
-        else str(value)
-    )
+    return "null" if value is None else as_text(value)
 
 
 def _key(key: str) -> str:

@@ -90,6 +90,7 @@ class Splitter:
         )
 
     def split(self, line: str) -> tuple[Kind, list[Token]]:
+        """Return a line's kind and its values."""
         words, tokens, position = [], [], 0
         for found in self._value.finditer(line):
             words.append(" ".join(line[position : found.start()].split()))
@@ -129,9 +130,9 @@ def _token(found: re.Match[str]) -> Token:
         parts = re.findall(r"(\d+(?:\.\d*)?) *([dhms])", found[0].lower())
         seconds = sum(float(x) * _PARTS[unit] for x, unit in parts)
         return Token(found[0], Form.NUMBER, seconds, "s")
-    return Token(
-        found[0], Form.RUN if found["run"] else Form.HOST if found["host"] else Form.MOMENT
-    )
+    if found["run"]:
+        return Token(found[0], Form.RUN)
+    return Token(found[0], Form.HOST if found["host"] else Form.MOMENT)
 
 
 def expression(
@@ -156,7 +157,7 @@ def _escaped(word: str) -> str:
 
 
 def _shape(samples: Sequence[Token], *, may_change: bool, has_words: bool) -> str:
-    """Write an expression for values like these. It never gives back a digit, and so is quick."""
+    """Write an expression for values like these. Its digits never backtrack, so it is quick."""
     form, texts = samples[0].form, {sample.text for sample in samples}
     if form is Form.RUN:
         return RUN_PATH
@@ -184,14 +185,17 @@ def _one_of(shapes: Iterable[str]) -> str:
 
 
 def _shape_of_moment(text: str) -> str:
-    """Only a time of day makes sure that a word is a month: `Dec 29` must not meet `errors 3`."""
+    """Write an expression for dates and times like this one.
+
+    Without a time of day its words must be months or weekdays, or `Dec 29` would match `errors 3`.
+    """
     word = "[A-Za-z]+" if re.search(CLOCK, text) else f"(?i:{_WEEKDAY}|{_MONTH})"
-    shapes = (
-        r"\s*\d++"
-        if x.isdigit()
-        else rf"\s*{word}"
-        if x.isalpha()
-        else _escaped(x).replace(" ", r"\s*")
-        for x in re.findall(r"\d+|[^\W\d_]+| ?[^\w\s]|_", text)
-    )
+    shapes = []
+    for part in re.findall(r"\d+|[^\W\d_]+| ?[^\w\s]|_", text):
+        if part.isdigit():
+            shapes.append(r"\s*\d++")
+        elif part.isalpha():
+            shapes.append(rf"\s*{word}")
+        else:
+            shapes.append(_escaped(part).replace(" ", r"\s*"))
     return "".join(shapes).removeprefix(r"\s*")

@@ -55,7 +55,7 @@ def visits(
 
 
 def insists_on(scope: Scope, rules: tuple[Rule, ...]) -> bool:
-    """Tell whether a rule asks for all at a place to be compared, or sets all of it aside."""
+    """Say whether a rule asks for all at a place to be compared, or sets all of it aside."""
     wanted = (rule for rule in rules if rule.get("ignore", "") is None)
     is_wanted = any(not rule.match or scope.applied.intersection(rule.match) for rule in wanted)
     return is_wanted or scope.settings.bitwise or scope.skipped

@@ -28,7 +28,6 @@ class Witness:
     threads: int
     started: float
     ended: float
-    seconds: float
     hosts: tuple[str, ...]
     process_ids: frozenset[int]
 
@@ -42,7 +41,6 @@ class Witness:
             threads=recipe.threads,
             started=started,
             ended=record.ended or started,
-            seconds=record.seconds or 0.0,
             hosts=tuple(record.seen.hosts) if record.seen else (),
             process_ids=frozenset(record.process_ids),
         )
@@ -54,7 +52,7 @@ def compared(found: Mapping[Witness, T]) -> dict[Witness, T]:
 
 
 def differs(found: Mapping[Witness, object]) -> bool:
-    """Tell whether the runs that are compared do not all have the same."""
+    """Say whether the runs that are compared do not all have the same."""
     return any(one != other for one, other in itertools.pairwise(compared(found).values()))
 
 
@@ -71,7 +69,7 @@ def with_controls(found: Mapping[Witness, T], *kinds: ControlKind) -> list[tuple
 
 
 def are_apart(pairs: Sequence[tuple[Sequence[float], Sequence[float]]], share: float) -> bool:
-    """Tell whether in some pair of series two numbers differ by more than a share of their size."""
+    """Say whether in some pair of series two numbers differ by more than a share of their size."""
     return any(
         abs(x - y) > share * max(abs(x), abs(y))
         for one, other in pairs

@@ -53,8 +53,8 @@ def compare(
     if overall.errors:
         return summarise(overall, {}, {})
     judged = verify.thread_axis(planned, records, bits_differ=False)
-    if judged and judged[1].status == proof.CONTRADICTED:
-        overall += Result.error("run_failed", f"not run as asked: {judged[1].seen}")
+    if judged and judged.check.status == proof.CONTRADICTED:
+        overall += Result.error("run_failed", f"not run as asked: {judged.check.seen}")
     every = [reduced[one.record] for one in ensemble.reductions]
     notes = {repr(finding): finding for one in every for finding in one.findings}
     overall += Result(

@@ -8,9 +8,7 @@ from collections.abc import Mapping
 
 from reprokit import own_files
 from reprokit.audit.execute.setup import Setup
-from reprokit.launch import environment, handshake, rounding
-
-_OF_THE_LOADER = ("LD_PRELOAD", "LD_LIBRARY_PATH", "ASAN_OPTIONS")
+from reprokit.launch import environment, handshake, preload, rounding
 
 
 def write(setup: Setup, command: str, resuming: Mapping[str, str]) -> str:
@@ -29,7 +27,7 @@ def write(setup: Setup, command: str, resuming: Mapping[str, str]) -> str:
     if resuming:
         lines.append(f'export {handshake.RUN}="$(pwd -P)"')
     if run.rounding:
-        before = {key: setup.variables[key] for key in _OF_THE_LOADER if key in setup.variables}
+        before = {key: x for key, x in setup.variables.items() if key in preload.VARIABLES}
         exports = rounding.variables(before, run.rounding).items()
         exported = "".join(f"export {key}={shlex.quote(x)}\n" for key, x in exports)
         command = exported + command

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from reprokit.audit.model import Comparison, Run
 from reprokit.audit.records import RunRecords
@@ -159,12 +160,19 @@ class Verifier:
         )
 
 
+class ThreadCheck(NamedTuple):
+    """The run of a pair that was given more threads, and whether it heeded them."""
+
+    run: Run
+    check: Check
+
+
 def thread_axis(
     comparison: Comparison, records: RunRecords, *, bits_differ: bool
-) -> tuple[Run, Check] | None:
+) -> ThreadCheck | None:
     """Judge whether the program heeded `threads`, from the two runs of a comparison.
 
-    Returns the run that was given more, with its check; None if these two cannot tell.
+    Returns None if these two cannot tell.
     """
     runs = comparison.reference.run, comparison.candidate.run
     low, high = sorted(runs, key=lambda run: run.recipe.threads)
@@ -176,10 +184,9 @@ def thread_axis(
     ensemble = comparison.ensemble
     is_logged = ensemble.confirms_setting if ensemble else low.confirm != high.confirm
     if same_ranks and is_logged:
-        return high, Check("threads", str(more), CONFIRMED, "the log says so")
+        return ThreadCheck(high, Check("threads", str(more), CONFIRMED, "the log says so"))
     # Without a launcher, the ranks may be threads themselves.
     if not (of_low.census and of_high.census and (same_ranks or high.recipe.launched)):
         return None
-    return high, threads.of_two_runs(
-        fewer, of_low.census, more, of_high.census, bits_differ=bits_differ
-    )
+    check = threads.of_two_runs(fewer, of_low.census, more, of_high.census, bits_differ=bits_differ)
+    return ThreadCheck(high, check)

@@ -10,14 +10,12 @@ from pathlib import Path
 from reprokit.audit.model import Run
 from reprokit.launch import failures, machine
 from reprokit.launch.proof import CONTRADICTED, Check
-from reprokit.launch.trace import FileUse, Process
-
-_WRITING = ("write", "append", "update")
+from reprokit.launch.trace import WRITING, FileUse, Process
 
 
 def first_opened(run: Run, processes: Sequence[Process]) -> dict[str, float]:
     """Return when each file was first opened to be written."""
-    writes = [use for use, _ in _inside(run, processes) if use.action in _WRITING]
+    writes = [use for use in _inside(run, processes) if use.action in WRITING]
     return {use.path: use.time for use in reversed(writes)}
 
 
@@ -26,7 +24,7 @@ def copied(run: Run, processes: Sequence[Process]) -> list[str]:
     earlier = run.folder.absolute() / "from"
     copying = set()
     for process in processes:
-        opens = [use for use in process.files if use.action in ("read", *_WRITING)]
+        opens = [use for use in process.files if use.action in ("read", *WRITING)]
         copying |= {
             write.time
             for read, write in itertools.pairwise(opens)
@@ -34,7 +32,7 @@ def copied(run: Run, processes: Sequence[Process]) -> list[str]:
             and read.path.startswith(f"{earlier}/")
             and os.path.basename(read.path) == os.path.basename(write.path)
         }
-    rewrites = (use for use, _ in _inside(run, processes) if use.action in ("write", "update"))
+    rewrites = (use for use in _inside(run, processes) if use.action in ("write", "update"))
     last = {use.path: use.time for use in rewrites}
     return [
         name
@@ -49,7 +47,7 @@ def _size(path: Path) -> int | None:
 
 def left_behind(run: Run, processes: Sequence[Process]) -> list[str]:
     """Warn of files that the program would have found, had it run in the working directory."""
-    names = {use.path for use, _ in _inside(run, processes) if use.action in ("absent", "missed")}
+    names = {use.path for use in _inside(run, processes) if use.action in ("absent", "missed")}
     return [
         f"it looked for {name}, which is in your working directory but not among its inputs"
         for name in sorted(names)
@@ -67,7 +65,7 @@ def unread_input(processes: Sequence[Process]) -> Iterator[Check]:
         if is_helper or process.status or process.is_shell or failures.is_harmless(process.name):
             continue
         given = {os.path.basename(word.rpartition("=")[2]) for word in process.arguments}
-        written = {use.path for use in process.files if use.action in _WRITING}
+        written = {use.path for use in process.files if use.action in WRITING}
         read = [use.path for use in process.files if use.action == "read"]
         missed = [
             (use.path, os.path.basename(use.path))
@@ -93,13 +91,13 @@ def _is_input(path: str, reader: Process) -> bool:
     return not (is_code or machine.is_installed(path) or machine.is_passing(path))
 
 
-def _inside(run: Run, processes: Sequence[Process]) -> list[tuple[FileUse, Process]]:
+def _inside(run: Run, processes: Sequence[Process]) -> list[FileUse]:
     """Return the uses of files in the run's folder in order, with paths that count from it."""
     work = f"{run.work.resolve()}/"
     uses = [
-        (use._replace(path=os.path.normpath(use.path.removeprefix(work))), process)
+        use._replace(path=os.path.normpath(use.path.removeprefix(work)))
         for process in processes
         for use in process.files
         if use.path.startswith(work)
     ]
-    return sorted(uses, key=lambda pair: pair[0].time)
+    return sorted(uses, key=lambda use: use.time)

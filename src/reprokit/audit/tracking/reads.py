@@ -15,7 +15,7 @@ from functools import cache
 from reprokit.audit.model import digest
 from reprokit.audit.records import Listing
 from reprokit.launch import machine, preload
-from reprokit.launch.trace import FileUse, Process
+from reprokit.launch.trace import WRITING, FileUse, Process
 
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]*pyc$")
 _OF_PYTHON = (".py", ".pyc", ".so")
@@ -50,7 +50,7 @@ def gather(
         path = outside(named)
         if not path:
             continue
-        if action in ("write", "append", "update"):
+        if action in WRITING:
             reads.written[path] = None
         if action == "write":
             made.add(path)

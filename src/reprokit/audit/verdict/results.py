@@ -205,10 +205,10 @@ def _run(run: Run, case: Case, records: AuditRecords) -> RunResult:
         judged = verify.thread_axis(planned, records.runs, bits_differ=differ)
         # That holds for its repeats too, and for the other runs of its ensemble.
         if judged and (
-            judged[0].recipe == run.recipe
-            or (planned.ensemble and _setting(judged[0], planned) == _setting(run, planned))
+            judged.run.recipe == run.recipe
+            or (planned.ensemble and _setting(judged.run, planned) == _setting(run, planned))
         ):
-            thread_checks.append(judged[1])
+            thread_checks.append(judged.check)
     record, software = records.runs[run.record], records.installed_for(run)
     return run_results.of_run(run, case, record, thread_checks, software, records.invocation)
 

@@ -119,15 +119,9 @@ class AuditReportJob(ReportJob):
 
     def needs(self) -> Sequence[Job]:
         runs = [last_job_of(run) for case in self.planned.cases for run in case.runs]
-        return [
-            *self._builds(),
-            *runs,
-            *{
-                x.output: x for job in self._comparisons() for x in preparations(job.planned)
-            }.values(),
-            *self._comparisons(),
-            *self._agreements(),
-        ]
+        comparisons = self._comparisons()
+        prepared = {job.output: job for one in comparisons for job in preparations(one.planned)}
+        return [*self._builds(), *runs, *prepared.values(), *comparisons, *self._agreements()]
 
     def result(self, context: Context) -> SavedResult:
         audit, read = self.planned, context.output_of

@@ -1,4 +1,4 @@
-"""Makes an audit's small comparisons where the workflow runs, since a queue makes each job dear.
+"""Makes an audit's small comparisons where the workflow runs, to save a wait in the queue for each.
 
 Their sizes are known only once the runs have ended, so this is one of Snakemake's checkpoints. Its
 output lists the comparisons that it left, which are then submitted.
