@@ -250,7 +250,7 @@ def test_a_fault_in_an_audit_gets_its_message(case, body, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("results: out", "no `audits` and no `diffs`"),
+        ("results: out", "no `audits`, `diffs` or `pipelines`"),
         ("audit: {a: {command: x}}", "did you mean 'audits'"),
         ("- a", "must hold keys"),
         ("audits: {../up: {command: x}}", "must be a name"),
