@@ -80,7 +80,10 @@ def as_controls(given: Sequence[object], candidate: object) -> dict[Control, Tre
         if path and not os.path.exists(formats.split_location(path)[0]):
             raise UsageError(f"the control {path} does not exist")
         if _is_same(control, candidate):
-            raise UsageError("the candidate is among the controls, and would excuse itself")
+            raise UsageError(
+                "the candidate is among the controls, so its own error would count as noise; leave "
+                "it out"
+            )
         controls[Control(path or str(number), ControlKind.USER)] = _tree(control)
     return controls
 

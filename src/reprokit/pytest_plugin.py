@@ -47,7 +47,9 @@ class _Golden:
         """Compare a value with its golden copy. When blessing, store it unless it agrees."""
         __tracebackhide__ = True
         if name in self._used:
-            raise reprokit.UsageError("a test's golden copies need names of their own; give one")
+            raise reprokit.UsageError(
+                "this test has two golden copies of the same name; give each its own `name`"
+            )
         self._used.add(name)
         path = self._path(name, value)
         blessing = self._test.config.getoption(BLESS)

@@ -85,7 +85,7 @@ def test_a_link_counts_by_its_target(diff, pack):
 @every_kind
 def test_a_member_is_not_hidden_by_a_later_one_of_its_name(diff, pack):
     one, other = (pack([("a", text), ("./a", "last")]) for text in ("yes", "no"))
-    assert "one name" in refusal(diff(one, other))
+    assert "the same name" in refusal(diff(one, other))
 
 
 @pytest.mark.parametrize("length", [700, 1024, 2048])

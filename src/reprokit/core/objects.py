@@ -203,7 +203,10 @@ def _code(value: Any) -> Tree:
     for part in value.__qualname__.split("."):
         found = getattr(found, part, None)
     if found is not value and not isinstance(value, type):
-        raise ReadError(f"the function {name} is not known by its name; add an ignore rule for it")
+        raise ReadError(
+            f"the function {name} cannot be looked up by its name, as with a lambda or a closure; "
+            "add an ignore rule for it"
+        )
     return constant("code", name)
 
 
@@ -243,7 +246,8 @@ def uniform(items: list[Any], loose: bool = False) -> Array | None:
             return None  # a list that holds itself
         if (len(items) - len(rows)) * shape[-1] > MOST_REPEATED:
             raise ReadError(
-                f"a list repeats its rows for over {MOST_REPEATED:,} values; make it an array"
+                f"a list holds the same rows many times, for over {MOST_REPEATED:,} values in all; "
+                "make it an array"
             )
         above |= rows
         items = [item for row in items for item in row]
@@ -270,8 +274,8 @@ def by_name(items: Iterable[tuple[object, T]]) -> dict[Name, T]:
             name = key if type(key) in (str, np.str_) else Item(_key_text(key))
         except RecursionError:
             raise ReadError(
-                "a key or a set's member leads back to itself, so it cannot be paired; "
-                "set it aside with an ignore rule"
+                "a key or a set's member refers to itself, so it cannot be paired; set it aside "
+                "with an ignore rule"
             ) from None
         if name in named:
             raise ReadError(f"two keys are both spelt {name}, so they cannot be told apart")

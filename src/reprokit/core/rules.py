@@ -192,7 +192,9 @@ class Settings:
         None, _parse_limit, "... or if |c-r| <= SCALED * its array's largest |r|"
     )
     noise: float | None = _key(
-        None, _parse_noise, "... or if within NOISE times what the controls show; true is 10"
+        None,
+        _parse_noise,
+        "... or if within NOISE times the noise that control runs measure; true means 10",
     )
     l2: float | None = _key(None, _parse_limit, "an array must have norm(c-r) <= L2 * norm(r)")
     log_energy_ratio: float | None = _key(
@@ -219,7 +221,10 @@ class Settings:
     stitch: tuple[Stitch, ...] = _key((), _parse_stitches, "join pieces such as 'u.{rank}.npy'")
     mesh: bool = _key(False, _parse_bool, "match a mesh's points by position, and merge its pieces")
     where: str | None = _key(
-        None, _parse_text, "only cells count where this sibling array of the reference is not zero"
+        None,
+        _parse_text,
+        "compare only the cells where this mask, an array beside them in the reference, is not "
+        "zero",
     )
     period: float | None = _key(None, _parse_period, "compare values modulo this")
     sign_axis: int | None = _key(
@@ -227,7 +232,9 @@ class Settings:
     )
     follow_links: bool = _key(False, _parse_bool, "compare what HDF5 links lead to")
     all_attributes: bool = _key(False, _parse_bool, "compare attributes such as `history` too")
-    reader: str | None = _key(None, _parse_text, "the reader, where name and content do not tell")
+    reader: str | None = _key(
+        None, _parse_text, "the reader to use, if a file's name and content do not show its format"
+    )
     dtype: str | None = _key(
         None, _parse_dtype, "the elements' type, for the readers raw and fortran"
     )

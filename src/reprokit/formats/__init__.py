@@ -119,7 +119,7 @@ def _opened_as_parent(tree: Tree, settings: Settings, resources: ExitStack) -> N
     """Open a tree in order to find a place below it, following links."""
     node = opened(tree, replace(settings, follow_links=True), resources)
     if node.undecoded:
-        raise ReadError(f"no place can be found in it: {node.warning}")
+        raise ReadError(f"it cannot be searched for that place: {node.warning}")
     return node
 
 
@@ -193,7 +193,7 @@ def _why_as_text(path: Path, known: Format, settings: Settings) -> str | None:
     cause = f"it has over {known.largest:,} bytes"
     if settings.text_places:
         cause = f"a rule names its `{min(settings.text_places)}`"
-    return f"read as text, since {cause}; `reader: {name}` reads it by its names"
+    return f"read as text, since {cause}; `reader: {name}` reads its structure"
 
 
 def _read(path: Path, known: Format, settings: Settings, resources: ExitStack) -> Tree:

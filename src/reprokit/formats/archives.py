@@ -100,7 +100,7 @@ def _as_folder(
     try:
         special = _extract(members, top, effort.allowed(path.stat().st_size, settings))
     except (FileExistsError, NotADirectoryError):
-        return raw.undecoded(path, resources, "two of its members have one name")
+        return raw.undecoded(path, resources, "two of its members have the same name")
     except NotImplementedError as error:
         return raw.undecoded(path, resources, f"it cannot be unpacked ({error})")
     except ReadError:
@@ -126,8 +126,8 @@ def _extract(members: Iterable[_Member], top: Path, room: float) -> dict[Name, T
         room -= member.size
         if room < 0:
             raise ReadError(
-                "it unpacks to a size out of all proportion to its own; unpack it yourself, "
-                "or name its `reader` in a rule to have it read all the same"
+                "it unpacks to a size out of all proportion to its own; unpack it yourself, or "
+                "name its `reader` in a rule to have it read all the same"
             )
         if member.special:
             if "/".join(parts) in special:

@@ -95,7 +95,7 @@ def from_stream(file: IO[bytes], size: int, resources: ExitStack) -> Tree:
         region = Region(file, file.tell(), math.prod(shape) * dtype.itemsize)
         position = region.start + region.size
         if position > size:
-            raise ReadError(f"it has {size:,} bytes of {position:,}: {CUT_SHORT}")
+            raise ReadError(f"it has {size:,} bytes but needs {position:,}: {CUT_SHORT}")
         if fortran_order and not can_be_mapped(file):
             region = Region(copied(file, resources), region.start, region.size)
         strides = fortran_strides(shape) if fortran_order else None

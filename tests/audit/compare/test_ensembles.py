@@ -65,7 +65,10 @@ def test_without_it_the_diagnosis_points_there(tmp_path):
     """
     project = Project(tmp_path, config, sampler=SAMPLER)
     assert project.quick_audit() == 1
-    assert "another random stream" in project.result("a")["comparisons"][0]["diagnosis"]["advice"]
+    assert (
+        "like different random numbers"
+        in project.result("a")["comparisons"][0]["diagnosis"]["advice"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def test_each_round_is_a_family_of_its_own():
         ({"u.0": [1.0], "u.2": [2.0]}, "piece 1 is missing"),
         ({"u.2": [1.0], "u.3": [2.0]}, "piece 1 is missing"),
         ({"u.0": [1.0], f"u.{10**30}": [2.0]}, "piece 1 is missing"),
-        ({"u.0": [1.0], "u.{rank}": [2.0]}, "lies beside its own pieces"),
+        ({"u.0": [1.0], "u.{rank}": [2.0]}, "both whole and in pieces"),
         ({"u.1": [1.0], "u.01": [2.0]}, "the same number"),
         ({"u.0": [[1.0]], "u.1": [[2.0, 3.0]]}, "cannot be joined along axis 0"),
         ({"u.0": np.float32([1]), "u.1": np.float64([2])}, "cannot be joined"),
@@ -134,7 +134,7 @@ def test_what_all_pieces_share_is_compared_once(tmp_path):
 
 
 def test_a_pattern_that_meets_nothing_is_a_warning():
-    assert "met no piece" in reprokit.diff([1.0], [1.0], stitch="u.{rank}").warnings[0]
+    assert "matched no piece" in reprokit.diff([1.0], [1.0], stitch="u.{rank}").warnings[0]
 
 
 @pytest.mark.parametrize(

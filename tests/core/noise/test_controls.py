@@ -57,7 +57,7 @@ def test_the_noise_of_one_variable_does_not_excuse_another():
 def test_a_control_of_no_use_gives_no_tolerance(control):
     result = judged(noisy(SIZES, 3, 1e-15), controls=[control])
     assert result.verdict == "different"
-    assert "no noise excuses it" in sole(result).message
+    assert "`noise` gives it no tolerance" in sole(result).message
     assert any("the control 1 gives no tolerance" in warning for warning in result.warnings)
 
 
@@ -142,7 +142,7 @@ def test_the_command_takes_controls_but_not_the_candidate_as_one(tmp_path):
     assert project.run(*line, "k.npy", "--json", "out.json") == 0
     assert check_result(project / "out.json")["diagnosis"]["control"] == "k.npy"
     assert project.run(*line, "./c.npy") == 2
-    assert "would excuse itself" in project.last.stderr
+    assert "would count as noise" in project.last.stderr
 
 
 def test_one_noisy_variable_among_many_does_not_loosen_the_fixed_rules_of_all():

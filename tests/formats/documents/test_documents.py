@@ -133,7 +133,7 @@ def test_yaml_aliases_are_followed_up_to_a_limit(tmp_path):
     assert diff(merged, "a: {x: 1, y: 2}\nb: {x: 1, y: 3}").verdict == "identical"
     levels = [f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 30}]" for i in range(20)]
     assert "aliases" in refusal(diff("\n".join(["a0: &a0 [1]", *levels])))
-    assert "no anchor" in refusal(diff("a: &a [*a]"))
+    assert "complete anchor" in refusal(diff("a: &a [*a]"))
 
 
 def test_yaml_tags_are_compared_and_never_run(tmp_path):

@@ -16,7 +16,7 @@ HUGE = (10**7, 10**7)
 
 
 def refused(path):
-    return "too many to go through" in refusal(diff(path, path))
+    return "would take too long" in refusal(diff(path, path))
 
 
 @pytest.mark.parametrize(

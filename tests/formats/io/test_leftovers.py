@@ -95,7 +95,7 @@ def test_the_spare_end_of_a_file_made_in_memory_is_listed(tmp_path, made):
     content, diff = made("netcdf4").read_bytes(), differ(tmp_path, ".nc")
     result = diff(content.ljust(1 << 16, b"x"), content.ljust(1 << 16, b"y"))
     assert result.verdict == "identical"
-    assert "spare end" in sole(result).message
+    assert "unused end" in sole(result).message
     assert not diff(content, (content * 2).ljust(1 << 16, b"x")).passed
     assert not diff(content, content.ljust(1 << 17, b"x")).passed
 

@@ -102,7 +102,7 @@ def test_a_file_that_lacks_a_stretch_never_passes(tmp_path, suffix, mode):
         (rb'(Name="T".*?>\s*)\S+', rb"\1 1.0-100", "1.0-100"),
         (rb'(Name="T".*?>\s*)\S+', rb"\1 ****", "T is not all Float64"),
         (rb'NumberOfCells="4"', rb'NumberOfCells="3"', "has 4 values in place of 3"),
-        (rb'(Name="connectivity".*?>\s*)0', rb"\g<1>9", "not among its 6"),
+        (rb'(Name="connectivity".*?>\s*)0', rb"\g<1>9", "not among the mesh's 6"),
         (rb"(?s)<Cells>.*</Cells>", b"", "declares Cells"),
     ],
 )

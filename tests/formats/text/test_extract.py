@@ -55,7 +55,7 @@ def test_matches_in_any_order_are_rows(diff):
     assert diff(reference, "rank 1 has 2.5\nrank 0 has 1.5\n", **rules).verdict == "identical"
     assert diff(reference, "rank 1 has 1.5\nrank 0 has 2.5\n", **rules).verdict == "different"
     several = diff(reference, extract=[pattern, "(?P<first>^r)"], unordered=True)
-    assert "needs one pattern" in refusal(several)
+    assert "give a single pattern" in refusal(several)
 
 
 def test_a_binary_file_is_compared_whole(tmp_path):

@@ -59,7 +59,7 @@ def test_the_right_gradient_passes_and_the_wrong_ones_fail(name, seed):
         ),
         (lambda x: 1 / 0, lambda x: 1.0, 1.0, "error", "f raised ZeroDivisionError"),
         (np.sin, lambda x: 1 / 0, 1.0, "error", "raised ZeroDivisionError"),
-        (lambda x: x * x, lambda x: 2 * x, 3, "error", "integers are left alone"),
+        (lambda x: x * x, lambda x: 2 * x, 3, "error", "integers are not differentiated"),
     ],
 )
 def test_hard_cases(f, grad, x, verdict, word):

@@ -135,7 +135,7 @@ def test_a_pass_says_how_large_a_fault_it_may_have_missed():
     result = outcome(lambda x: (x * x).sum(), x, rtol=0.05, grad=lambda x: 2 * x)
     assert (result.verdict, "may be missed" in result.warnings[0]) == ("close", True)
     result = outcome(lambda x: (x * x).sum(), X, grad=lambda x: 2 * x)
-    assert (result.warnings, "may be missed below" in said(result)) == ([], True)
+    assert (result.warnings, "may be missed if it is below" in said(result)) == ([], True)
 
 
 @pytest.mark.parametrize(

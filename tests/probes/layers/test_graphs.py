@@ -123,7 +123,7 @@ def test_faults_that_vanish_under_capture_are_reduced_beside_an_ordinary_one(str
     ("candidate", "options", "word"),
     [
         (backend(relu=lambda a: 1 / 0), {}, "relu: the candidate raised ZeroDivisionError"),
-        (lambda steps, values, wanted: {}, {}, "the candidate did not give it"),
+        (lambda steps, values, wanted: {}, {}, "the candidate did not return this value"),
         (backend(), {"ignore": "*"}, "nothing was compared"),
         (backend(), {"only": "misspelt"}, "met nothing"),
     ],
@@ -279,7 +279,7 @@ def test_branches_sequences_and_a_backend_of_ones_own(tmp_path):
     ("options", "candidate", "word"),
     [
         ([], "onnxruntime:cuda", "has no provider"),
-        ([], "onnxruntime:azure", "took no node"),
+        ([], "onnxruntime:azure", "accepted none of the nodes"),
         ([], "tensorrt", "unknown backend"),
         ([], "absent.py:run", "does not load"),
         (["--inputs", "absent.npz"], "onnxruntime", "np.savez"),
@@ -331,5 +331,5 @@ def test_a_mask_does_not_set_the_scale():
     sides = [arithmetic(np.copy, lambda y, gain=gain: y * gain + mask) for gain in (1, 2)]
     result = reprokit.compare_layers(*sides, inputs, model=CHAIN_OF_TWO, scaled=1e-4)
     assert result.culprits == ["1"]
-    with pytest.raises(reprokit.UsageError, match="needs a torch module"):
+    with pytest.raises(reprokit.UsageError, match="reference is a torch module"):
         reprokit.compare_layers(*sides, inputs, model=CHAIN_OF_TWO, noise=True)

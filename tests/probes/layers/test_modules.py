@@ -172,7 +172,7 @@ def test_a_candidate_that_raises_and_things_that_are_no_modules(pair):
     pair[1].head = nn.Linear(3, 3)
     result = reprokit.compare_layers(*pair)
     assert (result.verdict, "the candidate raised" in result.findings[0].message) == ("error", True)
-    with pytest.raises(reprokit.UsageError, match="no torch module"):
+    with pytest.raises(reprokit.UsageError, match="not a torch module"):
         reprokit.compare_layers(abs, abs, pair[2])
 
 

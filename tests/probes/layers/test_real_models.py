@@ -145,7 +145,7 @@ def test_a_lone_layer_that_passes_alone_is_named_and_ranked_first(strategy):
     result = compare(0.003, 0.005)
     assert (result.verdict, result.culprits) == ("different", [])
     assert [layer.name for layer in result.ranking[:2]] == ["1", "0"]
-    assert "largest errors alone are in 1 (4.9e-05), 0 (" in result.details.summary
+    assert "largest errors are 1 (4.9e-05), 0 (" in result.details.summary
 
 
 @pytest.mark.parametrize(

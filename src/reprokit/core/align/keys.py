@@ -68,7 +68,9 @@ class Keys(Alignment):
         result = Result([], [])
         for key in dict.fromkeys(rule.get("key") for rule in self.rulebook.rules):
             if key and not self.was_used(key):
-                message = f"key: no column or array {', '.join(key)!r} lies where the rule applies"
+                message = (
+                    f"key: there is no column or array {', '.join(key)!r} where the rule applies"
+                )
                 result += Result.error("unmet_rule", f"{message}; check its spelling")
         return result
 

@@ -57,7 +57,9 @@ class Masks(Alignment):
         if site.place[-1] == settings.where or reference.shape != candidate.shape:
             return None
         if settings.unordered:
-            raise ReadError("`where` cannot follow `unordered`; match the rows with a `key`")
+            raise ReadError(
+                "`where` cannot be combined with `unordered`; match the rows with a `key`"
+            )
         keyed = Keys(self.rulebook, self.are_same).apply(found.reference, found.candidate, site)
         mask = keyed.reference if keyed else found.reference
         assert isinstance(mask, Array)
@@ -71,7 +73,7 @@ class Masks(Alignment):
         result = Result([], [])
         for name in dict.fromkeys(rule.get("where") for rule in self.rulebook.rules):
             if name and not self.was_used(name):
-                message = f"where: no array lies beside an array {name!r} whose shape fits it"
+                message = f"where: no mask {name!r} was found beside an array whose shape it fits"
                 result += Result.error("unmet_rule", f"{message}; check its spelling")
         return result
 
@@ -82,7 +84,10 @@ def _counted(mask: Array, place: Place) -> Result:
     if zeros == mask.size:
         message = "it is zero everywhere, so `where` leaves nothing to compare"
         return Result.error("nothing_compared", message, path_of(place))
-    message = f"its siblings under `where` in the {zeros:,} of {mask.size:,} cells at which it is 0"
+    message = (
+        f"the {zeros:,} of {mask.size:,} cells where this mask is 0, in the arrays that `where` "
+        "applies it to"
+    )
     return Result(
         [Finding(path_of(place), Verdict.IGNORED, "ignored", message)] if zeros else [], []
     )

@@ -30,7 +30,7 @@ class Signs(Alignment):
         candidate, turned = aligned(reference, candidate, settings.sign_axis)
         if not turned:
             return None
-        adjustment = Adjustment("sign", f"with {turned:,} of its vectors turned round")
+        adjustment = Adjustment("sign", f"with {turned:,} of its vectors flipped in sign")
         return Aligned(reference, candidate, adjustments=(adjustment,))
 
 

@@ -49,7 +49,7 @@ class Pieces(Alignment):
     def unused_rules(self) -> Result:
         given = (stitch for rule in self.rulebook.rules for stitch in rule.get("stitch", ()))
         unused = [stitch for stitch in dict.fromkeys(given) if not self.was_used(stitch)]
-        return Result([], [f"stitch: {stitch.pattern!r} met no piece" for stitch in unused])
+        return Result([], [f"stitch: {stitch.pattern!r} matched no piece" for stitch in unused])
 
 
 class _Stitcher(NamedTuple):
@@ -91,7 +91,7 @@ class _Stitcher(NamedTuple):
         family.pieces |= {name for earlier in earlier_names for name in earlier.pieces}
         for members, own in zip(sides, pieces, strict=True):
             if own and family in members:
-                raise ReadError(f"{family!r} lies beside its own pieces; remove or rename it")
+                raise ReadError(f"{family!r} exists both whole and in pieces; remove or rename it")
             if own:
                 trees = [(numbers, members.pop(piece)) for piece, numbers in own.items()]
                 members[family] = Deferred(partial(self._whole, family, trees))

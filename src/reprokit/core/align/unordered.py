@@ -88,7 +88,7 @@ class Unordered(Alignment):
         asked = any(rule.get("unordered") for rule in self.rulebook.rules)
         if not asked or self.was_used(True):
             return Result([], [])
-        return Result([], ["unordered met no lines, table or records; `match` must name a file"])
+        return Result([], ["unordered found no lines, table or records; `match` must name a file"])
 
     def _applies(self, site: Site) -> bool:
         """Tell whether the rule holds at a place, and count it as used if so."""

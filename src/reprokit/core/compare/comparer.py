@@ -23,8 +23,8 @@ from reprokit.core.tree import Deferred, Tree, opened
 
 PICTURES = 8
 _PARTLY = (
-    "only part of a name, or some of the stitched pieces, so it excused nothing; "
-    "write the whole name, with * for what varies"
+    "only part of a name, or some of the stitched pieces, so the rule was not applied; write the "
+    "whole name, with * for what varies"
 )
 _UNCOMPARED = "nothing that was compared; what it names is empty, or another rule sets it aside"
 

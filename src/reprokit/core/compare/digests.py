@@ -142,7 +142,7 @@ def judge(path: str, reference: Digest, candidate: Digest, settings: Settings) -
         if reference.signs == candidate.signs and not retyped:
             return Finding(path, Verdict.IDENTICAL, "values", "the same hash")
         verdict = Verdict.DIFFERENT if settings.bitwise else Verdict.CLOSE
-        return Finding(path, verdict, "values", "equal values, with other bits")
+        return Finding(path, verdict, "values", "equal values, but their bits differ")
     changes = ", ".join(
         f"{name} {value!r} against {candidate.figures.get(name)!r}"
         for name, value in reference.figures.items()
@@ -153,6 +153,9 @@ def judge(path: str, reference: Digest, candidate: Digest, settings: Settings) -
     if lenient and (
         reference.inexact or candidate.inexact or (settings.integers and reference.figures)
     ):
-        advice = "a fingerprint cannot judge a tolerance, so compare with the values themselves"
+        advice = (
+            "a fingerprint holds only hashes, to which no tolerance applies, so compare with the "
+            "values themselves"
+        )
         return Finding(path, Verdict.ERROR, "fingerprint", f"{message}; {advice}")
     return Finding(path, Verdict.DIFFERENT, "fingerprint", message)

@@ -72,7 +72,7 @@ def compare_lines(
         if numbers.differing > 1 and numbers.max_rel < math.inf:
             finding = replace(finding, clues=clues)
         return finding, numbers, count
-    message = f"{changed.count:,} of {count:,} lines have other words or are on one side only"
+    message = f"{changed.count:,} of {count:,} lines differ in their words or are on one side only"
     if numbers.mismatches:
         message += f", and {numbers.mismatches:,} numbers differ"
     finding = judge(path, changed + numbers, settings, numeric=False)

@@ -26,9 +26,9 @@ from reprokit.core.rules import NOISE_FACTOR, Settings
 from reprokit.core.tree import NUMBER, Array, Lines, Values
 
 _SWALLOWED = (
-    "its own noise has swallowed it, as in chaos, so no tolerance can judge it; replay each round "
-    "with `resume: {replay: true}`, stop earlier, or judge it as an `ensemble`. If it is only a "
-    "residual, give it an `atol`"
+    "its own noise swamps it, as in a chaotic run, so no tolerance can judge it; replay each round "
+    "with `resume: {replay: true}`, stop earlier, or compare statistics with `ensemble`. If it is "
+    "only a residual, give it an `atol`"
 )
 _RELATIVE = 1e-3
 """A series in a text whose noise is more than this share of its smallest number has no digits."""
@@ -124,7 +124,10 @@ def restated(finding: Finding, figures: NoiseFigures | None, settings: Settings)
         return finding
     if figures.status is NoiseStatus.SWALLOWED:
         return replace(finding, verdict=Verdict.ERROR, reason=SWALLOWED, message=_SWALLOWED)
-    return replace(finding, message=f"{finding.message}; no noise excuses it, as {figures.problem}")
+    return replace(
+        finding,
+        message=f"{finding.message}; `noise` gives it no tolerance, since {figures.problem}",
+    )
 
 
 def _judge(
@@ -143,7 +146,7 @@ def _allowing_for(
 ) -> tuple[Deviation, NoiseFigures]:
     """Return a deviation whose mismatches are only those that the noise does not excuse."""
     if figures.status is NoiseStatus.SWALLOWED and judged.proven:
-        problem = "it is far beyond even the noise that has swallowed it"
+        problem = "its noise swamps it, and the error is far beyond even that noise"
         figures = NoiseFigures(NoiseStatus.UNMEASURED, problem=problem)
     if not settings.noise or settings.bitwise:
         return found, figures

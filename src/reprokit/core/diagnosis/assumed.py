@@ -24,13 +24,14 @@ from reprokit.core.stored import to_json
 
 RESIDUAL = 1e-7
 """A number in a log that is smaller than this may be a residual."""
+_MOSTLY_ROUNDING = "which is mostly rounding error and so has a large relative error"
 HOW_TO_MEASURE = (
-    "Amplified rounding or a solver's tolerance can do that too. The rule `noise: true` measures "
-    "the first, and a tighter tolerance under `controls` the second."
+    "It could also be amplified rounding or a solver's tolerance. To test for rounding, add the "
+    "rule `noise: true`; to test the tolerance, list a tighter one under `controls`."
 )
 PARTED = (
-    "No tolerance can judge the later rounds; replay each with `resume: {replay: true}`, or judge "
-    "the runs as an `ensemble`."
+    "No tolerance can judge the later rounds. Replay each from the reference's checkpoint with "
+    "`resume: {replay: true}`, or compare the runs' statistics with `ensemble`."
 )
 
 
@@ -70,36 +71,42 @@ def _leap(broken: Break, history: History, others: float, *, has_rounds: bool) -
         reference, candidate = clues.values
         evidence += f", at line {clues.line}: {reference} against {candidate}"
         if abs(reference) < RESIDUAL and abs(candidate - reference) < RESIDUAL**2:
-            evidence += "; but so small a number may be a residual, in which rounding looms large"
-            advice = "If it is one, allow for it with `atol`, or measure it with `noise: true`."
+            evidence += f"; but so small a number may be a residual, {_MOSTLY_ROUNDING}"
+            advice = (
+                "If it is a residual, give it an `atol`, or measure its noise with `noise: true`."
+            )
             return Event(broken.position, DiagnosisKind.UNKNOWN, finding, evidence, advice)
     if broken.error <= STEADY * others:
-        evidence += f"; but other variables had drifted to {others:.2g} by then"
+        evidence += (
+            f"; but other variables had drifted to {others:.2g} by then, and may be the cause"
+        )
     elif others and broken.certain and _may_be_residual(history, broken.position):
-        evidence += "; but a lone number may be a remainder, in which rounding looms large"
+        evidence += f"; but a single number may be a residual, {_MOSTLY_ROUNDING}"
     elif broken.certain:
         advice = f"{phrases.where_to_look(has_rounds)} {HOW_TO_MEASURE}"
         return Event(broken.position, DiagnosisKind.JUMP, finding, evidence, advice)
     if broken.before:
         advice = "Write checkpoints more often, or replay each round with `resume: {replay: true}`."
     else:
-        advice = "See whether the computation loses digits there, as when terms cancel."
-    advice += " The rule `noise: true` measures what rounding does to it."
+        advice = "Check whether the computation loses digits there, as when large terms cancel."
+    advice += " The rule `noise: true` measures how far rounding alone moves it."
     return Event(broken.position, DiagnosisKind.UNKNOWN, finding, evidence, advice)
 
 
 def _leap_evidence(broken: Break, scale: Scale) -> str:
     if broken.before:
-        rate = f"a growth of {broken.rate:.2g} times" if broken.rate >= 1.05 else "no growth"
+        rate = (
+            f"a growth of {broken.rate:.2g} times a round" if broken.rate >= 1.05 else "no growth"
+        )
         return (
-            f"leaps from {broken.before:.2g} to {broken.error:.2g} of its scale, where earlier "
-            f"rounds explain {rate}"
+            f"has an error that leaps from {broken.before:.2g} to {broken.error:.2g} of its scale, "
+            f"where earlier rounds showed {rate}"
         )
     if math.isinf(broken.error):
-        return "is off by more than any multiple of its scale, as when the reference is zero"
+        return "has an infinite relative error, as when the reference is zero"
     unit = "last printed digit" if scale.printed else "type's precision"
     return (
-        f"is off by {broken.error:.2g} of its scale from the moment it differs, "
+        f"is off by {broken.error:.2g} of its scale as soon as it differs, which is "
         f"{times(broken.error / scale.precision)} its {unit}"
     )
 
@@ -113,12 +120,21 @@ def blind_spots(variables: Mapping[str, History], horizon: int) -> Iterator[Even
             scale, size, own = scale_of(finding), size_of(finding), _own_error(finding)
             wholesale = position == min(history) and _mostly_differs(finding)
             if not drift_of(finding) and (size >= SATURATED or (wholesale and scale.coarse)):
-                evidence = f"is off by {size:.2g} of its scale, in too few printed digits to tell"
+                evidence = (
+                    f"is off by {size:.2g} of its scale, but too few digits are printed to tell "
+                    "rounding from a fault"
+                )
                 advice = "Print more digits."
                 yield Event(position, DiagnosisKind.UNKNOWN, finding, evidence, advice)
             elif own > scale.beyond and scale.dwarfs(size):
-                evidence = f"has a value that is off by {own:.2g} of itself, among far larger ones"
-                advice = "Mask the fill values, or write quantities of other sizes apart."
+                evidence = (
+                    f"has a value with a relative error of {own:.2g}, which the far larger values "
+                    "in its array would hide"
+                )
+                advice = (
+                    "Mask any fill values, or store quantities of very different sizes in separate "
+                    "arrays."
+                )
                 yield Event(position, DiagnosisKind.UNKNOWN, finding, evidence, advice)
 
 
@@ -155,7 +171,7 @@ def rounding(
 ) -> Diagnosis:
     """Describe differences that rounding explains, with the rules that would pass them."""
     if not any(levels):
-        evidence = "The values are equal, and only their bits differ."
+        evidence = "The values are equal, and only their bits differ, as with 0.0 and -0.0."
         return Diagnosis(DiagnosisKind.ROUNDING, None, evidence, "")
     start = next(i for i, level in enumerate(levels) if level)
     peak = max(range(start, min(horizon + 1, len(levels))), key=levels.__getitem__)

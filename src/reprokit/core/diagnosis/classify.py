@@ -142,7 +142,7 @@ def _of_events(
     if not _fails(finding):
         history = differing[variable(finding.path, rounds[first].spelling)]
         if later := [(i, x) for i, x in history if i > first and _fails(x)]:
-            evidence += f". {phrases.subject(rounds, *later[0])} is then beyond the rules"
+            evidence += f". {phrases.subject(rounds, *later[0])} then fails the rules"
     is_certain = None
     if event.kind is DiagnosisKind.JUMP:
         is_certain = bool(times) or phrases.is_local(finding, ranks)

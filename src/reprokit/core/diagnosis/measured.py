@@ -75,8 +75,13 @@ def reconsidered(leaps: Iterable[Event], variables: Mapping[str, History]) -> It
             yield leap
         elif beyond:
             position, finding = beyond[0]
-            evidence = f"{beyond_noise(finding)}; two controls are too few to rule out chance"
-            advice = "Add `controls`, such as another number of ranks, or give `noise` a factor."
+            evidence = (
+                f"{beyond_noise(finding)}; but two control runs are too few to rule out chance"
+            )
+            advice = (
+                "Add more `controls`, such as another number of ranks, or allow a larger multiple "
+                "of the noise, as in `noise: 30`."
+            )
             yield Event(position, DiagnosisKind.UNKNOWN, finding, evidence, advice)
 
 
@@ -91,7 +96,7 @@ def beyond_noise(finding: Finding) -> str:
 
 
 def beyond_rounding(control: str | None) -> str:
-    return f". That is beyond rounding, but the control {control} does as much"
+    return f". That is beyond rounding, but the control {control} changes it as much"
 
 
 def _jump(position: int, finding: Finding, has_rounds: bool) -> Event:
@@ -99,8 +104,8 @@ def _jump(position: int, finding: Finding, has_rounds: bool) -> Event:
     advice = phrases.where_to_look(has_rounds)
     if finding.noise.control is None:
         advice += (
-            " If a solver there stops at a tolerance, give `controls` a tighter one: that measures"
-            " what rounding does not."
+            " If an iterative solver runs there, list a tighter tolerance for it under `controls`, "
+            "so that its convergence error counts as noise too."
         )
     return Event(position, DiagnosisKind.JUMP, finding, beyond_noise(finding), advice)
 
@@ -117,7 +122,10 @@ def within_noise(
     if not judged:
         position, finding = next(item for item in every if _is_swallowed(item[1]))
         subject = phrases.subject(rounds, position, finding)
-        evidence = f"{subject} is swallowed by its own noise from the moment that the runs differ."
+        evidence = (
+            f"{subject} is swamped by its own noise as soon as the runs differ, so a fault could "
+            "not be seen."
+        )
         advice = "Write checkpoints earlier, and replay each with `resume: {replay: true}`."
         return Diagnosis(
             DiagnosisKind.UNKNOWN, rounds[position].round, evidence, advice, path=finding.path
@@ -138,7 +146,7 @@ def within_noise(
     else:
         rules, advice = (
             suggestions.passing_rules(variables),
-            "Without controls, these fixed rules would pass it.",
+            "These fixed rules would pass it, with no need for control runs.",
         )
         sees = _smallest_fault_seen([finding for _, finding in judged])
     if sees:

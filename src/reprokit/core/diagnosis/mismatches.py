@@ -31,11 +31,11 @@ def rearranged(position: int, finding: Finding) -> Event | None:
     """Return an event if the two sides hold the same values, but for their order or signs."""
     clues = clues_of(finding)
     if clues.sign_axis is not None:
-        evidence = "has whole vectors with the other sign"
+        evidence = "has whole vectors whose sign is flipped"
         advice = f"If their signs are arbitrary, add the rule `sign_axis: {clues.sign_axis}`."
         return Event(position, DiagnosisKind.SIGN, finding, evidence, advice)
     if clues.renumbered:
-        evidence = "lies in a mesh that the two sides number or split in other ways"
+        evidence = "lies on a mesh that the two sides number or partition differently"
         return Event(position, DiagnosisKind.REORDERED, finding, evidence, "")
     if clues.reordered:
         evidence = "holds the same values in another order"
@@ -49,15 +49,18 @@ def event(position: int, finding: Finding, drift: float | None, ranks: int) -> E
     `drift` is how far such numbers have drifted by then, or None once the runs have parted.
     """
     if loses_step(finding):
-        evidence = "stops matching, so the later rounds are not of the same moment"
-        advice = "Look at how the time step is chosen; if this is wall time, ignore it."
+        evidence = "stops matching, so the later rounds are at different simulated times"
+        advice = (
+            "Look at how the time step is chosen. If this is wall-clock time, set it aside with "
+            "`ignore`."
+        )
         return Event(position, DiagnosisKind.STRUCTURE, finding, evidence, advice)
     if is_measurable(finding) or _has_equal_values(finding):
         return None
     if found := rearranged(position, finding):
         return found
     if finding.reason != "values" or finding.max_abs is None:
-        advice = "See whether that is meant; if so, set it aside with a rule."
+        advice = "If that difference is intended, set it aside with a rule such as `ignore`."
         evidence = f"differs: {finding.message}"
         return Event(position, DiagnosisKind.STRUCTURE, finding, evidence, advice)
     if not finding.would_pass:
@@ -65,7 +68,7 @@ def event(position: int, finding: Finding, drift: float | None, ranks: int) -> E
         evidence = "has NaN or infinity on one side only"
         return Event(position, DiagnosisKind.NONFINITE, finding, evidence, advice)
     if line := _line_naming_ranks(finding, ranks):
-        advice = "If so, `--auto` sets such values aside, as `ignore_text` and `ignore_lines` do."
+        advice = "If it does, set it aside with `--auto`, `ignore_text` or `ignore_lines`."
         evidence = f'seems to name the number of ranks, in "{line}"'
         return Event(position, DiagnosisKind.STRUCTURE, finding, evidence, advice)
     return None if drift is None else _other_integers(position, finding, drift)
@@ -79,11 +82,13 @@ def _has_equal_values(finding: Finding) -> bool:
 
 def _other_integers(position: int, finding: Finding, drift: float) -> Event:
     """Judge integers that differ. A count can flip on the last bit of what it is decided by."""
-    advice = "Look at what decides them."
+    advice = "Look at how they are computed. A count can change when rounding tips a comparison."
     if 0 < drift < SATURATED:
-        evidence = "has other integers, which drifting numbers may explain"
+        evidence = (
+            "has integers that differ, perhaps because floating-point values had drifted by then"
+        )
         return Event(position, DiagnosisKind.UNKNOWN, finding, evidence, advice)
-    return Event(position, DiagnosisKind.JUMP, finding, "has other integers", advice)
+    return Event(position, DiagnosisKind.JUMP, finding, "has integers that differ", advice)
 
 
 def _line_naming_ranks(finding: Finding, ranks: int) -> str | None:

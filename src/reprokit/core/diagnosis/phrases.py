@@ -12,7 +12,7 @@ from reprokit.core.stored import to_json
 
 _BANDS_SHOWN = 6
 _MANY_FOR_A_STREAM = 16
-_ENSEMBLE = "judge the runs as an `ensemble`."
+_ENSEMBLE = "compare the runs' statistics with `ensemble`."
 _MANY_ELEMENTS = 100
 _SHORTEST_BLOCK = 4
 """Along an axis with fewer cells for each rank, any cell lies near a seam."""
@@ -44,7 +44,7 @@ def subject(rounds: Sequence[RoundFindings], position: int, finding: Finding) ->
 
 def parted(rounds: Sequence[RoundFindings], horizon: int) -> str:
     """Return the sentence, to be added to another, that says when the runs have parted."""
-    return f". {when(rounds, horizon)}the runs have parted, and a fault after that is unseen"
+    return f". {when(rounds, horizon)}the runs have diverged, so a later fault cannot be seen"
 
 
 def would_have_failed(size: float) -> str:
@@ -119,6 +119,8 @@ def other_stream(finding: Finding) -> str:
     if not (finding.l2 and (finding.differing or 0) >= 0.9 * count):
         return ""
     if count >= _MANY_FOR_A_STREAM and finding.l2 > 0.05 and change < finding.l2:
-        return f" It looks like another random stream, or chaos. If that is meant, {_ENSEMBLE}"
+        return (
+            f" It looks like different random numbers, or chaos. If that is intended, {_ENSEMBLE}"
+        )
     is_an_estimate = count < _MANY_FOR_A_STREAM and 1e-4 < finding.l2 < 1
-    return f" If the two draw other random numbers, {_ENSEMBLE}" if is_an_estimate else ""
+    return f" If the two runs draw different random numbers, {_ENSEMBLE}" if is_an_estimate else ""

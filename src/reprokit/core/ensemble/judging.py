@@ -28,14 +28,17 @@ def judge(
     columns = [(x, y) for x in names if x not in faulty for y in _shared_statistics(x, runs)]
     result = Result(findings, [], compared=len(names), values=len(columns))
     if not columns:
-        message = "nothing was compared: the runs have no numbers that the rules leave in"
+        message = "nothing was compared: the runs have no numbers, or the rules set them all aside"
         return (result if findings else result + Result.error("nothing_compared", message)), None
     table = np.array([[run[x].statistics[y].value for x, y in columns] for run in runs])
     floors = np.array([max(run[x].statistics[y].floor for run in members) for x, y in columns])
     allowed = np.array([members[0][name].allowed for name, _ in columns])
     count = len(members)
     if not (np.ptp(table[:count], axis=0) > floors).any():
-        message = "the members do not differ; use {member} as a seed or a perturbation"
+        message = (
+            "the members do not differ, so there is no spread to judge by; use {member} in the "
+            "command as a seed or a perturbation"
+        )
         return result + Result.error("not_compared", message), None
     found = testing.judge(table[:count], table[count:], floors, allowed, alpha)
     worst: dict[str, StatisticFigures] = {}
@@ -52,8 +55,8 @@ def judge(
     result += Result(list(map(_finding, worst.values())), [])
     if count < (needed := testing.members_needed(len(candidates), alpha / found.tested)):
         message = (
-            f"{count} members are too few to see a shift of even {testing.BLIND} times their "
-            f"spread, among {found.tested:,} statistics; at least {needed} are needed"
+            f"{count} members are too few to see a shift of even {testing.BLIND} standard "
+            f"deviations, among {found.tested:,} statistics; at least {needed} are needed"
         )
         result += Result.error("too_few_members", message)
     figures = EnsembleFigures(
@@ -96,9 +99,10 @@ def _finding(found: StatisticFigures) -> Finding:
     side = "above" if found.shift > 0 else "below"
     message = (
         f"its {found.statistic} is {np.mean(found.candidates):.6g}, which is "
-        f"{abs(found.shift):.3g} spreads {side} the members' {np.mean(found.members):.6g}"
+        f"{abs(found.shift):.3g} standard deviations {side} the members' "
+        f"{np.mean(found.members):.6g}"
     )
     if not found.shift:
-        message = f"its {found.statistic} is that of the members"
+        message = f"its {found.statistic} equals that of the members"
     verdict = Verdict.DIFFERENT if found.fails else Verdict.CLOSE
     return Finding(found.variable, verdict, "ensemble", message)

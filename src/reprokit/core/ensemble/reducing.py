@@ -151,7 +151,10 @@ class Reducer:
         for line in text.read():
             kinds.add(line.words)
             if len(kinds) > _MOST_KINDS:
-                raise ValueError(f"it has over {_MOST_KINDS:,} kinds of line; use `extract` on it")
+                raise ValueError(
+                    f"it has over {_MOST_KINDS:,} kinds of line; pick the numbers that matter with "
+                    "the rule `extract`"
+                )
             for position, number in enumerate(line.values, 1):
                 series[line.words, position].append(float(number))
             waiting += len(line.values)

@@ -161,7 +161,7 @@ def _pair_points(
         further.append(own[is_further].astype(np.int64) * len(candidate.points) + other[is_further])
     if len(wrong := np.concatenate(askew)):
         differences.append(
-            f"{len(wrong):,} cells have their inner points in another order; the first is "
+            f"{len(wrong):,} cells have their higher-order nodes in another order; the first is "
             f"{reference.name('cell', wrong[0])} at {reference.position('cell', wrong[0])}"
         )
     met = np.flatnonzero(partners >= 0)
@@ -194,9 +194,9 @@ def _joined_otherwise(sides: Sequence[Side], points: Pairs) -> Iterator[str]:
         both, counts = np.unique(several[which] * len(other.pieces) + pieces, return_counts=True)
         if len(split := both[counts > 1] // len(other.pieces)):
             yield (
-                f"at {len(split):,} places the {name}'s cells share a point, and the "
-                f"{SIDES[1 - which]}'s have one each; the first is {side.name('point', split[0])} "
-                f"at {side.position('point', split[0])}"
+                f"at {len(split):,} places the {name}'s cells share a point, but the "
+                f"{SIDES[1 - which]}'s each have their own copy; the first is "
+                f"{side.name('point', split[0])} at {side.position('point', split[0])}"
             )
 
 

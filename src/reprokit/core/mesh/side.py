@@ -205,7 +205,7 @@ def _pieces(mesh: Mesh, settings: Settings, resources: ExitStack) -> Iterator[Me
     for tree in mesh.pieces:
         piece = opened(tree, settings, resources)
         if not isinstance(piece, Mesh):
-            raise ReadError("one of its pieces is no mesh")
+            raise ReadError("one of its pieces is not a mesh")
         yield from _pieces(piece, settings, resources)
 
 

@@ -23,7 +23,7 @@ REMAINDER = 1e-3
 """What is all noise may be a remainder if it is below this, and this share of the largest value."""
 
 _NO_EFFECT = "changed nothing that is compared"
-_UNSTEADY = "the baseline does not repeat itself here"
+_UNSTEADY = "it differs between repeats of the baseline"
 
 
 class NoiseModel:

@@ -165,7 +165,7 @@ class _Surveyor:
                 problems[control] = f"cannot be compared: {explain(error)}"
                 continue
             if any(f.verdict.failed for report in reports for f in report.findings):
-                problems[control] = "has other rows"
+                problems[control] = "has different rows from the baseline"
                 continue
             for pair in (*members, *attributes):
                 children[_in_one_piece(pair.place[-1])][control] = pair
@@ -176,11 +176,15 @@ class _Surveyor:
         name = VariableName.of(place, self.found.spelling, series)
         for control, measured in list(found.profiles.items()):
             if not measured.is_finite:
-                found.problems[control] = "has NaN, infinity or masked cells of its own"
+                found.problems[control] = (
+                    "differs from the baseline in its NaNs, infinities or masked cells"
+                )
                 del found.profiles[control]
                 found.unbiased = None
         if name in self.found.variables:
-            alike = dict.fromkeys(found.profiles, "cannot tell two variables of that name apart")
+            alike = dict.fromkeys(
+                found.profiles, "has two variables of that name, which cannot be told apart"
+            )
             found = Variable(found.type, alike)
         self.found.variables[name] = found
 
@@ -193,7 +197,7 @@ def _of_arrays(baseline: Array, sides: Mapping[Control, _Opened], problems: Prob
         if not (isinstance(reference, Array) and isinstance(other, Array)):
             found.problems[control] = "has no array there"
         elif mismatch := incompatibility(reference, other, site.scope.settings):
-            found.problems[control] = f"has changed it: {mismatch[1]}"
+            found.problems[control] = f"has changed its shape or type: {mismatch[1]}"
         else:
             pairs[control] = reference, other
     # A mesh that is split in another way has other rows at its seams.
@@ -251,7 +255,7 @@ def _of_texts(sides: Mapping[Control, _Opened], problems: Problems) -> dict[Seri
                 one.profiles.pop(control, None)
     for one in found.values():
         for control in sides.keys() - one.profiles.keys():
-            one.problems[control] = "has more or fewer such lines"
+            one.problems[control] = "prints a different number of such lines"
     return found
 
 
@@ -264,6 +268,6 @@ def _series_of(
         if len(unpaired) < 2 * MOST_SERIES:
             unpaired.update(line.words for pair in others for line in pair if line)
         elif others:
-            raise ReadError("too many of its lines have other words")
+            raise ReadError("too many of its lines differ in their words")
         for series, numbers in batch.numbers().by_series():
             yield series, numbers.as_floats(), not numbers.reference.is_integer.all()

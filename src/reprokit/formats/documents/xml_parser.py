@@ -134,8 +134,8 @@ def _split_tag(tag: str) -> tuple[str, str]:
 
 def _refuse_entity(name: str) -> NoReturn:
     raise ReadError(
-        f"it has an entity of its own, {name}, and those are never expanded; "
-        "`reader: text` compares the file as it is written"
+        f"it declares the entity {name}, and entities are never expanded; `reader: text` compares "
+        "the file as it is written"
     )
 
 

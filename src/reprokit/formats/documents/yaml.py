@@ -179,14 +179,14 @@ class _Builder:
     def _alias(self, event: Any) -> object:
         if event.anchor not in self._anchors:
             raise ReadError(
-                f"line {_line(event)}: *{event.anchor} names no anchor that ends before it; "
-                "put text that starts with * in quotes"
+                f"line {_line(event)}: *{event.anchor} does not refer to an earlier, complete "
+                "anchor; put text that starts with * in quotes"
             )
         value, size = self._anchors[event.anchor]
         self._aliased += size
         if self._aliased > MOST_ALIASED_VALUES:
             raise ReadError(
-                f"its aliases stand for over {MOST_ALIASED_VALUES:,} values; write them out"
+                f"its aliases expand to over {MOST_ALIASED_VALUES:,} values; write them out"
             )
         return value
 

@@ -73,9 +73,9 @@ def _reads(lines: Iterator[str]) -> Iterator[tuple[str, str, str]]:
         else:
             damaged("a read has no qualities", title)
         if line != "+" and line[1:].rstrip() not in ("", title[1:].rstrip()):
-            damaged("a read's line with + has another name", title)
+            damaged("a read's + line names a different read", title)
         while len(quality) < len(sequence) and (more := next(lines, None)) is not None:
             quality += more.rstrip()
         if len(quality) != len(sequence):
-            damaged(f"a read has {len(sequence)} bases and not as many qualities", title)
+            damaged(f"a read has {len(sequence)} bases but a different number of qualities", title)
         yield title, sequence, quality

@@ -99,7 +99,7 @@ def _add_alignments(records: Records, lines: list[str]) -> None:
     rows = [line.split("\t") for line in lines]
     for line, row in zip(lines, rows, strict=True):
         if len(row) < len(COLUMNS) or not _RECORD.match(line):
-            damaged("a line is no alignment of SAM", line)
+            damaged("a line is not a SAM alignment", line)
         if len(row[9]) != len(row[10]) and row[10] != "*":
             damaged(f"the read {row[0]} has {len(row[9])} bases and {len(row[10])} qualities")
         if row[6] == row[2] != "*":
@@ -112,7 +112,7 @@ def _add_alignments(records: Records, lines: list[str]) -> None:
 def _kind_of_tag(start: str) -> Kind:
     """Return the kind of a tag that starts as `NM:i:` does."""
     if not _TAG.fullmatch(start):
-        damaged("an alignment has a field that is no tag", start)
+        damaged("an alignment has an optional field that is not a valid tag", start)
     return {"i": Kind.ANY, "f": Kind.FLOATS, "B": Kind.ANY}.get(start[3], Kind.TEXT)
 
 

@@ -80,7 +80,7 @@ class _Variants:
             if len(self.names) <= INFO or len(set(self.names[FORMAT:])) < len(self.names[FORMAT:]):
                 damaged("the line #CHROM lacks a column, or has a sample twice", line)
         elif not line.startswith("#"):
-            damaged("a line stands before the line #CHROM", line)
+            damaged("a line of data comes before the line #CHROM", line)
         if found := _DECLARATION.match(line):
             self._declared[found[1], found[2]] = _KINDS.get(found[3], Kind.TEXT)
         what = next((what for what in _BOOKKEEPING if _BOOKKEEPING[what].match(line)), None)
@@ -90,7 +90,7 @@ class _Variants:
     def add(self, rows: list[list[str]]) -> None:
         for row in rows:
             if len(row) != len(self.names) or not row[1].isdecimal():
-                damaged(f"a line is no variant with {len(self.names)} fields", "\t".join(row))
+                damaged(f"a line is not a variant with {len(self.names)} fields", "\t".join(row))
         columns = list(zip(*rows, strict=True))
         self.records.add(columns[:INFO])
         self.records.add_fields(("INFO",), map(_info, columns[INFO]), partial(self._kind, "INFO"))

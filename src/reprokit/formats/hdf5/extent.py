@@ -34,7 +34,13 @@ def extent(path: Path) -> list[Span]:
     stop = start + end - base
     spans = [Span(start, stop)]
     if _ends_in_spare_memory(path, stop):
-        spans.append(Span(stop, stop + _MEMORY_STEP, "the spare end of the memory it was made in"))
+        spans.append(
+            Span(
+                stop,
+                stop + _MEMORY_STEP,
+                "the unused end of the memory buffer in which it was written",
+            )
+        )
     if stamped:
         spans.append(Span(0, _STAMP_LENGTH, "the header that says when or by what it was written"))
     return spans

@@ -197,7 +197,7 @@ class _Sources:
         """Raise unless all of them can be read. Return along how many ways they are reached."""
         _load_filters(dataset.id.get_create_plist())
         if depth > _DEEPEST_SOURCE:
-            raise ReadError("its virtual sources lead in a circle")
+            raise ReadError("its virtual sources refer to each other in a circle")
         count = 0
         for _, file_name, name, taken in dataset.virtual_sources() if dataset.is_virtual else ():
             source = f"its source {file_name}::{name}"
@@ -211,7 +211,8 @@ class _Sources:
                     raise ReadError(f"{source} is missing from that file")
                 if _overhangs(taken, found.shape):
                     raise ReadError(
-                        f"{source} has the shape {found.shape}, less than is taken from it"
+                        f"{source} has the shape {found.shape}, which is smaller than the part "
+                        "that is mapped from it"
                     )
                 if found.external:
                     raise ReadError(f"{source} has external storage; h5repack moves it inside")

@@ -52,6 +52,6 @@ def require_stored(values: int, work: int, stored: int, settings: Settings | Non
         if settings:
             fix += ", or name its `reader` in a rule to have it read however long that takes"
         raise ReadError(
-            f"it stands for {values:,} values in only {stored:,} bytes, too many to go through; "
-            f"if it was meant to be so empty, {fix}"
+            f"it declares {values:,} values but stores only {stored:,} bytes, and reading them all "
+            f"would take too long; if it is meant to be nearly empty, {fix}"
         )

@@ -32,8 +32,8 @@ def read_typed(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     dtype, region = declared_dtype(settings), entire(path, resources)
     if region.size % dtype.itemsize:
         raise ReadError(
-            f"its {region.size:,} bytes are no whole number of {settings.dtype} elements; "
-            "the file is cut short, or the rule's dtype is wrong"
+            f"its {region.size:,} bytes are not a whole number of {settings.dtype} elements; the "
+            "file is cut short, or the rule's dtype is wrong"
         )
     return as_elements(region, dtype)
 

@@ -256,7 +256,7 @@ def _check(mesh: Unstructured) -> None:
         raise damaged("its cells do not each have a type")
     for nodes in (cells.nodes, cells.faces.nodes) if cells.faces else (cells.nodes,):
         if len(nodes) and not 0 <= nodes.min() <= nodes.max() < points:
-            raise damaged(f"a cell names a point that is not among its {points:,}")
+            raise damaged(f"a cell names a point that is not among the mesh's {points:,} points")
     counts = ((mesh.point_data, points, "points"), (mesh.cell_data, len(cells.types), "cells"))
     for fields, count, what in counts:
         for name, values in fields.items():

@@ -116,7 +116,7 @@ def _open_piece(index: Index, name: str, settings: Settings, resources: ExitStac
     except ReadError as error:
         raise ReadError(f"in its piece {name}: {error}") from None
     if not isinstance(piece, grids.Grid):
-        raise ReadError(f"its piece {name} is no grid: {piece.warning or 'write it again'}")
+        raise ReadError(f"its piece {name} is not a grid: {piece.warning or 'write it again'}")
     return piece
 
 
@@ -213,5 +213,5 @@ def _time(text: str | float | None) -> float | None:
     except ValueError:
         time = math.nan
     if math.isnan(time):
-        raise cells.damaged(f"{text!r} is no time")
+        raise cells.damaged(f"{text!r} is not a valid time")
     return time

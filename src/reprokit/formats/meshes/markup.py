@@ -96,7 +96,7 @@ class _Scanner:
     def markup(self) -> Markup:
         content, parser = self._content, self._parser
         if content[: self._first].removeprefix(b"\xef\xbb\xbf").strip():
-            raise ValueError("something stands before it")
+            raise ValueError("there is other text before its first tag")
         parser.buffer_text, parser.buffer_size = True, _AT_ONCE
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler = self._characters

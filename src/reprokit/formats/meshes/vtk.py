@@ -35,7 +35,11 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
         try:
             node = former.read(path, settings, is_legacy=is_legacy)
         except Unread:
-            cause = "a fingerprint has it so" if is_earlier else "a rule is about its text"
+            cause = (
+                "the fingerprint was made by an earlier release, which read it that way"
+                if is_earlier
+                else "a rule such as ignore_lines applies to its text"
+            )
             return unread.as_written(path, cause, settings, resources)
         if is_earlier:
             return node

@@ -101,7 +101,7 @@ def _content(data: Any) -> _Content:
         or data.IsA("vtkMultiBlockDataSet")
         or data.IsA("vtkPartitionedDataSetCollection")
     ):
-        raise ReadError(f"a {data.GetClassName()} is no mesh; compare it without the rule mesh")
+        raise ReadError(f"a {data.GetClassName()} is not a mesh; compare it without the rule mesh")
     members = {}
     for number in range(data.GetNumberOfChildren()):
         name = (

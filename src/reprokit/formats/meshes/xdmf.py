@@ -51,7 +51,7 @@ def read(path: Path, files: Mapping[str, Path]) -> Node:
     series = {name: grid for name, grid in found.items() if _is_temporal(grid)}
     lasting = {name: _tree(document, grid) for name, grid in found.items() if name not in series}
     lasting |= _information([*document.children(document.root), *members])
-    skipped = "its remarks on arrays, and what no grid refers to"
+    skipped = "its descriptions of arrays, and any data that no grid refers to"
     if files:
         skipped += f" in it or in {', '.join(files)}"
     if series:

@@ -43,7 +43,7 @@ def shape_of(element: Element, *keys: str) -> tuple[int, ...]:
     try:
         return tuple(map(int, word(element, *keys).split()))
     except ValueError:
-        raise damaged(f"{word(element, *keys)!r} are no dimensions") from None
+        raise damaged(f"{word(element, *keys)!r} is not a list of dimensions") from None
 
 
 class Document:

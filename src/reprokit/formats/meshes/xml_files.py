@@ -69,7 +69,7 @@ def extent(text: str) -> grids.Extent:
     """Parse the attribute that gives an extent."""
     words = text.split()
     if len(words) != 6 or not all(word.removeprefix("-").isdecimal() for word in words):
-        raise cells.damaged(f"{text!r} is no extent")
+        raise cells.damaged(f"{text!r} is not a valid extent")
     return tuple(map(int, words))
 
 

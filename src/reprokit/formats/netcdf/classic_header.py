@@ -19,7 +19,9 @@ def check_length(path: Path) -> None:
     with path.open("rb") as file:
         needed = max(_Header(file, size).ends(), default=0)
     if size < needed:
-        raise ReadError(f"it is cut short: {size:,} bytes of {needed:,}; write or copy it again")
+        raise ReadError(
+            f"it is cut short: {size:,} bytes where {needed:,} are needed; write or copy it again"
+        )
 
 
 def extent(path: Path) -> list[Span]:

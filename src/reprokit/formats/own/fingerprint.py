@@ -119,7 +119,10 @@ def _merged(trees: Iterable[Tree]) -> Node:
     """Join trees into one that has the children of them all."""
     nodes = [tree for tree in trees if isinstance(tree, Node)] or [Fingerprint()]
     if len(nodes) > 1 and not all(isinstance(node, Group) for node in nodes):
-        raise ReadError("its rounds lie along a dimension, so only its audit can compare it")
+        raise ReadError(
+            "its rounds lie along a dimension, so it can be compared only by the audit that stored "
+            "it"
+        )
     names = dict.fromkeys(name for node in nodes for name in node.children)
     below: dict[Name, Tree] = {
         name: _merged(node.children[name] for node in nodes if name in node.children)

@@ -38,7 +38,7 @@ def claims(folder: Path) -> bool:
 def read(folder: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return the saved state, nested as it was before it was flattened."""
     if not (folder / NAME).is_file():
-        raise ReadError(f"it is no folder with a {NAME}; name the checkpoint's folder")
+        raise ReadError(f"it is not a folder with a {NAME}; name the checkpoint's folder")
     metadata = distcp_metadata.load(folder)
     state: dict[str | int, Any] = {}
     for entry in metadata.entries:

@@ -285,6 +285,6 @@ def limit_repeats(top: object) -> None:
                 repeats += weight
     if repeats > MOST_REPEATS + 100 * stored:
         raise ReadError(
-            f"its shared references stand for over {MOST_REPEATS:,} containers; "
-            "save each shared part once"
+            f"its shared references expand to over {MOST_REPEATS:,} containers; save each shared "
+            "part once"
         )

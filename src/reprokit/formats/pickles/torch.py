@@ -176,7 +176,10 @@ def _tensor(
     if region.size != storage.size or len(shape) != len(strides):
         raise ReadError(_DAMAGED)
     if math.prod(shape) > effort.allowed(region.size):
-        raise ReadError(f"it repeats a few values to {math.prod(shape):,}; save it unexpanded")
+        raise ReadError(
+            f"it is a few values expanded to {math.prod(shape):,} elements, too many to compare; "
+            "save it unexpanded"
+        )
     dtype = tensors.storage_dtype(name, storage.order)
     stored = tensors.tensor(name, shape, region.elements(dtype, shape, strides, *counts([first])))
     pending = {flag for flag, is_set in dict(flags or {}).items() if is_set}

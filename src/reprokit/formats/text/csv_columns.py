@@ -204,9 +204,9 @@ class CsvColumns:
             if mark == "." or self._delimiter == ";":  # which is used because the comma is decimal
                 return mark, None
         raise ReadError(
-            f"{self._describe_ambiguity(column, mark)}, as its mark is decimal or parts thousands, "
-            "and no other cell tells; save the file with decimal points and no marks between "
-            "thousands"
+            f"{self._describe_ambiguity(column, mark)}, since {mark!r} may be a decimal mark or a "
+            "thousands separator, and no other cell tells which; save the file with decimal points "
+            "and no thousands separators"
         )
 
     def _describe_ambiguity(self, column: int, mark: str) -> str:

@@ -58,8 +58,8 @@ def series(
     are_rows = len(rules) == 1 and len({table.length for table in tables.values()}) <= 1
     if settings.unordered and (rules[0].last or not are_rows):
         raise ReadError(
-            "with `unordered`, the matches of extract are rows, so it needs one pattern without "
-            "`last`, whose groups all capture in each match"
+            "with `unordered`, each match of `extract` is a row; give a single pattern, without "
+            "`last`, whose groups all capture in every match"
         )
     children: dict[Name, Tree] = {
         name: Deferred(partial(_array, table)) for name, table in tables.items()

@@ -39,9 +39,9 @@ _MODES = ("fwd", "rev")
 _KEYS = {"atol", "rtol", "ignore", "only"}
 _CURVES_KEPT = 40
 _CAUSES = {
-    "kink": "the function has a kink here, or next to here; check at another point",
+    "kink": "the function has a kink at or near this point; check at another point",
     "noise": "the function's noise hides the derivative; use float64, or tighten its solvers",
-    "curvature": "the function varies too fast for its type's steps; use float64",
+    "curvature": "the function varies too fast for steps in this precision; use float64",
 }
 
 
@@ -136,8 +136,8 @@ def _check_usage(
         raise UsageError(f"order is {order!r}, but must be a whole number above 0")
     if has_claims and (order > 1 or modes):
         raise UsageError(
-            "`order` and `modes` need a framework; check a second derivative of your own as the "
-            "first of the gradient: check_grads(grad, x, jvp=hessian_times_v)"
+            "`order` and `modes` need a framework; to check a second derivative of your own, "
+            "differentiate the gradient: check_grads(grad, x, jvp=hessian_times_v)"
         )
 
 
@@ -248,7 +248,7 @@ class _Checker:
         chains = derivatives.Chains(f, x, framework)
         if chains.narrowed:
             self.tally.warnings.append(
-                "the framework narrowed the arguments, as JAX does without x64"
+                "the framework narrowed the arguments to a lower precision, as JAX does without x64"
             )
         pending: deque[tuple[str, ...]] = deque([()])
         while pending:
@@ -289,7 +289,7 @@ class _Checker:
                     (*case, name),
                     Verdict.IGNORED,
                     "ignored",
-                    f"not asked for, and {obstacle.message}",
+                    f"the forward mode was not asked for, and {obstacle.message}",
                 )
             elif not self._comparer.scope((*case, name, *place)).aside:
                 self.tally.note((*case, name, *place), *obstacle)
@@ -331,7 +331,10 @@ class _Checker:
             return
         subject = f"with this {twin.label}, the derivative"
         if twin.of_outputs:
-            subject = "against a plain call, the value that comes with the derivative"
+            subject = (
+                "compared with a plain call, the function's value that is returned with the "
+                "derivative"
+            )
         for position, how in found:
             self.tally.note(places[position], Verdict.DIFFERENT, "derivative", f"{subject} {how}")
 
@@ -349,7 +352,10 @@ class _Checker:
         finding = _finding(path, trial, verdict)
         if verdict is Verdict.CLOSE and trial.elements > 1 and not trial.is_zero:
             missed = min(one.missed for one in trials if one.verdict(overall) is Verdict.CLOSE)
-            limit = f"a fault in one element may be missed below {missed:.1g} of a typical one"
+            limit = (
+                f"a fault in one element may be missed if it is below {missed:.1g} of a typical "
+                "element"
+            )
             finding = replace(finding, message=f"{finding.message}; {limit}")
             if missed >= 1:
                 self._coarse[path] = missed
@@ -387,7 +393,9 @@ def _why_uncheckable(problem: Problem) -> str | None:
     """Say why no derivative can be checked at this point, or return None."""
     for side, arrays in (("arguments", problem.inputs), ("result", problem.outputs)):
         if not any(values.size for values in arrays.values()):
-            return f"there is no real or complex number in the {side}; integers are left alone"
+            return (
+                f"there is no real or complex number in the {side}; integers are not differentiated"
+            )
         if not all(np.isfinite(values).all() for values in arrays.values()):
             return f"there is NaN or infinity in the {side}; check at another point"
     if "grad" in problem.reverse and [real(y).size for y in problem.outputs.values()] != [1]:
@@ -395,7 +403,10 @@ def _why_uncheckable(problem: Problem) -> str | None:
     again = problem.evaluate(list(problem.inputs.values()))
     for first, second in zip(problem.outputs.values(), again, strict=True):
         if not largest(first - second) <= 1000 * np.finfo(first.dtype).eps * largest(first):
-            return "the function is noisy: two calls at one point differ; fix its random numbers"
+            return (
+                "the function is noisy: two calls at one point differ; seed its random numbers in "
+                "each call"
+            )
     return None
 
 
@@ -403,7 +414,7 @@ def _finding(path: str, trial: Trial, verdict: Verdict) -> Finding:
     """Describe a verdict with the figures of the trial that shows it."""
     slope = trial.slope
     if verdict is Verdict.CLOSE and trial.only_rounding:
-        return Finding(path, verdict, "derivative", "is zero, but for rounding errors")
+        return Finding(path, verdict, "derivative", "is zero, apart from rounding errors")
     if not slope:
         message = (
             "could not tell: the function is not smooth and finite on both sides of this point"
@@ -416,7 +427,7 @@ def _finding(path: str, trial: Trial, verdict: Verdict) -> Finding:
     if verdict is Verdict.CLOSE:
         message = f"agrees with finite differences, to {resolution}"
         if trial.is_zero:
-            message = f"is zero, as finite differences are to {trial.allowed:.1g}"
+            message = f"is zero, and so are the finite differences, to within {trial.allowed:.1g}"
     elif verdict is Verdict.DIFFERENT:
         off = largest(trial.claimed - slope.value) / (trial.size or np.nan)
         message = f"is off by {off:.2g} of its size" if off < np.inf else "is wrong"
@@ -424,9 +435,15 @@ def _finding(path: str, trial: Trial, verdict: Verdict) -> Finding:
             message += f" in {trial.part.words}"
         message += f", where finite differences are good to {SAFETY * slope.error / scale:.1g}"
     elif trial.contradicted:
-        message = "could not tell: it fits large steps but not small ones, so the function is rough"
+        message = (
+            "could not tell: it agrees with finite differences at large steps but not at small "
+            "ones, so the function is rough"
+        )
     elif slope.rough:
-        message = "could not tell: the function is noisy, or varies too fast for its type's steps"
+        message = (
+            "could not tell: the function is noisy, or varies too fast for finite differences in "
+            "this precision"
+        )
     else:
         message = f"could not tell to better than {resolution}: {_CAUSES[slope.cause]}"
     reason = "could_not_tell" if verdict is Verdict.ERROR else "derivative"

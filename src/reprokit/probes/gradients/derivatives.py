@@ -99,7 +99,10 @@ def _unchecked_leaves(side: str, tree: Any) -> Iterator[tuple[Place, str]]:
                 yield place, f"the {side} hold {kind}; check in float32 or float64"
         elif not (isinstance(leaf, _WITHOUT_FLOATS) or inspect.isroutine(leaf)):
             fix = "use dicts, lists or dataclasses of arrays, or leave it out"
-            yield place, f"the {side} hold a {type(leaf).__name__}, which is not seen into; {fix}"
+            yield (
+                place,
+                f"the {side} hold a {type(leaf).__name__}, whose contents cannot be checked; {fix}",
+            )
 
 
 def like(original: Any, values: Values) -> Any:

@@ -152,12 +152,15 @@ def bands(derivatives: Values) -> Iterator[Selection]:
     sizes = np.nan_to_num(derivatives)
     top = sizes.max()
     if top and not sizes.all():
-        yield Selection(f"{np.count_nonzero(sizes == 0):,} elements of derivative 0", sizes == 0)
+        yield Selection(
+            f"{np.count_nonzero(sizes == 0):,} elements whose derivative is 0", sizes == 0
+        )
     depths = np.minimum(np.log(top / sizes) // math.log(_BAND_RATIO), _MOST_BANDS)
     for depth in np.unique(depths[(sizes > 0) & (depths > 0)]):
         mask = (depths == depth) & (sizes > 0)
         share = sizes[mask].max() / top
         words = (
-            f"{np.count_nonzero(mask):,} elements of derivatives near {share:.0e} of the largest"
+            f"{np.count_nonzero(mask):,} elements whose derivatives are near {share:.0e} of the "
+            "largest"
         )
         yield Selection(words, mask)

@@ -478,7 +478,8 @@ class TrialRunner:
                 has = f"{'has' if place in product else 'lacks'} {path_of(place)}"
                 cause = (
                     f"only_in_{side}",
-                    f"the derivative {has}; give it the structure that it is of",
+                    f"the derivative {has}; a gradient or VJP must be nested like the arguments, "
+                    "and a JVP like the result",
                 )
             elif product[place].shape != expected[place].shape:
                 cause = "shape", f"shape {expected[place].shape} against {product[place].shape}"

@@ -66,12 +66,16 @@ def compare_layers(
     parsed = api.rules_of(rules, options, has_controls=True)
     if not _is_module(reference):
         require_controls(
-            parsed, "here it needs a torch module as the reference, so try scaled 1e-4"
+            parsed,
+            "they can be made only if the reference is a torch module, so try a tolerance such as "
+            "scaled 1e-4",
         )
     collector = Collector(parsed, Path(dump) if dump else None)
     is_same = reference is candidate or (isinstance(reference, str) and reference == candidate)
     if is_same and candidate_inputs is None:
-        collector.tally.warnings.append("both sides are the same, so this only shows if it repeats")
+        collector.tally.warnings.append(
+            "both sides are the same, so this only shows whether the model is deterministic"
+        )
     with workers.using(workers.Workers(workers.cores())):
         if model is None:
             from reprokit.probes.layers.torch_modules import ModuleSearch
@@ -137,7 +141,9 @@ def _dtypes(module: Any) -> set[Any]:
     """Return the types of a torch module's parameters and buffers."""
     if not _is_module(module):
         kind = type(module).__name__
-        raise UsageError(f"a {kind} is no torch module; for ONNX or a graph of steps, give `model`")
+        raise UsageError(
+            f"a {kind} is not a torch module; for ONNX or a graph of steps, give `model`"
+        )
     return {tensor.dtype for tensor in (*module.parameters(), *module.buffers())}
 
 

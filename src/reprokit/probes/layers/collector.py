@@ -40,7 +40,7 @@ FORMAT = 1
 MANIFEST = "reprokit-culprit.json"
 DIFFERS_ALONE = "differs on the reference's inputs"
 STANDS_OUT = (
-    "passes alone, but no other layer's error comes near its own, and later ones enlarge it"
+    "passes alone, but its error is far larger than any other layer's, and later layers amplify it"
 )
 
 _LEAD = 10
@@ -268,18 +268,27 @@ class Collector:
         parts = [f"{counts[key]:,} {word}" for key, word in _STATUS_WORDS.items() if counts[key]]
         text = f"Layers: {', '.join(parts)}." if parts else "No layer was compared."
         if self._culprits and not any(self.comparer.scope().settings.allowed):
-            return f"{text} With no tolerance, each rounding error is a fault; try scaled 1e-4."
+            return (
+                f"{text} With no tolerance, each rounding error counts as a fault; try scaled 1e-4."
+            )
         if self._culprits or total.errors or not differs(total):
             return text
         if self.capture_changes_outputs or not counts[LayerStatus.INHERITS]:
-            return f"{text} The fault comes and goes, so no layer is named; is a side random?"
+            return (
+                f"{text} The fault comes and goes, so no layer is named; does a side draw random "
+                "numbers?"
+            )
         first = next(layer for layer in self.layers if layer.status is LayerStatus.INHERITS)
         text += (
-            " No single culprit: each layer passes alone, but their errors add up. "
-            f"The drift passes the tolerance at {first.name or 'the end'}."
+            " No single culprit: each layer passes alone, but their errors add up. The accumulated "
+            f"error first exceeds the tolerance at {first.name or 'the end'}."
         )
         largest = [f"{x.name or 'the model'} ({error:.2g})" for error, x in self._ranked()[:3]]
-        return f"{text} The largest errors alone are in {', '.join(largest)}." if largest else text
+        return (
+            f"{text} Run alone, the layers with the largest errors are {', '.join(largest)}."
+            if largest
+            else text
+        )
 
 
 def _listed_once(findings: list[Finding]) -> list[Finding]:
@@ -294,5 +303,5 @@ def _remove_earlier_culprits(dump: Path) -> None:
     for manifest in dump.glob(f"*/{MANIFEST}"):
         added = [p for p in manifest.parent.iterdir() if not _DUMPED_FILES.fullmatch(p.name)]
         if added:
-            raise UsageError(f"{min(added)} is no part of a dumped culprit; move it away")
+            raise UsageError(f"{min(added)} is not part of a dumped culprit; move it away")
         shutil.rmtree(manifest.parent)

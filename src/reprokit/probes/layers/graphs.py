@@ -203,12 +203,13 @@ class GraphSearch:
             evidence = self._collector.compare(expected, found, pictures=1)
             if differs(evidence) and not all(self._layers[step].blamed for step in piece):
                 message = (
-                    "differ only together: the fault vanishes when the values between are captured"
+                    "differ only together: the fault vanishes when the values between them are "
+                    "captured"
                 )
                 self._blame(piece, message, evidence, known, expected, found)
         warning = f"capturing the layers changes the {_SIDES[side]}'s outputs"
         if pieces == MOST_PIECES:
-            warning += f"; only {MOST_PIECES} pieces that cause that were sought"
+            warning += f"; the search stopped after {MOST_PIECES} groups of layers that cause this"
         self._collector.tally.warnings.append(warning)
 
     def _blame(
@@ -256,7 +257,7 @@ class GraphSearch:
         missing = [name for name in made if name not in found]
         if missing:
             self._collector.tally.note(
-                (missing[0],), Verdict.ERROR, "raised", f"the {who} did not give it"
+                (missing[0],), Verdict.ERROR, "raised", f"the {who} did not return this value"
             )
             raise _BackendError
         return _picked({**self._inputs, **copied(_picked(found, made))}, wanted)
@@ -276,11 +277,14 @@ def _check_graph(steps: Sequence[Step], inputs: NamedValues, outputs: Sequence[s
         missing = set(step.inputs) - known
         if missing:
             raise UsageError(
-                f"the step {step.name} reads {min(missing)!r}, which is no input and is made by no "
-                "earlier step; add it to the inputs, or put the steps in order"
+                f"the step {step.name} reads {min(missing)!r}, which is not an input and is made "
+                "by no earlier step; add it to the inputs, or put the steps in order"
             )
         if not step.outputs or known.intersection(step.outputs):
-            raise UsageError(f"the step {step.name} must make values with names of their own")
+            raise UsageError(
+                f"the step {step.name} must make values, under names that no input or other step "
+                "has"
+            )
         known.update(step.outputs)
     missing = set(outputs) - known
     if missing:

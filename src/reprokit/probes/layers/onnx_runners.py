@@ -102,7 +102,7 @@ class _OnnxRuntime:
         """
         ran = Counter(filter(None, (event.get("args", {}).get("provider") for event in events)))
         if not ran[self._provider]:
-            raise ReadError(f"{self._provider} took no node, so all ran on the CPU")
+            raise ReadError(f"{self._provider} accepted none of the nodes, so all ran on the CPU")
         if ran[_CPU]:
             self._warnings.append(
                 f"{ran[_CPU]} of {ran.total()} nodes ran on the CPU, not on {self._provider}"

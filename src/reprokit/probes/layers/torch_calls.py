@@ -166,7 +166,10 @@ def _excuse_choices(name: str, expected: Tensors, found: Tensors, control: Tenso
             tipped = (own != expected[path]) & (own == control[path])
             if tipped.any():
                 found[path] = expected[path].where(tipped, own)
-                why = "the choices that rounding tips in the control too"
+                why = (
+                    "integers, such as the choice of an expert, that change in the same way when "
+                    "the reference runs in another precision"
+                )
                 tally.set_aside((name or OUTPUT, *path), why)
     return tally
 

@@ -129,7 +129,7 @@ class ExportSearch:
         if len(expected) != len(names):
             raise UsageError(
                 f"the module returns {len(expected)} tensors and the export {len(names)} "
-                f"({', '.join(names)}); give the very module that was exported"
+                f"({', '.join(names)}); give the same module that was exported"
             )
         sides = (expected, [found[name] for name in names], other)
         return self._collector.compare(*({OUTPUT: dict(zip(names, x, strict=True))} for x in sides))
@@ -154,7 +154,9 @@ class ExportSearch:
             self._layers[cut.owner].add(result, None)
         for name, layer in self._layers.items():
             if name and layer.in_network is None:
-                self._collector.tally.set_aside((name,), "the export has no value that is its own")
+                self._collector.tally.set_aside(
+                    (name,), "no value in the export could be matched with this submodule"
+                )
         if len(names) > 1 and not any(cut.owner for cut in cuts):
             self._collector.tally.warnings.append(
                 "the export's nodes do not name this module's submodules, so it is judged whole"

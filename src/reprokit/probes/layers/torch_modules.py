@@ -64,7 +64,7 @@ class ModuleSearch:
             collector.tally.set_aside((OUTPUT,), f"all but the inputs' common part, {part}")
             if self._window.is_ambiguous:
                 collector.tally.warnings.append(
-                    f"the smaller inputs fit the larger in several places; {part} was taken"
+                    f"the smaller inputs match several slices of the larger; {part} was taken"
                 )
 
     def run(self, strategy: str, *, backward: bool) -> None:
@@ -115,9 +115,13 @@ class ModuleSearch:
         if not collector.has_culprits:
             for name, result in states.items():
                 if differs(result):
-                    self._blame(innermost([name], names), "leaves another state behind", result)
+                    self._blame(
+                        innermost([name], names),
+                        "leaves different values in its buffers or attributes",
+                        result,
+                    )
         if differs(arguments) and not collector.has_culprits:
-            self._blame("", "leaves other values in its arguments", arguments)
+            self._blame("", "leaves different values in its arguments", arguments)
 
     def _lined_up(self, values: Sequence[Any]) -> list[Any]:
         """Return copies of each side's value, cut down to what the two sides have in common."""
@@ -233,7 +237,8 @@ class ModuleSearch:
         repeated = self._judge.alone(script, again, control)
         unsteady = [name for name in failing if name in repeated and differs(repeated[name])]
         self._collector.tally.warnings.extend(
-            f"{name} is not blamed: the reference's does not repeat itself" for name in unsteady
+            f"{name} is not blamed: the reference's own layer does not repeat itself"
+            for name in unsteady
         )
         for name in failing:
             if name not in unsteady:
@@ -254,7 +259,10 @@ class ModuleSearch:
         for reader, result in results.items():
             if differs(result) and not (reader in without and differs(without[reader])):
                 user = reader or "the model"
-                message = f"changes its input otherwise than the reference does, and {user} uses it"
+                message = (
+                    f"leaves its input with other values than the reference does, and {user} uses "
+                    "it"
+                )
                 self._blame(name, message, result)
                 return
 
@@ -266,8 +274,8 @@ class ModuleSearch:
             results = torch_float32.compare_alone(self._judge, self._sides, watched)
         except Exception as error:
             self._collector.tally.warnings.append(
-                "faults within the noise of half precision were not sought, since the model does "
-                f"not run in float32: {explain(error)}"
+                "faults within the noise of half precision were not looked for, since the model "
+                f"does not run in float32: {explain(error)}"
             )
             return
         for name in judged:

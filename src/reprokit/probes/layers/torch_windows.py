@@ -62,8 +62,8 @@ class Window:
         for (short, long, _), positions in zip(axes, ranges, strict=True):
             if not self._positions.setdefault((short, long), positions).equal(positions):
                 raise UsageError(
-                    f"two axes of the inputs have the lengths {short} and {long} on the two sides, "
-                    "so they cannot be told apart; change the length of one"
+                    f"two axes of the inputs both have length {short} on one side and {long} on "
+                    "the other, so they cannot be told apart; change the length of one"
                 )
         if len(axes) > 1:  # some layers join the axes of the batch and the tokens
             joined = (ranges[0][:, None] * whole[1] + ranges[1]).flatten()

@@ -76,7 +76,10 @@ def shadow(
     if queue is not None and (type(queue) is not int or queue < 1):
         raise UsageError(f"queue is {queue!r}, but must be a whole number above 0")
     if queue and on_failure == "raise":
-        raise UsageError("a queued check ends after its call, so it cannot raise; give a function")
+        raise UsageError(
+            "a queued check ends after its call, so it cannot raise; set on_failure to 'log' or a "
+            "function"
+        )
     user_rules = api.rules_of(rules, options)
     # A default must not be a floor below a tolerance that the user gave.
     cleared = [
@@ -366,7 +369,8 @@ class Shadow:
                 result = Result.error("raised", f"{_not_copied(generators[0])}; pass a list")
             else:
                 warnings = [
-                    f"{_not_copied(part)}, so both sides get that one" for part in sample.shared
+                    f"{_not_copied(part)}, so both sides share the same object"
+                    for part in sample.shared
                 ]
                 result = self._check(sample.given, sample.left, sample.answer, run)
                 result += Result([], warnings)
