@@ -38,6 +38,21 @@ def test_dates_and_checksums_are_listed_and_other_cards_count(diff):
     assert reasons(diff(one, saved(EXPTIME=1.6))) == {"PRIMARY@EXPTIME": "values"}
 
 
+@pytest.mark.parametrize(
+    ("kind", "format", "values", "null", "change"),
+    [
+        (fits.BinTableHDU, "L", [True, False, True], None, (b"TFT\0", b"T\0T\0")),
+        (fits.BinTableHDU, "3L", [[True, False, True]], None, (b"TFT\0", b"T\0T\0")),
+        (fits.TableHDU, "I3", [7, 0, 7], "*", (b"7  0  7", b"7  *  7")),
+    ],
+)
+def test_an_undefined_cell_is_neither_false_nor_zero(diff, kind, format, values, null, change):
+    defined = saved(kind.from_columns([fits.Column("x", format, array=values, null=null)]))
+    undefined = defined.replace(*change)
+    assert reasons(diff(defined, undefined)) == {"1/x": "mask"}
+    assert diff(undefined, undefined).passed
+
+
 def test_an_image_takes_tolerances(diff):
     assert reasons(diff(saved(), saved(image=IMAGE + 1e-12))) == {"PRIMARY": "values"}
     assert diff(saved(), saved(image=IMAGE + 1e-12), atol=1e-9).verdict == "close"

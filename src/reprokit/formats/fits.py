@@ -136,11 +136,26 @@ def _image(stored: Values, header: Any) -> Node:
 
 def _column(hdu: Any, name: str) -> Node:
     with _quiet():
-        values = hdu.data.field(hdu.columns.names.index(name))
+        position = hdu.columns.names.index(name)
+        values = hdu.data.field(position)
+        is_null = _hidden_nulls(hdu, position)
+    if is_null is not None and is_null.any():
+        return arrays.in_memory(np.ma.array(values, mask=is_null.reshape(values.shape)))
     if values.dtype.kind == "O":  # its rows vary in length
         rows = enumerate(values)
         return Group(LIST, children={str(i): later(_array, row) for i, row in rows})
     return _array(values)
+
+
+def _hidden_nulls(hdu: Any, position: int) -> Values | None:
+    """Mark the undefined cells of a column in which Astropy gives them as false or as 0."""
+    column, rows = hdu.columns[position], np.asarray(hdu.data)
+    stored = rows[rows.dtype.names[position]]
+    if isinstance(hdu, fits.BinTableHDU):
+        return np.asarray(stored == 0) if column.format.format == "L" else None
+    if column.null is None or column.format.format == "A":
+        return None
+    return np.asarray(np.strings.strip(stored) == str(column.null).strip().encode())
 
 
 def _array(values: Any) -> Node:
