@@ -61,6 +61,19 @@ def test_steps_that_include_their_mesh_are_rounds(tmp_path, monkeypatch, mesh):
     assert [list(reasons(diff(*pair, mesh=mesh))) for pair in rounds] == [[], ["mesh/point_data/T"]]
 
 
+def test_the_end_of_a_range_of_times_counts(tmp_path):
+    def side(name, end):
+        (tmp_path / name).write_text(f"""<Xdmf><Domain><Grid CollectionType="Temporal"><Grid>
+            <Time TimeType="Range"><DataItem Dimensions="2">0 {end}</DataItem></Time>
+            <Topology TopologyType="Polyvertex" NumberOfElements="1"/>
+            <Geometry><DataItem Dimensions="1 3">0 0 0</DataItem></Geometry>
+            </Grid></Grid></Domain></Xdmf>""")
+        return tmp_path / name
+
+    result = diff(side("a.xdmf", 1), side("b.xdmf", 2), mesh=True)
+    assert reasons(result) == {"step 0/mesh/field_data/(time)": "values"}
+
+
 def test_a_grid_with_references_slabs_and_joins(tmp_path):
     with h5py.File(tmp_path / "h.h5", "w") as file:
         file["u"] = np.arange(12.0).reshape(2, 2, 3)

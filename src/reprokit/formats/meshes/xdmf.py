@@ -118,7 +118,9 @@ def _grid(
 ) -> Node:
     """Return one grid, or a collection. `has_time` says that its step holds its time."""
     members, kind = document.children(grid), word(grid, "GridType", "Type", default="uniform")
-    times = [] if has_time else _times(document, grid)
+    times = _times(document, grid)
+    if has_time and len(times) == 1:  # of a range or a list, the step holds only the first
+        times = []
     extras = _information(members)
     if _is_temporal(grid):
         return steps.in_steps(_steps(document, {"mesh": grid}))
