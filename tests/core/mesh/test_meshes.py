@@ -207,6 +207,19 @@ def test_ghosts_and_unused_points_are_dropped_and_counted():
     assert "the reference's points that are ghosts or belong to no cell (1)" in said
 
 
+@pytest.mark.parametrize(("data", "bit"), [("point_data", 2), ("cell_data", 32)])
+def test_what_only_one_side_hides_is_a_difference(data, bit):
+    shown = sample("mixed").tree()
+    members = shown.children[data].children
+    flags = np.zeros(next(iter(members.values())).shape[0], np.uint8)
+    flags[1] = bit
+    flagged = Group(children={**members, "vtkGhostType": arrays.in_memory(flags)})
+    hidden = replace(shown, children={**shown.children, data: flagged})
+    rules = parse_rules([{"mesh": True}])
+    assert compare(hidden, hidden, rules).passed
+    assert reasons(compare(shown, hidden, rules)) == {"cells": "mesh"}
+
+
 def test_a_crack_differs_from_a_whole_mesh_even_with_equal_values():
     whole, cracked = sample("mixed"), sample("discontinuous")
     whole.u[:], cracked.u[:], cracked.p[:] = 1, 1, whole.p

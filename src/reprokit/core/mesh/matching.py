@@ -69,6 +69,7 @@ def _match(sides: Sequence[Side], found: Sequence[Values]) -> MeshMatching:
         paired = Pairs(np.zeros(0, int), np.zeros(0, int))
         points = _pair_cloud(sides, found, differences)
     differences += _joined_otherwise(sides, points)
+    differences += _hidden_on_one_side(sides, points, paired)
     return MeshMatching(sides, points, paired, _copies(sides, found), differences, dropped)
 
 
@@ -198,6 +199,28 @@ def _joined_otherwise(sides: Sequence[Side], points: Pairs) -> Iterator[str]:
                 f"{SIDES[1 - which]}'s each have their own copy; the first is "
                 f"{side.name('point', split[0])} at {side.position('point', split[0])}"
             )
+
+
+def _hidden_on_one_side(sides: Sequence[Side], points: Pairs, paired: Pairs) -> Iterator[str]:
+    """Say which points and cells only one side has blanked. A ghost's flags do not count."""
+    reference, candidate = sides
+    if reference.is_hidden_point.any() or candidate.is_hidden_point.any():
+        r, c = points
+        differs = reference.is_hidden_point[r] != candidate.is_hidden_point[c]
+        differs &= ~(reference.is_ghost_point[r] | candidate.is_ghost_point[c])
+        yield from _said_hidden(reference, "point", np.unique(r[differs]))
+    if reference.is_hidden_cell.any() or candidate.is_hidden_cell.any():
+        r, c = paired
+        differs = reference.is_hidden_cell[r] != candidate.is_hidden_cell[c]
+        yield from _said_hidden(reference, "cell", np.unique(r[differs]))
+
+
+def _said_hidden(side: Side, entity: str, numbers: Values) -> Iterator[str]:
+    if len(numbers):
+        yield (
+            f"vtkGhostType hides {len(numbers):,} of the {entity}s on one side only; the first is "
+            f"{side.name(entity, numbers[0])} at {side.position(entity, numbers[0])}"
+        )
 
 
 def _copies(sides: Sequence[Side], found: Sequence[Values]) -> list[Pairs]:

@@ -18,6 +18,8 @@ from reprokit.core.tree import Array, Mesh, Node, Values, opened
 GHOSTS = ("vtkGhostType", "vtkGhostLevels")
 _DUPLICATE = 1
 """The bit of `vtkGhostType` for what another piece owns."""
+_HIDDEN = {"point_data": 2, "cell_data": 32}
+"""Its bits for what is blanked, and so is no part of the result."""
 _CORNERS_AT_ONCE = 1 << 20
 
 
@@ -47,6 +49,8 @@ class Side:
     faces: Faces | None
     is_ghost_cell: Values
     is_ghost_point: Values
+    is_hidden_cell: Values
+    is_hidden_point: Values
 
     @cached_property
     def offsets(self) -> Values:
@@ -131,14 +135,22 @@ def load(mesh: Mesh, settings: Settings, resources: ExitStack) -> Side:
         flags = [np.zeros(len(own), bool) for own in counts]
         for piece, own in zip(pieces, flags, strict=True):
             kinds, levels = (read(piece, data, name) for name in GHOSTS)
-            own |= False if kinds is None else kinds.astype(int) & _DUPLICATE > 0
-            own |= False if levels is None else levels > 0
+            if kinds is not None:
+                own |= kinds.astype(int) & _DUPLICATE > 0
+            if levels is not None:
+                own |= levels > 0
         return np.concatenate(flags)
 
-    points, sizes = (
-        [_coordinates(read(piece, "points")) for piece in pieces],
-        integers("cells", "size"),
-    )
+    def hidden(data: str, counts: Sequence[Values]) -> Values:
+        flags = [np.zeros(len(own), bool) for own in counts]
+        for piece, own in zip(pieces, flags, strict=True):
+            kinds = read(piece, data, GHOSTS[0])
+            if kinds is not None:
+                own |= kinds.astype(int) & _HIDDEN[data] > 0
+        return np.concatenate(flags)
+
+    points = [_coordinates(read(piece, "points")) for piece in pieces]
+    sizes = integers("cells", "size")
     point_starts = np.cumsum([0, *map(len, points)])
     typed = (member(piece, ("cells", "type"), settings, resources) for piece in pieces)
     types = np.concatenate([_codes(one, names) for one in typed])
@@ -165,6 +177,8 @@ def load(mesh: Mesh, settings: Settings, resources: ExitStack) -> Side:
         faces=faces,
         is_ghost_cell=ghosts("cell_data", sizes),
         is_ghost_point=ghosts("point_data", points),
+        is_hidden_cell=hidden("cell_data", sizes),
+        is_hidden_point=hidden("point_data", points),
     )
     if len(side.types) != len(side.sizes) or side.sizes.sum() != len(side.nodes):
         raise ReadError("its cells' types, sizes and points do not fit together; write it again")
