@@ -26,14 +26,9 @@ from reprokit.probes.copies import copied
 from reprokit.probes.gradients import derivatives, frameworks, modules, parts, twins
 from reprokit.probes.gradients.derivatives import Problem, Twin
 from reprokit.probes.gradients.differences import SAFETY, largest
-from reprokit.probes.gradients.trials import (
-    Trial,
-    TrialKey,
-    TrialRunner,
-    draw,
-    overall_verdict,
-    real,
-)
+from reprokit.probes.gradients.lines import draw, real
+from reprokit.probes.gradients.runner import TrialKey, TrialRunner
+from reprokit.probes.gradients.trials import Trial, overall_verdict
 
 _MODES = ("fwd", "rev")
 _KEYS = {"atol", "rtol", "ignore", "only"}

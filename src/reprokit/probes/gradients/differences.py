@@ -68,6 +68,12 @@ def largest(values: Values) -> float:
     return float(np.abs(values).max(initial=0))
 
 
+def norm(values: Values) -> float:
+    """Return the 2-norm, computed on scaled values so that no square overflows."""
+    top = largest(values)
+    return top * float(np.linalg.norm(values / top)) if 0 < top < np.inf else top
+
+
 def slope(steps: Sequence[float], ahead: Values, behind: Values, rounding: float) -> Slope | None:
     """Estimate the derivative, or return None if too few of the steps give finite values.
 

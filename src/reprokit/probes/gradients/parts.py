@@ -16,17 +16,9 @@ from reprokit.core.blocks import Shape
 from reprokit.core.place import Place
 from reprokit.core.result import Verdict
 from reprokit.core.tree import Values
-from reprokit.probes.gradients.trials import (
-    Direction,
-    Line,
-    Part,
-    Trial,
-    TrialKey,
-    TrialRunner,
-    draw,
-    element_sizes,
-    precision,
-)
+from reprokit.probes.gradients.lines import Line, draw, element_sizes, precision
+from reprokit.probes.gradients.runner import TrialKey, TrialRunner
+from reprokit.probes.gradients.trials import Direction, Part, Trial
 
 _TAILS = (1, 8, 64, 512, 4096)
 _HEAD = 8

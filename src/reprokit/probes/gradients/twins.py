@@ -10,7 +10,8 @@ from reprokit.core.rules import Settings
 from reprokit.core.tree import Values
 from reprokit.probes.gradients.derivatives import Arrays, Twin
 from reprokit.probes.gradients.differences import BITS, SAFETY, largest
-from reprokit.probes.gradients.trials import draw, precision, relative_tolerance
+from reprokit.probes.gradients.lines import draw, precision
+from reprokit.probes.gradients.trials import relative_tolerance
 
 _NUDGES = 4
 
