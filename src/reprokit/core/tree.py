@@ -271,6 +271,11 @@ def constant(type: str, value: object, **details: Any) -> Array:
     return Array((), type, lambda _: held, **details)
 
 
+def joined_notes(*notes: str | None) -> str | None:
+    """Join notes, such as those for `skipped` or `warning`. Return None if there are none."""
+    return "; ".join(filter(None, notes)) or None
+
+
 def is_masked(values: Values) -> bool:
     """Tell whether any value is masked, without the time that importing `numpy.ma` takes."""
     return type(values) is not np.ndarray and bool(np.ma.is_masked(values))

@@ -17,7 +17,17 @@ from reprokit.core.errors import ReadError, suggest
 from reprokit.core.globs import text_places
 from reprokit.core.place import Attribute, Name
 from reprokit.core.rules import Settings
-from reprokit.core.tree import Array, Aside, Deferred, Group, Node, Renamed, Tree, opened
+from reprokit.core.tree import (
+    Array,
+    Aside,
+    Deferred,
+    Group,
+    Node,
+    Renamed,
+    Tree,
+    joined_notes,
+    opened,
+)
 from reprokit.formats import indexes, npy
 from reprokit.formats.io import compression, leftovers, raw
 from reprokit.formats.io.copies import DeferredFile
@@ -159,7 +169,7 @@ def _open(
         warning = "compared whole, since it is not text and so `extract` does not apply"
     if warning:
         node = opened(tree, settings, resources)
-        tree = replace(node, warning="; ".join(filter(None, [node.warning, warning])))
+        tree = replace(node, warning=joined_notes(node.warning, warning))
     if asked:
         return tree
     if known in _MAY_BE_INDEX:

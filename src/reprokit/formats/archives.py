@@ -17,7 +17,7 @@ from reprokit import formats
 from reprokit.core.errors import ReadError, explain
 from reprokit.core.place import Item, Name
 from reprokit.core.rules import Settings
-from reprokit.core.tree import TEXT, Deferred, Group, Tree, constant, opened
+from reprokit.core.tree import TEXT, Deferred, Group, Tree, constant, joined_notes, opened
 from reprokit.formats.io import archive, effort, leftovers, raw
 from reprokit.formats.io.region import Region
 from reprokit.formats.registry import recognise
@@ -113,8 +113,7 @@ def _as_folder(
     children = dict(node.children)
     if special:
         children[SPECIAL] = Group(children=special, own_rows=True)
-    skipped = "; ".join(filter(None, [node.skipped, _ASIDE]))
-    return replace(node, children=children, skipped=skipped)
+    return replace(node, children=children, skipped=joined_notes(node.skipped, _ASIDE))
 
 
 def _extract(members: Iterable[_Member], top: Path, room: float) -> dict[Name, Tree]:

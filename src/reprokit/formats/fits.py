@@ -149,8 +149,8 @@ def _column(hdu: Any, name: str) -> Node:
 
 def _hidden_nulls(hdu: Any, position: int) -> Values | None:
     """Mark the undefined cells of a column in which Astropy gives them as false or as 0."""
-    column, rows = hdu.columns[position], np.asarray(hdu.data)
-    stored = rows[rows.dtype.names[position]]
+    column = hdu.columns[position]
+    stored = np.asarray(hdu.data)[hdu.data.dtype.names[position]]
     if isinstance(hdu, fits.BinTableHDU):
         return np.asarray(stored == 0) if column.format.format == "L" else None
     if column.null is None or column.format.format == "A":

@@ -102,11 +102,15 @@ def _axes(mask: Array, array: Array) -> list[int] | None:
     """Return the array's axis for each of the mask's: by name, or else its last or first ones."""
     rank, count = len(array.shape), len(mask.shape)
     choices = [list(range(rank - count, rank)), list(range(count))] if 0 < count <= rank else []
-    if all(mask.dimensions or [""]) and all(array.dimensions or [""]):
+    if _has_named_axes(mask) and _has_named_axes(array):
         is_among = set(mask.dimensions) <= set(array.dimensions)
         choices = [[array.dimensions.index(name) for name in mask.dimensions]] if is_among else []
     fitting = (axes for axes in choices if tuple(array.shape[axis] for axis in axes) == mask.shape)
     return next(fitting, None)
+
+
+def _has_named_axes(array: Array) -> bool:
+    return bool(array.dimensions) and all(array.dimensions)
 
 
 def _masked(array: Array, mask: Array, axes: list[int]) -> Array:

@@ -78,10 +78,9 @@ class Meshes(Alignment):
 
     def unused_rules(self) -> Result:
         is_asked = any(rule.get("mesh") for rule in self.rulebook.rules)
-        is_idle = is_asked and not self.was_used(True)
-        return Result(
-            [], ["mesh: the rule found no place where both sides hold a mesh"] if is_idle else []
-        )
+        if not is_asked or self.was_used(True):
+            return Result([], [])
+        return Result([], ["mesh: the rule found no place where both sides hold a mesh"])
 
     def _shared_members(self, pieces: Sequence[Mesh]) -> dict[Name, Tree]:
         """Return what belongs to a mesh as a whole, such as its time."""

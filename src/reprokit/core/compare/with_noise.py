@@ -124,10 +124,8 @@ def restated(finding: Finding, figures: NoiseFigures | None, settings: Settings)
         return finding
     if figures.status is NoiseStatus.SWALLOWED:
         return replace(finding, verdict=Verdict.ERROR, reason=SWALLOWED, message=_SWALLOWED)
-    return replace(
-        finding,
-        message=f"{finding.message}; `noise` gives it no tolerance, since {figures.problem}",
-    )
+    message = f"{finding.message}; `noise` gives it no tolerance, since {figures.problem}"
+    return replace(finding, message=message)
 
 
 def _judge(

@@ -144,10 +144,8 @@ def within_noise(
         parted, advice = rounds[horizon].round, PARTED
         evidence += phrases.parted(rounds, horizon)
     else:
-        rules, advice = (
-            suggestions.passing_rules(variables),
-            "These fixed rules would pass it, with no need for control runs.",
-        )
+        rules = suggestions.passing_rules(variables)
+        advice = "These fixed rules would pass it, with no need for control runs."
         sees = _smallest_fault_seen([finding for _, finding in judged])
     if sees:
         evidence += f". {phrases.would_have_failed(sees)}"

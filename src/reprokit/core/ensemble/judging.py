@@ -1,4 +1,4 @@
-"""Holds the candidates' summaries against the members', and words what it finds."""
+"""Compares the candidates' summaries with the members', and makes findings of the outcome."""
 
 from __future__ import annotations
 
@@ -82,10 +82,10 @@ def _of_form(name: str, members: Sequence[Run], candidates: Sequence[Run]) -> It
         first = members[0].get(name)
         for other in (run.get(name) for run in runs):
             if (first and first.form) != (other and other.form):
-                one, two = (x.description or "present" if x else "absent" for x in (first, other))
-                return (
-                    f"{one} against {two}" if one != two else "its rounds, shapes or words differ"
-                )
+                one, two = _described(first), _described(other)
+                if one == two:
+                    return "its rounds, shapes or words differ"
+                return f"{one} against {two}"
         return None
 
     if among := differing(members):
@@ -93,6 +93,12 @@ def _of_form(name: str, members: Sequence[Run], candidates: Sequence[Run]) -> It
         yield Finding(name, Verdict.ERROR, "not_compared", message)
     elif against := differing(candidates):
         yield Finding(name, Verdict.DIFFERENT, "shape", against)
+
+
+def _described(summary: Summary | None) -> str:
+    if summary is None:
+        return "absent"
+    return summary.description or "present"
 
 
 def _finding(found: StatisticFigures) -> Finding:

@@ -65,8 +65,12 @@ class Reducer:
     def _summary(self, name: str, accumulator: Accumulator) -> Summary:
         found, settings = accumulator.summary(), self._settings[name]
         size = abs(found.statistics["mean"].value) if found.statistics else 0
-        limits = (settings.atol, 1), (settings.rtol, size), (settings.scaled, accumulator.largest)
-        return replace(found, allowed=max((limit or 0) * of for limit, of in limits))
+        allowed = max(
+            settings.atol or 0,
+            (settings.rtol or 0) * size,
+            (settings.scaled or 0) * accumulator.largest,
+        )
+        return replace(found, allowed=allowed)
 
     def _path(self, place: Place) -> str:
         """Name a place alike in every round, and whether or not it is written in pieces."""

@@ -17,9 +17,9 @@ from scipy import special
 from reprokit.core.tree import Values
 
 POWER = 0.95
-"""The chance that t finds the shift which a pass states. The second test costs a little."""
+"""The t test's chance to find the shift that a pass states. The permutation test lowers it."""
 BLIND = 10
-"""An ensemble that would miss a shift of so many spreads sees nothing."""
+"""An ensemble is too small if it would miss a shift of so many standard deviations."""
 OVERWHELMING = 5
 """The limit is raised at most so many times, or one wild candidate would raise it past itself."""
 _SPLITS_PER_ALARM, _MOST_SPLITS = 20, 40_000
@@ -57,7 +57,8 @@ def judge(
     by_chance = _largest_by_chance(every[:, varies], floors[varies], count, alpha)
     limit = min(max(least, by_chance), OVERWHELMING * least)
     sees = visible_shift(count, others, alpha / tested) * limit / least
-    return Outcome(spreads, shifts, ~(sizes <= limit), limit, sees, tested)
+    fails = ~(sizes <= limit)  # so that NaN fails
+    return Outcome(spreads, shifts, fails, limit, sees, tested)
 
 
 def visible_shift(members: int, candidates: int, alpha: float) -> float:

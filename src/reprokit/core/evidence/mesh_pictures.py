@@ -76,7 +76,8 @@ def _borders(rows: Rows, plane: Values, is_outside: Values) -> str:
     """Return an SVG path along the edges of the pixels between which the piece changes."""
     from scipy.spatial import KDTree
 
-    side = max(reversed(rows.matching.sides), key=lambda one: len(one.pieces) > 1)
+    reference, candidate = rows.matching.sides
+    side = candidate if len(candidate.pieces) > 1 else reference
     if len(side.pieces) < 2 or not len(side.cells):
         return ""
     dimensions = np.array(list(map(dimension_of, side.type_names)))[side.types[side.cells]]

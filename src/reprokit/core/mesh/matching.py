@@ -91,6 +91,7 @@ def _pair_equal(one: Values, other: Values) -> Pairs:
 
 
 def _others(count: int, taken: Values) -> Values:
+    """Return the numbers below `count` that are not taken."""
     is_left = np.ones(count, bool)
     is_left[taken] = False
     return np.flatnonzero(is_left)
@@ -114,7 +115,8 @@ def _pair_cells(
             distinct, firsts = np.unique(keys[1 - which], return_index=True)
             is_shared = np.isin(keys[which][seams], distinct)
             partners = firsts[np.searchsorted(distinct, keys[which][seams[is_shared]])]
-            further.append(Pairs(*(seams[is_shared], partners)[:: 1 - 2 * which]))
+            own = seams[is_shared]
+            further.append(Pairs(own, partners) if which == 0 else Pairs(partners, own))
             if count := int((~is_shared).sum()):
                 dropped.append(f"the {name}'s faces between its pieces ({count:,})")
         if len(lone):
@@ -143,7 +145,9 @@ def _pair_points(
 ) -> Pairs:
     """Pair the points of each two cells by their sites. That tells coincident points apart."""
     reference, candidate = sides
-    partners, further, askew = np.full(len(reference.points), -1), [], [paired.reference[:0]]
+    partners = np.full(len(reference.points), -1)
+    further = []  # a point's other partners, each pair packed into one integer
+    askew = [paired.reference[:0]]  # cells whose corners agree in order, and other nodes do not
     for positions, own in reference.batches(paired.reference):
         other = candidate.corners(paired.candidate[positions])
         name = reference.type_names[reference.types[paired.reference[positions[0]]]]

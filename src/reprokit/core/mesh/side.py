@@ -198,15 +198,13 @@ def member(
 
 def values_of(array: Array) -> Values:
     """Read all of an array."""
-    return (
-        array.flat(whole(array.shape)).reshape(array.shape)
-        if array.size
-        else np.zeros(array.shape, int)
-    )
+    if not array.size:
+        return np.zeros(array.shape, int)
+    return array.flat(whole(array.shape)).reshape(array.shape)
 
 
 def joined(parts: Sequence[Values], axis: int = 0) -> Values:
-    """Join the pieces' arrays. That of a lone piece is not copied, and an empty one has no say."""
+    """Join the pieces' arrays. A single one is not copied, and empty ones do not set the type."""
     filled = [part for part in parts if part.size] or parts[:1]
     join = np.ma.concatenate if any(map(np.ma.isMA, filled)) else np.concatenate
     found: Values = filled[0] if len(filled) == 1 else join(filled, axis=axis)
@@ -233,8 +231,9 @@ def _coordinates(points: Values | None) -> Values:
 def _codes(types: Node | None, names: dict[str, int]) -> Values:
     """Number the cells' types, by their positions in `names`. New ones are added there."""
     codes = [np.zeros(0, np.int16)]
-    for block in grid(types.shape) if isinstance(types, Array) else ():
-        assert isinstance(types, Array)
+    if not isinstance(types, Array):
+        return codes[0]
+    for block in grid(types.shape):
         texts = types.flat(block)
         own = np.zeros(len(texts), np.int16)
         for name in dict.fromkeys(texts.tolist()):

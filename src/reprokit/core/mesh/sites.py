@@ -16,6 +16,8 @@ _COLLAPSED = 1e-9
 _DROPPED_BITS = 14
 """Coordinates that differ in no more than these last bits are equal without a search."""
 _NEIGHBOURS = 3
+_CORNERS_BACK = 8
+"""A corner's distance is measured to at most so many of those before it in its cell."""
 
 
 def find(sides: Sequence[Side], *, thoroughly: bool) -> list[Values]:
@@ -77,9 +79,9 @@ def _spacing(side: Side, points: Values) -> Values:
         columns = [side.points[column] for column in corners.T]
         least, most = np.full(len(corners), np.inf), np.zeros(len(corners))
         squares = [
-            np.einsum("ij,ij->i", step := one - other, step)
+            _squared_lengths(one - other)
             for i, one in enumerate(columns)
-            for other in columns[max(i - 8, 0) : i]
+            for other in columns[max(i - _CORNERS_BACK, 0) : i]
         ]
         for square in squares:
             np.fmax(most, square, out=most)
@@ -96,6 +98,11 @@ def _spacing(side: Side, points: Values) -> Values:
         spacing[lone] = KDTree(distinct).query(side.points[lone], [2])[0][:, 0]
     found: Values = spacing[points]
     return found
+
+
+def _squared_lengths(vectors: Values) -> Values:
+    squares: Values = np.einsum("ij,ij->i", vectors, vectors)
+    return squares
 
 
 def _of_near_rows(positions: Values, reach: Values, is_sought: Values) -> Values:

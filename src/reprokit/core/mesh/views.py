@@ -86,9 +86,8 @@ def data_of(rows: Rows, name: str) -> tuple[Tree | None, Tree | None]:
 def _filled(side: Side, entity: str) -> list[Node]:
     """Return the pieces that have any points, or cells. An empty one may lack the arrays too."""
     counts = np.diff(side.starts(entity))
-    return [piece for piece, count in zip(side.pieces, counts, strict=True) if count] or [
-        side.pieces[0]
-    ]
+    filled: list[Node] = [piece for piece, count in zip(side.pieces, counts, strict=True) if count]
+    return filled or [side.pieces[0]]
 
 
 def _views(rows: Rows, trees: Sequence[Sequence[Tree | None]]) -> tuple[Tree | None, Tree | None]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reprokit.core.rules import Settings
-from reprokit.core.tree import Tree, opened
+from reprokit.core.tree import Tree, joined_notes, opened
 from reprokit.formats.documents import xml
 from reprokit.formats.documents.xml_parser import Element, parse
 
@@ -32,11 +32,13 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     document = parse(path)
     aside = []
     if not settings.all_attributes:
-        aside += ["its date and the program that drew it"] if _drop_origin(document.root) else []
-        aside += ["the spelling of generated ids"] if _number_ids(document.root) else []
+        if _drop_origin(document.root):
+            aside.append("its date and the program that drew it")
+        if _number_ids(document.root):
+            aside.append("the spelling of generated ids")
     node = opened(xml.tree_of(document), settings, resources)
-    notes = [f"{', '.join(aside)} (all_attributes compares them)" if aside else None, node.skipped]
-    return replace(node, skipped="; ".join(filter(None, notes)) or None)
+    note = f"{', '.join(aside)} (all_attributes compares them)" if aside else None
+    return replace(node, skipped=joined_notes(note, node.skipped))
 
 
 def _elements(element: Element) -> Iterator[Element]:

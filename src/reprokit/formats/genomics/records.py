@@ -15,7 +15,7 @@ from reprokit.core.errors import ReadError
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
-from reprokit.core.tree import Deferred, Group, Tree
+from reprokit.core.tree import Deferred, Group, Tree, joined_notes
 from reprokit.formats.genomics.cells import Cells, Kind
 from reprokit.formats.genomics.source import Source
 from reprokit.formats.text.ignored_text import IgnoredText
@@ -128,7 +128,7 @@ class Records:
             children=children,
             columns=columns,
             own_rows=True,
-            skipped="; ".join(filter(None, notes)) or None,
+            skipped=joined_notes(*notes),
             warning=source.warning if source else None,
         )
 

@@ -30,6 +30,7 @@ COLUMNS = {
     "SEQ": Kind.TEXT,
     "QUAL": Kind.TEXT,
 }
+_RNAME, _RNEXT, _SEQ, _QUAL = map(list(COLUMNS).index, ("RNAME", "RNEXT", "SEQ", "QUAL"))
 _LAYOUT = Layout(COLUMNS, ("QNAME", "FLAG"), "read {QNAME} at {RNAME}:{POS}")
 TAGS = "tags"
 
@@ -100,10 +101,11 @@ def _add_alignments(records: Records, lines: list[str]) -> None:
     for line, row in zip(lines, rows, strict=True):
         if len(row) < len(COLUMNS) or not _RECORD.match(line):
             damaged("a line is not a SAM alignment", line)
-        if len(row[9]) != len(row[10]) and row[10] != "*":
-            damaged(f"the read {row[0]} has {len(row[9])} bases and {len(row[10])} qualities")
-        if row[6] == row[2] != "*":
-            row[6] = "="
+        bases, qualities = row[_SEQ], row[_QUAL]
+        if len(bases) != len(qualities) and qualities != "*":
+            damaged(f"the read {row[0]} has {len(bases)} bases and {len(qualities)} qualities")
+        if row[_RNEXT] == row[_RNAME] != "*":  # the same contig may be spelt either way
+            row[_RNEXT] = "="
     records.add(list(zip(*rows, strict=False))[: len(COLUMNS)])
     tags = ([(tag[:5], tag[5:]) for tag in row[len(COLUMNS) :] if tag] for row in rows)
     records.add_fields((TAGS,), tags, _kind_of_tag)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from reprokit.core.place import Item, Name
 from reprokit.core.rules import Settings
-from reprokit.core.tree import Group, Node, Tree, opened
+from reprokit.core.tree import Group, Node, Tree, joined_notes, opened
 from reprokit.formats.io import raw
 from reprokit.formats.io.region import Region
 
@@ -92,7 +92,7 @@ def only_zeros(region: Region) -> bool:
 
 
 def _extended(node: Node, children: Mapping[Name, Tree], notes: list[str]) -> Node:
-    skipped = "; ".join(filter(None, [node.skipped, *notes])) or None
+    skipped = joined_notes(node.skipped, *notes)
     return replace(node, children={**node.children, **children}, skipped=skipped)
 
 

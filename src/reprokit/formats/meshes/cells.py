@@ -13,7 +13,7 @@ from reprokit.core.blocks import Block
 from reprokit.core.errors import ReadError
 from reprokit.core.parallel.workers import concurrent
 from reprokit.core.place import Name
-from reprokit.core.tree import TEXT, Array, Group, Mesh, Node, Tree, Values
+from reprokit.core.tree import TEXT, Array, Group, Mesh, Node, Tree, Values, joined_notes
 
 # fmt: off
 _SHAPES = ("CURVE", "TRIANGLE", "QUADRILATERAL", "TETRAHEDRON", "HEXAHEDRON", "WEDGE", "PYRAMID")
@@ -212,7 +212,7 @@ def in_memory(values: Values) -> Node:
 
 def noted(node: Node, skipped: str | None) -> Node:
     """Return a node that lists one more thing as set aside."""
-    return replace(node, skipped="; ".join(filter(None, [node.skipped, skipped])) or None)
+    return replace(node, skipped=joined_notes(node.skipped, skipped))
 
 
 def _cells(cells: Cells) -> Group:

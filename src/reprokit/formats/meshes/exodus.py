@@ -53,12 +53,11 @@ class File:
 
     def array(self, name: Name) -> Array:
         """Open a variable that must be there."""
-        found = (
-            opened(self.top.children[name], self.settings, self.resources) if name in self else None
-        )
-        if not isinstance(found, Array):
-            raise ReadError(f"it is Exodus, and lacks {name}; write it again")
-        return found
+        if name in self:
+            found = opened(self.top.children[name], self.settings, self.resources)
+            if isinstance(found, Array):
+                return found
+        raise ReadError(f"it is Exodus, and lacks {name}; write it again")
 
     def values(self, name: Name) -> Values:
         """Read all of a variable. One that is not there has no values."""
@@ -111,7 +110,7 @@ def history(file: File) -> dict[Name, Tree]:
 
 
 def _named(file: File, stored: str, tree: Tree) -> list[tuple[str, Tree]]:
-    """Return the variables that one of NetCDF's holds, by their names. None, if it has no names."""
+    """Return the variables that one of NetCDF's holds, by their names, if they have names."""
     if stored in ("vals_glo_var", "vals_nod_var"):
         names = file.variables(stored.split("_")[1])
         if file.array(stored).shape[1:2] != (len(names),):
@@ -139,10 +138,8 @@ def column(tree: Tree, number: int, settings: Settings, resources: ExitStack) ->
     def label(index: Index) -> str:
         return ", ".join(f"{name}[{i}]" for name, i in zip(dimensions, index, strict=False))
 
-    shape, dimensions = (
-        array.shape[:1] + array.shape[2:],
-        array.dimensions[:1] + array.dimensions[2:],
-    )
+    shape = array.shape[:1] + array.shape[2:]
+    dimensions = array.dimensions[:1] + array.dimensions[2:]
     return replace(array, shape=shape, dimensions=dimensions, read=read, label=label)
 
 

@@ -14,13 +14,26 @@ from reprokit.core.align import time_steps
 from reprokit.core.blocks import Block, Shape
 from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Name
-from reprokit.core.tree import TEXT, Array, Deferred, Group, Mesh, Tree, Values, constant, later
+from reprokit.core.tree import (
+    TEXT,
+    Array,
+    Deferred,
+    Group,
+    Mesh,
+    Tree,
+    Values,
+    constant,
+    joined_notes,
+    later,
+)
 from reprokit.formats.meshes import cells, exodus
 from reprokit.formats.meshes.cells import Cells, Unstructured
 from reprokit.formats.meshes.exodus import KINDS, File
 
 _TIME = "time_step"
 _MOST_SIDES = 6
+_MOST_SIDE_BITS = 62
+"""A side set gives each cell one int64, with a bit for each side."""
 _MOST_SHOWN = 12
 # fmt: off
 _TYPES = {
@@ -80,10 +93,11 @@ class _View:
         for name, tree in (rest | exodus.history(self._file)).items():
             if str(name) not in aside:
                 children[name] = tree if step is None else self._at_step(name, tree, step)
-        shown = ", ".join([*aside[:_MOST_SHOWN], *(["..."] if aside[_MOST_SHOWN:] else [])])
+        shown = ", ".join(aside[:_MOST_SHOWN])
+        if len(aside) > _MOST_SHOWN:
+            shown += ", ..."
         note = f"how it is numbered, split and stored ({shown})" if aside else None
-        mesh = Mesh(children=children, skipped=self._file.top.skipped)
-        return replace(mesh, skipped=cells.noted(mesh, note).skipped)
+        return Mesh(children=children, skipped=joined_notes(self._file.top.skipped, note))
 
     def _at_step(self, name: Name, tree: Tree, step: int) -> Tree:
         is_variable = isinstance(name, str) and isinstance(tree, Deferred)
@@ -183,7 +197,8 @@ class _View:
         if any(own.size for own in attributes):
             yield "block attributes", later(_attributes, attributes, starts)
         for part, id in self._parts("ss"):
-            sides = self._members(f"elem_ss{part}", count), self._members(f"side_ss{part}", 62)
+            elements = self._members(f"elem_ss{part}", count)
+            sides = elements, self._members(f"side_ss{part}", _MOST_SIDE_BITS)
             yield f"side set {id}", later(_side_set, count, *sides)
             for number, name in self._variables("sset"):
                 stretches = [_Stretch(f"vals_sset_var{number}ss{part}", sides)]

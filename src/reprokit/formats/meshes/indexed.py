@@ -136,9 +136,8 @@ def _with_fields(
     members = dict(own.children)
     for name, values in fields.items():
         given = cells.leaf(values)
-        if not are_same(
-            opened(members.setdefault(name, given), settings, resources), given, settings
-        ):
+        held = opened(members.setdefault(name, given), settings, resources)
+        if not are_same(held, given, settings):
             members[f"{name} (in the index)"] = given
     return replace(piece, children={**piece.children, "field_data": Group(children=members)})
 

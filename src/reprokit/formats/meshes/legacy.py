@@ -91,7 +91,7 @@ class Outline(NamedTuple):
     @property
     def repeated(self) -> list[str]:
         """The sections that it has twice, of which a reader would keep one."""
-        return [name for name in sorted(_ONCE) if self.words(name)[1:]]
+        return [name for name in sorted(_ONCE) if len(self.words(name)) > 1]
 
 
 def outline(path: Path) -> Outline:

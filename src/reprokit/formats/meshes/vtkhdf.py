@@ -163,7 +163,7 @@ def _tree(content: _Content, settings: Settings) -> Node:
             _tree(leaf._replace(field_data={**content.field_data, **leaf.field_data}), settings)
             for leaf in leaves
         ]
-        return cells.of_pieces(pieces) if pieces[1:] else pieces[0]
+        return cells.of_pieces(pieces) if len(pieces) > 1 else pieces[0]
     blocks = Group(children={name: _tree(own, settings) for name, own in content.members.items()})
     fields: dict[Name, Tree] = (
         {"field_data": cells.group(content.field_data)} if content.field_data else {}

@@ -149,7 +149,8 @@ def _grid(
 
 
 def _content(document: Document, members: Sequence[Element]) -> Unstructured | Structured:
-    topologies, geometries = ([m for m in members if m.tag == tag] for tag in _IN_A_GRID[:2])
+    topologies = [member for member in members if member.tag == "Topology"]
+    geometries = [member for member in members if member.tag == "Geometry"]
     if (len(topologies), len(geometries)) != (1, 1):
         raise unsupported("a grid without exactly one topology and one geometry")
     topology, geometry = topologies[0], _geometry(document, geometries[0])

@@ -97,10 +97,8 @@ class Document:
         return [self._item(item, depth) for item in items]
 
     def _item(self, item: Element, depth: int) -> Values:
-        kind, shape = (
-            word(item, "ItemType", "Type", default="uniform"),
-            shape_of(item, "Dimensions"),
-        )
+        kind = word(item, "ItemType", "Type", default="uniform")
+        shape = shape_of(item, "Dimensions")
         function = item.get("Function", "").strip()
         if kind == "hyperslab":
             selection, values = self.arrays(item, depth + 1)

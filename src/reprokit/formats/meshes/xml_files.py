@@ -34,11 +34,13 @@ def read(path: Path, settings: Settings) -> Node:
     node: Node
     if structured and not settings.mesh:
         # The file of one piece often gives the extent of all of them as the whole one.
-        whole = extent(found.data_set.get("WholeExtent", "")) if parts[1:] else structured[0].extent
+        whole = structured[0].extent
+        if len(parts) > 1:
+            whole = extent(found.data_set.get("WholeExtent", ""))
         node = grids.tree(structured, whole)
     else:
         meshes = [cells.tree(grids.explicit(p) if isinstance(p, Structured) else p) for p in parts]
-        node = cells.of_pieces(meshes) if meshes[1:] else meshes[0]
+        node = cells.of_pieces(meshes) if len(meshes) > 1 else meshes[0]
     return cells.noted(node, f"its {', '.join(found.notes)}" if found.notes else None)
 
 
@@ -153,7 +155,8 @@ def _declared(array: Stored, found: Markup) -> int | None:
 def _require(array: Stored, count: int, found: Markup) -> None:
     declared = _declared(array, found)
     if declared is None:
-        declared = count + -count % (_number(array.attributes, "NumberOfComponents", 1) or 1)
+        width = _number(array.attributes, "NumberOfComponents", 1) or 1
+        declared = math.ceil(count / width) * width
     if count != declared:
         name = array.name or array.section
         raise cells.damaged(f"{name} has {count:,} values in place of {declared:,}")

@@ -94,12 +94,8 @@ class Layer:
 
     def add(self, in_network: Result | None, isolated: Result | None) -> None:
         """Add more comparisons, such as those of its gradients."""
-        if in_network is not None:
-            self.in_network = (
-                in_network if self.in_network is None else self.in_network + in_network
-            )
-        if isolated is not None:
-            self.isolated = isolated if self.isolated is None else self.isolated + isolated
+        self.in_network = _sum(self.in_network, in_network)
+        self.isolated = _sum(self.isolated, isolated)
 
     @property
     def status(self) -> LayerStatus:
@@ -289,6 +285,12 @@ class Collector:
             if largest
             else text
         )
+
+
+def _sum(one: Result | None, other: Result | None) -> Result | None:
+    if one is None:
+        return other
+    return one if other is None else one + other
 
 
 def _listed_once(findings: list[Finding]) -> list[Finding]:

@@ -175,10 +175,9 @@ def moved(tree: Any, device: Any, dtype: Any) -> Any:
         if torch.is_tensor(item):
             if id(item) not in done:
                 new = item.detach().to(device)
-                done[id(item)] = (
-                    item,
-                    cast(new, dtype) if dtype and new.is_floating_point() else new,
-                )
+                if dtype and new.is_floating_point():
+                    new = cast(new, dtype)
+                done[id(item)] = item, new  # the original is kept, so that its id is not reused
             return done[id(item)][1]
         if not isinstance(item, dict | tuple | list | deque):
             for name, member in members(item).items():

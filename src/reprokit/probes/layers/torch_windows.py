@@ -129,10 +129,8 @@ def _starts(part: Any, whole: Any) -> list[tuple[int, ...]]:
     part = part.to(whole.dtype) if part.element_size() > whole.element_size() else part
     whole = whole.to(part.dtype)
     ranges = [range(long - short + 1) for short, long in zip(part.shape, whole.shape, strict=True)]
-    return [
-        starts
-        for starts in itertools.product(*ranges)
-        if whole[tuple(slice(i, i + n) for i, n in zip(starts, part.shape, strict=True))].equal(
-            part
-        )
-    ]
+
+    def slice_at(starts: Shape) -> Any:
+        return whole[tuple(slice(i, i + n) for i, n in zip(starts, part.shape, strict=True))]
+
+    return [starts for starts in itertools.product(*ranges) if slice_at(starts).equal(part)]

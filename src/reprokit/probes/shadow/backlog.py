@@ -38,7 +38,7 @@ class Backlog:
         self._process = os.getpid()
         self._lock = threading.RLock()  # a ticket may be collected while it is held
         self._worker = ThreadPoolExecutor(1, "reprokit-shadow")
-        self._in_worker = threading.local()
+        self._this_thread = threading.local()
         self._emptied: list[Future[None]] = []
 
     def admit(self) -> Ticket | None:
@@ -55,7 +55,7 @@ class Backlog:
         """Have the thread do some work for a ticket, with the caller's context variables."""
 
         def marked() -> None:
-            self._in_worker.is_so = True
+            self._this_thread.is_worker = True
             work()
 
         try:
@@ -66,9 +66,10 @@ class Backlog:
     def wait_for_thread(self) -> None:
         """Wait until the thread has done what it has been given so far."""
         self._restart_after_fork()
-        if self._size < math.inf and self.open and not hasattr(self._in_worker, "is_so"):
+        is_worker = getattr(self._this_thread, "is_worker", False)
+        if self._size < math.inf and self.open and not is_worker:
             with suppress(RuntimeError):  # the interpreter is ending, and has waited already
-                self._worker.submit(int).result()
+                self._worker.submit(lambda: None).result()
 
     def emptied(self) -> Future[None]:
         """Return a future that is done once no call is open."""
@@ -83,7 +84,8 @@ class Backlog:
     def _leave(self, checked: bool) -> None:
         with self._lock:
             self.open = max(self.open - 1, 0)
-            self.dropped += not checked
+            if not checked:
+                self.dropped += 1
             self._announce()
 
     def _announce(self) -> None:
@@ -91,6 +93,6 @@ class Backlog:
             self._emptied.pop().set_result(None)
 
     def _restart_after_fork(self) -> None:
-        """A forked process has no thread, and the open calls are its parent's."""
+        """Start afresh in a forked process, which inherits neither the thread nor the calls."""
         if self._process != os.getpid():
             self._start()
