@@ -200,10 +200,10 @@ class ScalarBatch:
 
     def _by_scope(self) -> list[tuple[Settings, Values]]:
         """Return the settings of each scope, with the mask of the leaves that lie in it."""
-        if not self._scopes:
-            return [
-                (leaf[-1].settings, np.ones(len(self._leaves), bool)) for leaf in self._leaves[:1]
-            ]
+        if not self._leaves:
+            return []
+        if not self._scopes:  # all leaves have the same
+            return [(self._leaves[0][-1].settings, np.ones(len(self._leaves), bool))]
         ids = np.array([id(leaf[-1]) for leaf in self._leaves])
         firsts = np.unique(ids, return_index=True)[1].tolist()
         return [(self._leaves[first][-1].settings, ids == ids[first]) for first in firsts]

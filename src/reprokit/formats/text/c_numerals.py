@@ -12,9 +12,13 @@ import numpy as np
 from reprokit.core.numerics import extension
 from reprokit.core.tree import Values
 
-FRACTION, POINT, GROUPED = 1, 2, 4
-"""A column's marks. It has a number that is no integer; a point that can only be decimal; a
-point that could part thousands, as in 1.234."""
+# The bits of a column's `marks`.
+FRACTION = 1
+"""It has a number that is not an integer."""
+POINT = 2
+"""It has a point that can only be decimal."""
+GROUPED = 4
+"""It has a point that could separate thousands, as in 1.234."""
 
 
 class PlainColumn(NamedTuple):

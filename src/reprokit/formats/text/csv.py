@@ -15,7 +15,7 @@ from reprokit.core.errors import ReadError
 from reprokit.core.place import Attribute, Item, Name
 from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
-from reprokit.core.tree import Deferred, Group, Tree
+from reprokit.core.tree import Deferred, Group, Tree, joined_notes
 from reprokit.formats.text import csv_layout, headers, log_rows, logs, prose
 from reprokit.formats.text.csv_batches import Batches
 from reprokit.formats.text.csv_columns import CsvColumns, is_number, is_word
@@ -60,7 +60,7 @@ def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     if body.empty_rows:
         noun = "row" if body.empty_rows == 1 else "rows"
         notes.append(f"{body.empty_rows:,} {noun} with nothing in any cell")
-    skipped = "; ".join(filter(None, notes)) or None
+    skipped = joined_notes(*notes)
     warning = _decimal_comma_warning(head[layout.first :]) if delimiter == ONE_COLUMN else None
     columns = tuple(name for name in children if name not in (TITLE, _NOTES))
     return Group(

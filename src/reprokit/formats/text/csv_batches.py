@@ -15,7 +15,7 @@ FIRST_BYTES, MOST_BYTES = 1 << 13, 1 << 19
 
 
 class Batches:
-    """Looks for such rows: the further ahead, the more it has found."""
+    """Moves plain rows into a table in bulk. Each success makes it look further ahead."""
 
     def __init__(
         self, source: WantedLines, delimiter: str, width: int, names: Sequence[str] | None
@@ -36,7 +36,8 @@ class Batches:
         if len(rows) < len(lines):
             return  # a cell goes on over several lines, as that of the last line may in any case
         widths = np.fromiter(map(len, rows[:-1]), int)
-        count = int(np.append((widths != self._width) & (widths != 0), True).argmax())
+        misfits = np.flatnonzero((widths != self._width) & (widths != 0))
+        count = int(misfits[0]) if len(misfits) else len(widths)
         kept = np.flatnonzero(widths[:count])
         by_column = zip(*filter(None, rows[:count]), strict=True)
         columns = [list(map(str.strip, cells)) for cells in by_column]

@@ -14,7 +14,7 @@ from reprokit.core.errors import ReadError
 from reprokit.core.place import Name
 from reprokit.core.rules import Extract, Settings
 from reprokit.core.spool import Spool
-from reprokit.core.tree import Deferred, Group, Tree
+from reprokit.core.tree import Deferred, Group, Tree, joined_notes
 from reprokit.formats.text import numerals
 from reprokit.formats.text.ignored_text import MARK
 from reprokit.formats.text.table import Table
@@ -64,7 +64,7 @@ def series(
     children: dict[Name, Tree] = {
         name: Deferred(partial(_array, table)) for name, table in tables.items()
     }
-    skipped = "; ".join(filter(None, [_REST, lines.note]))
+    skipped = joined_notes(_REST, lines.note)
     return Group(children=children, skipped=skipped, own_rows=True, columns=tuple(children))
 
 

@@ -17,7 +17,7 @@ from reprokit.core.errors import ReadError
 from reprokit.core.place import Name
 from reprokit.core.rules import Settings
 from reprokit.core.spool import Spool
-from reprokit.core.tree import Deferred, Group, Renamed, Tree, later
+from reprokit.core.tree import Deferred, Group, Renamed, Tree, joined_notes, later
 from reprokit.formats.io import raw
 from reprokit.formats.text import headers, log_rows, numerals, prose, tabs, unordered_logs
 from reprokit.formats.text.headers import Heading
@@ -58,7 +58,7 @@ def read(path: Path, settings: Settings, resources: ExitStack, first_line: int =
         children[prose.NAME] = JsonLines(**vars(children[prose.NAME]), masked=masked)
     return Group(
         children=children,
-        skipped="; ".join(filter(None, [lines.note, document.note])) or None,
+        skipped=joined_notes(lines.note, document.note),
         warning=document.warning,
         own_rows=True,
         columns=document.columns,

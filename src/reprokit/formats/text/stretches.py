@@ -19,7 +19,7 @@ _ANYTHING = int(~Trait.BLANK)
 
 
 class Stretches:
-    """Looks for stretches: the further ahead the more it finds, and else the more seldom."""
+    """Looks for stretches. Success makes it look further ahead, and failure less often."""
 
     def __init__(self, lines: WantedLines) -> None:
         self._lines = lines
