@@ -29,7 +29,7 @@ _WORKERS = (
 )
 WORKERS = _any_of(
     rf"{_WORKERS}|\w*(?:mpi|rank|proc|thread)s?|n?t?omp|open ?mp|(?:world|comm) size|"
-    "(?:sub)?domains|partitions"
+    "(?:sub)?domains|partitions|n(?:um)? ?jobs"
 )
 GRID = _any_of("parallel|parallelization|decomposition|topology|(?:mpi|process(?:or)?) grid")
 HOST = _any_of("host|hostname|machine|node|on")
