@@ -13,6 +13,9 @@ from pathlib import Path
 
 from reprokit.core.errors import UsageError
 
+FOLDER_MARK = ".made-by-reprokit"
+"""The file that shows a folder to be reprokit's own."""
+
 _HEAD = 4096
 _OWN = re.compile(
     rb'\{\n "format": \d+,\n "kind": "(audit|diff|gradients|layers|pipeline|shadow)",\n'  # a result

@@ -194,4 +194,5 @@ class ReductionRecord(JobRecord):
     """What was set aside, or could not be read."""
     warnings: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    unread_streams: list[str] = field(default_factory=list)
     errors: int = 0

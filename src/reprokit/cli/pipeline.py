@@ -16,7 +16,6 @@ from reprokit.core.errors import UsageError
 from reprokit.core.result import Json, Result
 
 NAME = "pipeline"
-_MARK = ".made-by-reprokit"
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -36,12 +35,16 @@ def main(arguments: Sequence[str]) -> int:
 
 def _audit(options: argparse.Namespace, results: Path) -> int:
     """Write the config, and audit it from inside the results: Snakemake writes where it starts."""
-    if results.exists() and any(results.iterdir()) and not (results / _MARK).exists():
+    if (
+        results.exists()
+        and any(results.iterdir())
+        and not (results / own_files.FOLDER_MARK).exists()
+    ):
         raise UsageError(f"{options.results} holds files of yours; choose other --results")
     config = check.config_text(
         {"results": str(results), "pipelines": {NAME: _entry(options)}}, NAME
     )
-    own_files.write(results / _MARK, "")
+    own_files.write(results / own_files.FOLDER_MARK, "")
     own_files.write(results / f"{NAME}.yaml", config)
     (results / NAME / "result.json").unlink(missing_ok=True)
     passed_on = ["--cores", str(options.cores)] if options.cores else []
@@ -83,8 +86,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FOLDER",
         help="for the copies and the reports; by default reprokit-results",
     )
-    add("--cores", type=count, metavar="N", help="how much may run at once")
-    add("--profile", metavar="NAME", help="Snakemake's, such as slurm")
+    add("--cores", type=count, metavar="N", help="use at most N cores at once")
+    add("--profile", metavar="NAME", help="a Snakemake profile, such as slurm")
     reporting.add_reports(parser)
     reporting.add_rules(parser)
     return parser

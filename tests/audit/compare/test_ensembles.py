@@ -12,6 +12,7 @@ SAMPLER = """\
 #!/bin/sh
 # sampler SEED STREAM BIAS: each stream draws other numbers.
 [ "$2$1" != crashes12 ] || exit 3
+echo sampling
 awk -v seed="$1" -v stream="${#2}" -v bias="$3" 'BEGIN {
     srand(1000 * seed + stream)
     for (round = 1; round <= 3; round++)
@@ -41,6 +42,7 @@ def test_another_stream_passes_and_a_bias_fails(project):
     sound, biased = (comparison(result, way=way) for way in ("other", "biased"))
     assert (sound["verdict"], biased["verdict"]) == ("close", "different")
     assert "would have been seen" in sound["diagnosis"]["evidence"]
+    assert sound["streams_not_compared"] == ["stdout"]
     assert biased["first_failure"]["path"] == "x.*/column 1"
     assert sum(one["ensemble"]["alpha"] for one in (sound, biased)) == pytest.approx(0.02 / 3)
     assert project.page("a").count('<circle class="member"') == 20

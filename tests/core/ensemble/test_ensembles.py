@@ -65,6 +65,12 @@ def test_shapes_names_and_nans_must_agree_in_every_round(name, value):
     assert (result.verdict, reasons(result)) == ("different", {name: "shape"})
 
 
+def test_an_infinity_does_not_pass_for_a_nan():
+    members = [run(member, lambda *_: {"gap": np.nan}) for member in range(20)]
+    result, _ = judging.judge(members, [run(30, lambda *_: {"gap": np.inf})], 0.01)
+    assert reasons(result) == {"gap": "shape"}
+
+
 def test_one_wild_candidate_is_enough():
     members, candidates = [run(i) for i in range(20)], [run(100), run(101)]
     wild = run(102, lambda state, _: {"u": state["u"] + 50})
@@ -89,9 +95,10 @@ def test_members_that_do_not_differ_are_an_error():
 
 
 def test_each_number_of_a_log_is_a_variable(tmp_path):
-    def log(member, bias=0.0):
+    def log(member, bias=0.0, retries=1):
         pi, error = np.random.default_rng(member).normal([3.14 + bias, 0.01], [0.01, 0.001])
-        (tmp_path / "log").write_text(f"pi is {pi:.8f}\nits error is {error:.8f} or so\n")
+        text = f"pi is {pi:.8f}\nits error is {error:.8f} or so\n"
+        (tmp_path / "log").write_text(text + "trying again\n" * retries)
         reducer = Reducer(())
         reducer.add(formats.locate(str(tmp_path / "log")), "final", None)
         return reducer.summaries()
@@ -100,6 +107,8 @@ def test_each_number_of_a_log_is_a_variable(tmp_path):
     assert judging.judge(members, [log(30 + i) for i in range(3)], 0.01)[0].verdict == "close"
     biased, _ = judging.judge(members, [log(30 + i, 0.05) for i in range(3)], 0.01)
     assert reasons(biased) == {'text, number 1 of "pi is#"': "ensemble"}
+    retried, _ = judging.judge(members, [log(30 + i, retries=9) for i in range(3)], 0.01)
+    assert reasons(retried) == {'text, count of "trying again"': "ensemble"}
 
 
 @pytest.mark.parametrize("draw", ["normal", "exponential"])

@@ -19,7 +19,7 @@ from reprokit.audit.compare.summary import (
 from reprokit.audit.execute import verify
 from reprokit.audit.model import Agreement, Comparison, Run, Side
 from reprokit.audit.outputs import golden
-from reprokit.audit.outputs.rounds import FINAL, STREAMS, Collection, Round, of_run
+from reprokit.audit.outputs.rounds import FINAL, Collection, Round, of_run
 from reprokit.audit.records import AgreementRecord, RunRecord, RunRecords
 from reprokit.core.compare.comparer import Comparer
 from reprokit.core.diagnosis.mismatches import loses_step
@@ -124,7 +124,9 @@ class _RunComparer:
             focused(outcome, list(rounds), self._with_pictures, replayed=is_replayed),
             free_rounds=free_rounds,
             not_compared=sorted(left_out),
-            streams_not_compared=self._unread_streams(candidate.found),
+            streams_not_compared=candidate.found.unread_streams(
+                [side.run.folder for side in self._planned]
+            ),
         )
 
     def _error(self, reason: str, message: str) -> None:
@@ -132,16 +134,6 @@ class _RunComparer:
 
     def _set_aside(self, message: str) -> None:
         self._overall += Result([Finding(".", Verdict.IGNORED, "ignored", message)], [])
-
-    def _unread_streams(self, found: Collection) -> list[str]:
-        """Return the standard streams to which a run wrote, and that were not compared."""
-        folders = [side.run.folder for side in self._planned]
-        read = {path.name for path in found.streams.values() if FINAL in found.rounds}
-        return [
-            name
-            for name in STREAMS
-            if name not in read and any((folder / name).stat().st_size for folder in folders)
-        ]
 
     def _check_threads(self, rounds: Rounds) -> None:
         """Refuse two runs that were given other threads and ran alike: they would always agree."""

@@ -36,6 +36,7 @@ def reduce(planned: Reduction, record: RunRecord) -> ReductionRecord:
         findings=[finding.to_json() for finding in notes.findings],
         warnings=notes.warnings,
         left_out=[*found.left_out(), *record.stray_links],
+        unread_streams=found.unread_streams([run.folder]),
         errors=notes.errors,
     )
 
@@ -65,5 +66,6 @@ def compare(
     return replace(
         summarise(overall, {FINAL: result}, {}),
         not_compared=sorted({name for one in every for name in one.left_out}),
+        streams_not_compared=sorted({name for one in every for name in one.unread_streams}),
         ensemble=figures,
     )

@@ -165,6 +165,15 @@ class Collection:
         paths = [self.files[name] for name in self.files_of(self.rounds)]
         return bool(paths) and not any(path.exists() and path.stat().st_size for path in paths)
 
+    def unread_streams(self, folders: Sequence[Path]) -> list[str]:
+        """Return the standard streams that are not compared, and that some of these runs wrote."""
+        read = {path.name for path in self.streams.values() if FINAL in self.rounds}
+        return [
+            name
+            for name in STREAMS
+            if name not in read and any((folder / name).stat().st_size for folder in folders)
+        ]
+
     def left_out(self) -> list[str]:
         """Return the files that were written and are not compared, or not all of which is."""
         whole, touched = self._below(self.whole | self._brought), self.files_of(self.rounds)

@@ -18,7 +18,6 @@ from reprokit.launch import process
 
 SPARE = ".after.json"
 """A copy of the record of `after`, which Snakemake deletes if it missed the job's end."""
-_MARK = ".made-by-reprokit"
 _CONTENTS = ("work", "from", "ranks", "stdout", "stderr", "before.log", "after.log", SPARE)
 _FULL = 1 << 16
 _ROOM = 1 << 23
@@ -33,7 +32,7 @@ def claimed(run: Run) -> AbstractContextManager[None]:
 @contextmanager
 def claimed_at(folder: Path, work: Path, contents: Iterable[str]) -> Iterator[None]:
     """Be the only process at work in a folder. An earlier one may have outlived its workflow."""
-    mark = folder / _MARK
+    mark = folder / own_files.FOLDER_MARK
     if mark.exists():
         process.stop(work)
     elif any(os.path.lexists(folder / name) for name in contents):
@@ -45,7 +44,7 @@ def claimed_at(folder: Path, work: Path, contents: Iterable[str]) -> Iterator[No
 
 def is_busy(run: Run) -> bool:
     """Say whether another process is at work in a run's folder."""
-    return locks.is_held(run.folder / _MARK)
+    return locks.is_held(run.folder / own_files.FOLDER_MARK)
 
 
 def renew(run: Run) -> None:

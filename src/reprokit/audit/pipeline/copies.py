@@ -17,7 +17,6 @@ from reprokit.core.errors import UsageError
 LARGEST_COPY, ALL_COPIES = 16 << 20, 256 << 20
 MOST_FILES = 100_000
 _LEFT_OUT = (".git", ".snakemake", "__pycache__", OWN)
-_MARK = ".made-by-reprokit"
 _OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _IN_THE_RESULTS = (".software", "overview.log", "snakemake.log", "passed")
 
@@ -47,7 +46,7 @@ def _is_reprokits(config: Path) -> bool:
 def _walk(folder: str, own: Collection[str], above: frozenset[str]) -> Iterator[str]:
     """Yield the files below a folder, through links; and empty folders and environments whole."""
     real, names = os.path.realpath(folder), sorted(os.listdir(folder))
-    if real in above or _MARK in names:
+    if real in above or own_files.FOLDER_MARK in names:
         return
     if above and (not names or any(name in names for name in _OF_AN_ENVIRONMENT)):
         yield folder

@@ -29,8 +29,6 @@ IN_CHARGE = "REPROKIT_IN_CHARGE"
 """Names the results whose lock a command holds, for the workflow that it starts."""
 LOG = "snakemake.log"
 LOG_START = "# Written anew by each `reprokit audit`.\n"
-_MARK = ".made-by-reprokit"
-"""In the folder of an audit or a diff. It lists the configs that have written there."""
 _LOCKS = ".reprokit"
 _OVERVIEW = (PASSED, "report.html", "summary.md")
 _REPORTS = (*_OVERVIEW, "junit.xml", "result.json")
@@ -109,7 +107,9 @@ def check_log(path: Path) -> None:
         return
     with path.open("rb") as file:
         tells_of_us = _IN_A_LOG.search(file.read(1 << 20))
-    in_our_folder = (path.parent / _MARK).exists() or job_spec.read(path.with_name("result.json"))
+    in_our_folder = (path.parent / own_files.FOLDER_MARK).exists() or job_spec.read(
+        path.with_name("result.json")
+    )
     if not (tells_of_us or in_our_folder):
         raise own_files.refusal(path, _FIX)
 
@@ -120,7 +120,7 @@ def claim(plan: Plan, configs: Iterable[str | Path]) -> None:
         folder = plan.results / name
         claimants = {*filter(os.path.exists, _claimants(folder)), *map(os.path.realpath, configs)}
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / _MARK).write_bytes(os.fsencode("\0".join(sorted(claimants))))
+        (folder / own_files.FOLDER_MARK).write_bytes(os.fsencode("\0".join(sorted(claimants))))
     cases = [case for audit in plan.audits for case in audit.cases]
     folders = [plan.results, *_folders(plan), *(case.folder / "comparisons" for case in cases)]
     for folder in folders:
@@ -201,9 +201,11 @@ def _paths_in(value: object, results: Path) -> Iterator[Path]:
 
 
 def _claimants(folder: Path) -> set[str]:
-    """Return the configs that have written into a folder."""
+    """Return the configs that have written into a folder, which its mark lists."""
     try:
-        return set(filter(None, os.fsdecode((folder / _MARK).read_bytes()).split("\0")))
+        return set(
+            filter(None, os.fsdecode((folder / own_files.FOLDER_MARK).read_bytes()).split("\0"))
+        )
     except OSError:
         return set()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -141,19 +141,18 @@ class Reducer:
             own.add(self._round, floats.real.astype(float), _precision(array))
 
     def _take_text(self, path: str, text: Lines, settings: Settings) -> None:
-        """Take the numbers at each position of each kind of line as a variable."""
+        """Take as variables the count of each kind of line, and its numbers at each position."""
         series: dict[tuple[tuple[str, ...], int], list[float]] = defaultdict(list)
-        kinds, waiting = set[tuple[str, ...]](), 0
+        kinds, waiting = Counter[tuple[str, ...]](), 0
 
         def flush() -> None:
             for (words, position), numbers in series.items():
-                line = " ".join("#".join(words).split())
-                own = self._variable(f'{path}, number {position} of "{line}"', settings)
+                own = self._variable(f"{path}, number {position} of {_quoted(words)}", settings)
                 own.add(self._round, np.array(numbers), _precision(text))
             series.clear()
 
         for line in text.read():
-            kinds.add(line.words)
+            kinds[line.words] += 1
             if len(kinds) > _MOST_KINDS:
                 raise ValueError(
                     f"it has over {_MOST_KINDS:,} kinds of line; pick the numbers that matter with "
@@ -166,8 +165,17 @@ class Reducer:
                 waiting = 0
                 flush()
         flush()
+        for words, count in kinds.items():
+            own = self._variable(f"{path}, count of {_quoted(words)}", settings)
+            own.add(self._round, np.array([float(count)]), 0.0)
         own = self._variable(path, settings)
         own.note(f"{self._name} {sorted(kinds)}", f"text with {len(kinds):,} kinds of line")
+
+
+def _quoted(words: tuple[str, ...]) -> str:
+    """Write a kind of line, with `#` for each number."""
+    line = " ".join("#".join(words).split())
+    return f'"{line}"'
 
 
 def _precision(node: Node) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ _FEWEST_FOR_QUANTILES = 50
 _DROPPED_BITS = 42
 """Quantiles come from a histogram whose bins keep 10 of a number's 52 bits."""
 _BIN_WIDTH = 2.0**-10
+_NOT_FINITE = {"NaN or masked": np.isnan, "+inf": np.isposinf, "-inf": np.isneginf}
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ class Accumulator:
     def __init__(self) -> None:
         self.largest = 0.0
         self._form, self._description = hashlib.sha256(), ""
-        self._count, self._mean, self._squares, self._not_finite = 0, 0.0, 0.0, 0
+        self._count, self._mean, self._squares = 0, 0.0, 0.0
+        self._not_finite: Counter[str] = Counter()
         self._precision, self._is_discrete = 2.0**-52, True
         self._bins, self._counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self._ends: dict[int, tuple[int, float]] = {}
@@ -59,7 +62,8 @@ class Accumulator:
         """Take in a block of floats."""
         is_finite = np.isfinite(values)
         if not is_finite.all():
-            self._not_finite += int((~is_finite).sum())
+            for name, is_one in _NOT_FINITE.items():
+                self._not_finite[name] += int(is_one(values).sum())
             values = values[is_finite]
         if not len(values):
             return
@@ -81,8 +85,8 @@ class Accumulator:
 
     def summary(self) -> Summary:
         """Return the statistics. `drift` shows a leak that the mean's own spread would hide."""
-        self.note(str(self._not_finite))
-        nans = f", with {self._not_finite:,} NaN, infinite or masked" if self._not_finite else ""
+        nans = "".join(f", with {n:,} {name}" for name, n in self._not_finite.items() if n)
+        self.note(nans)
         statistics = {}
         if self._count:
             spread = math.sqrt(self._squares / self._count)
