@@ -19,7 +19,7 @@ os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="run the tests that are marked slow too")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow or long")
     parser.addoption(
         "--list-skipped",
         type=Path,
@@ -29,7 +29,8 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+    is_slow = item.get_closest_marker("slow") or item.get_closest_marker("long")
+    if is_slow and not item.config.getoption("--slow"):
         pytest.skip("slow; `make test ARGS=--slow` runs it")
 
 

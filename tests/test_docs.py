@@ -43,7 +43,7 @@ def check_yaml(path):
     settings = load_settings(path)
     if isinstance(settings, list):
         parse_rules(settings)
-    elif {"audits", "diffs"} & settings.keys():
+    elif {"audits", "diffs", "pipelines"} & settings.keys():
         planning.make_plan(loading.validated(settings))
     else:
         loading.validated(

@@ -26,7 +26,7 @@ TESTS = """
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_golden_copies_change_only_by_the_flag(tmp_path):
     project = Project(tmp_path, test_it__py=TESTS)
 

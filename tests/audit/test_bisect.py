@@ -31,7 +31,7 @@ def bisect(project, *arguments):
 
 
 @needs("git", "cc")
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_finds_the_commit_past_one_that_does_not_compile(tmp_path):
     project = Project(tmp_path, COMMITS)
     repository = Repository(project / "solver")
@@ -73,7 +73,7 @@ def test_what_lies_between_when_the_good_end_was_merged(tmp_path, axes, ref, end
     assert (line.axis, [line.notes.get(value, value) for value in line.values]) == ("r", expected)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_searches_the_values_of_an_axis(tmp_path):
     project = Project(tmp_path, AXES)
     assert bisect(project, "listed", "2.10", "1.9") == 0
@@ -88,7 +88,7 @@ def test_it_searches_the_values_of_an_axis(tmp_path):
         ("restless 1 2", "does not reproduce itself"),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_names_no_version_without_evidence(tmp_path, arguments, message):
     project = Project(tmp_path, AXES)
     assert bisect(project, *arguments.split()) == 2

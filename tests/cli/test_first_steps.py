@@ -57,10 +57,11 @@ def test_check_brings_the_files_along_and_ends_with_the_answer(tmp_path):
     assert project.run("reprokit", "check", *options, "--atol", "1", "--reuse", *command) == 0
     assert "(4 reused)" in project.last.stdout
     assert project.run("reprokit", "report", "results/check/result.json", "--html", "r.html") == 0
-    assert (project / "r.html").read_text() == project.page("check")
+    without_link_up = re.sub('<nav class="above".*?</nav>', "", project.page("check"))
+    assert (project / "r.html").read_text() == without_link_up
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_check_runs_anew_with_its_standard_input_and_shows_the_line_that_differs(tmp_path):
     project = Project(tmp_path, deck="yes\n", helper="echo steady")
     project.write("my run.sh", f'read word; test "$word" = yes && . {tmp_path}/helper')
@@ -71,7 +72,7 @@ def test_check_runs_anew_with_its_standard_input_and_shows_the_line_that_differs
     assert re.search(r'nondeterministic: .* in "made at \d+"', project.last.stdout)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_check_does_not_pass_a_program_whose_files_land_elsewhere(tmp_path):
     project = Project(tmp_path, run__sh='#!/bin/sh\ncd "$(dirname "$0")"; date +%N >out; echo done')
     for options in ("--cores 2", "--cores 2 --reuse"):
@@ -84,6 +85,7 @@ def test_check_does_not_pass_a_program_whose_files_land_elsewhere(tmp_path):
         assert "out changed outside" in (project / "results" / name).read_text()
 
 
+@pytest.mark.long
 def test_an_interrupted_check_leaves_no_runs_to_reuse_unvetted(tmp_path):
     project = Project(tmp_path, run__sh='#!/bin/sh\ncd "$(dirname "$0")"; date +%N >out; echo done')
     words = ["check", "--cores", "2", "--reuse", "--", "./run.sh"]

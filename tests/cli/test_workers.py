@@ -166,7 +166,7 @@ def test_the_version_names_the_kernel(tmp_path, kernel, said):
     assert said in project.last.stdout
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_audit_compares_over_mpi(tmp_path, sides):
     config = f"""
         audits:

@@ -28,7 +28,7 @@ def test_the_demo_finds_its_planted_fault_at_the_seam(project):
 
 
 @needs("gmx")
-@pytest.mark.slow
+@pytest.mark.long
 def test_gromacs(project):
     assert project.audit(config="examples/gromacs/audit.yaml") == 0
     result = project.result("water")
@@ -106,7 +106,7 @@ def test_on_a_real_gpu(project):
     assert run_of(result, backend="opencl")["proof"]["status"] == "confirmed"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_checks_inside_a_process_are_shown_and_gated_beside_an_audit(tmp_path):
     pytest.importorskip("torch")
     project = Project(shutil.copytree(ROOT / "examples/network", tmp_path / "network"))

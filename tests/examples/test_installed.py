@@ -38,11 +38,17 @@ def project_in(home, name):
     return project
 
 
+def lammps_audits(home, *names):
+    project = project_in(home, f"my audits of {names[0]}")
+    shutil.copytree(ROOT / "examples/lammps", project / "examples/lammps")
+    gates = (f"results/{name}/passed" for name in names)
+    assert project.audit(*gates, config="examples/lammps/audit.yaml") == 0
+    return project
+
+
 @needs("lmp", "mpiexec.openmpi")
 def test_lammps(home):
-    project = project_in(home, "my audits")
-    shutil.copytree(ROOT / "examples/lammps", project / "examples/lammps")
-    assert project.audit(config="examples/lammps/audit.yaml") == 0
+    project = lammps_audits(home, "melt", "local_velocities", "thermostat")
     for ranks in (2, 4):
         sound = comparison(project.result("melt"), ranks=ranks)
         assert (sound["verdict"], sound["first_bit_difference"]["round"]) == ("close", 0)
@@ -53,6 +59,13 @@ def test_lammps(home):
             first = comparison(project.result(name), ranks=ranks)["first_failure"]
             assert (first["round"], first["path"]) == (round, f"dump.{round}.txt/vx")
             assert first["label"].startswith("id=")
+
+
+@needs("lmp", "mpiexec.openmpi")
+@pytest.mark.long
+def test_lammps_restarted_and_replayed(home):
+    project = lammps_audits(home, "restart", "late_thermostat")
+    for ranks in (2, 4):
         assert comparison(project.result("restart"), ranks=ranks, restart=200)["verdict"] == "close"
     late = comparison(project.result("late_thermostat"), ranks=2)
     assert (late["first_failure"]["round"], late["diagnosis"]["kind"]) == (1600, "jump")
@@ -61,6 +74,7 @@ def test_lammps(home):
 
 
 @pytest.mark.parametrize("compiler", [pytest.param("cc", marks=needs("cc")), "false"])
+@pytest.mark.long
 def test_the_extension_is_built_only_where_it_can_be(tmp_path, compiler):
     project = Project(clone(tmp_path / "source"), env={"CC": compiler})
     assert not project.run("uv", "build", "--quiet", "--python", sys.executable)
@@ -80,7 +94,7 @@ def test_the_slurm_profile_ships_too(home):
     assert list(home.glob("env/lib/*/site-packages/reprokit/profiles/slurm/config.yaml"))
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_as_a_module(home, origin):
     if origin == "git":
         git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]

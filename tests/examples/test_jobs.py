@@ -55,7 +55,7 @@ audits:
 
 
 @pytest.mark.parametrize(("name", "restart"), [("heat", 2), ("tempering", 3)])
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_same_bits_on_any_layout_and_across_a_restart(tmp_path, name, restart):
     project = Project(tmp_path).link("examples")
     assert project.audit(config=f"examples/{name}/audit.yaml") == 0
@@ -68,6 +68,7 @@ def test_the_same_bits_on_any_layout_and_across_a_restart(tmp_path, name, restar
     assert run_of(result, ranks=5)["seen"]["world_size"] == 5
 
 
+@pytest.mark.slow
 def test_tempering_finds_the_known_answer(tmp_path):
     script = ROOT / "examples/tempering/tempering.py"
     assert not Project(tmp_path).run(sys.executable, script, "--rounds", "12")

@@ -26,9 +26,11 @@ def test_only_the_mapping_of_the_large_sample_is_at_fault(project):
         ("call", {"s": "A"}, "inherits"),
         ("table", {}, "inherits"),
     ]
-    assert result["findings"][0]["path"] == "out/A.sam/MAPQ"
+    failing = [found["path"] for found in result["findings"] if found["verdict"] == "different"]
+    assert failing[0] == "out/A.sam/MAPQ"
 
 
+@pytest.mark.long
 def test_a_fixed_batch_cures_it(project):
     entry = "{targets: out/A.sam, config: {bwa_extra: -K 10000000}, vary: {threads: [1, 2]}}"
     project.write("audit.yaml", f"pipelines: {{cured: {entry}}}")

@@ -39,6 +39,7 @@ def test_each_release_is_installed_once_and_recorded(project):
     assert comparison(result, scipy="1.12.0")["software"] == {"scipy": ["1.11.0", "1.12.0"]}
 
 
+@pytest.mark.long
 def test_bisect(project):
     assert not project.run("reprokit", "bisect", CONFIG, "simpson", "1.10.1", "1.15.0")
     assert project.last.stdout.splitlines()[-1] == "1.11.0"

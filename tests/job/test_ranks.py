@@ -97,7 +97,7 @@ def test_plain_python_needs_no_mpi(tmp_path):
     assert (project / "out/round.2").is_dir()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_killed_at_twenty_moments_it_resumes_to_the_same_bits(tmp_path):
     project, chance = Project(tmp_path, job__py=WALK), random.Random(5)
 

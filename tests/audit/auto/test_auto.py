@@ -163,7 +163,7 @@ def test_each_decision_is_shown_and_written_with_its_reason(project):
     assert "auto" not in yaml.safe_load(suggested)["audits"]["a-log"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_suggested_config_passes_what_is_sound_in_another_folder(project, tmp_path):
     moved = Project(tmp_path, (project / "results/a/suggested.yaml").read_text())
     shutil.copy(project / "program", tmp_path)

@@ -143,6 +143,7 @@ def test_a_control_of_the_users_explains_what_rounding_cannot(tmp_path, solvers)
     ],
     ids=["crashed", "hung", "no effect"],
 )
+@pytest.mark.slow
 def test_a_control_that_went_wrong_gives_no_tolerance(tmp_path, solvers, words, keys, why):
     project = project_of(tmp_path, solvers, ["serial", "split"], words, **keys)
     assert project.quick_audit() == 1

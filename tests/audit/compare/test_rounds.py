@@ -282,7 +282,7 @@ with adios2.Stream("out.bp", "w") as stream:
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_rounds_along_a_dimension_or_steps_and_in_pieces(tmp_path):
     pytest.importorskip("adios2"), pytest.importorskip("netCDF4")
     config = """

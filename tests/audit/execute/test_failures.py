@@ -124,6 +124,7 @@ def test_each_failure_is_an_error_that_says_why(project, name, message):
     assert not project.passed(name)
 
 
+@pytest.mark.long
 def test_a_job_that_is_killed_is_an_error_too(tmp_path):
     project = Project(tmp_path, "audits: {a: {command: 'echo 1; kill -9 $PPID'}}")
     assert project.audit() == 2
@@ -161,6 +162,7 @@ def test_a_linked_input_is_neither_copied_nor_hashed(project):
     assert str(project / "huge") in run_of(result)["checked"]["by_times"]
 
 
+@pytest.mark.long
 def test_only_folders_that_reprokit_made_are_deleted(tmp_path):
     config = "audits: {a: {command: cat IN/a, inputs: [{path: data, link: true, as: IN}]}}"
     project = Project(tmp_path, config)
@@ -177,7 +179,7 @@ def test_only_folders_that_reprokit_made_are_deleted(tmp_path):
     assert project.lines("data/a") == ["1"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_full_disk_in_one_run_leaves_the_other_verdicts(tmp_path):
     if subprocess.run(["sh", "-c", "unshare --mount true"], capture_output=True).returncode:
         pytest.skip("needs the right to mount a small file system")
@@ -225,7 +227,7 @@ def test_ctrl_c_leaves_no_rank_running(tmp_path, whole_group):
     assert not project.passed()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_second_workflow_is_refused_and_orphans_are_ended(tmp_path):
     project = Project(tmp_path, SLEEPER)
     audit = project.start()
@@ -252,7 +254,9 @@ audits:
 """
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 10))]
+)
 @pytest.mark.slow
 def test_after_kill_9_running_again_gives_the_right_answer(tmp_path, seed):
     """Each seed kills a little after one more of the ten products has been written."""

@@ -153,7 +153,7 @@ def test_rounds_are_not_paired_once_the_times_part(project):
     assert (found["verdict"], found["diagnosis"]["kind"]) == ("different", "structure")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_printed_rules_can_be_pasted(project):
     assert project.run("reprokit", "report", "results/drifts/result.json") == 1
     lines = [x.strip() for x in project.last.stdout.splitlines() if x.strip().startswith("- {")]

@@ -27,7 +27,7 @@ audits:
 
 
 @needs("git", "cc")
-@pytest.mark.slow
+@pytest.mark.long
 def test_git(tmp_path):
     project, repository = Project(tmp_path, FROM_GIT), Repository(tmp_path / "solver")
     repository.commit(CHANGED, "Begin", "v1.9")
@@ -118,7 +118,7 @@ def test_a_namesake_on_the_path_is_not_taken_for_what_was_built(tmp_path):
 
 
 @needs("git")
-@pytest.mark.slow
+@pytest.mark.long
 def test_packages_from_a_folder_or_a_branch_are_built_again_when_they_change(tmp_path):
     config = """
     audits:
@@ -148,7 +148,7 @@ def test_packages_from_a_folder_or_a_branch_are_built_again_when_they_change(tmp
 
 
 @needs("micromamba")
-@pytest.mark.slow
+@pytest.mark.long
 def test_conda_from_a_list_and_from_a_file(tmp_path):
     config = """
     audits:
@@ -191,7 +191,7 @@ def module_system(request, tmp_path):
     return {"MODULESHOME": "/usr/share/modules"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_modules(tmp_path, module_system):
     config = """
     audits:

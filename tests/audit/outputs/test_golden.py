@@ -45,6 +45,7 @@ def against_golden(project):
     return comparison(check_result(project / "results/a/result.json"), golden=True)
 
 
+@pytest.mark.slow
 def test_a_copy_is_stored_only_when_asked_and_then_judges(project):
     assert project.quick_audit() == 2
     assert "reprokit bless" in errors(project.result("a"))
@@ -67,7 +68,7 @@ def test_a_copy_is_stored_only_when_asked_and_then_judges(project):
     assert project.quick_audit() == 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_nothing_is_lost_when_blessing_fails(project):
     project.write("golden/a/notes.txt", "mine")
     assert bless(project) == 2
@@ -86,7 +87,7 @@ def test_nothing_is_lost_when_blessing_fails(project):
     assert [path.name for path in (project / "golden").iterdir()] == ["a"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_fingerprint(project):
     assert bless(project, "--fingerprint") == 0
     stored = project / "golden/a/fingerprint.json"
@@ -112,7 +113,7 @@ def test_a_fingerprint(project):
     assert stored.exists(), "it stays a fingerprint"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_index_is_stored_and_compared_with_the_files_that_it_names(tmp_path):
     config = """
     audits:

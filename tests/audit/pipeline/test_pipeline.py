@@ -88,7 +88,7 @@ def audited(tmp_path_factory):
     return project, check_result(folder / "out.json")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 class TestEveryKindOfRule:
     def test_each_job_gets_its_status(self, audited):
         assert statuses(audited[1]) == {
@@ -126,7 +126,7 @@ class TestEveryKindOfRule:
         assert times() == before
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_named_values_set_the_config_and_a_failing_job_is_an_error(tmp_path):
     config = """
     pipelines:

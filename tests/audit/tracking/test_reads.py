@@ -60,6 +60,7 @@ def project(tmp_path_factory):
     return project
 
 
+@pytest.mark.slow
 def test_each_change_runs_again_just_what_read_it(project):
     (project / "data/table").touch()
     assert project.quick_audit() == 0

@@ -36,6 +36,7 @@ def project(tmp_path):
     return project
 
 
+@pytest.mark.slow
 def test_each_case_has_its_own_result_and_gate(project):
     assert project.quick_audit() == 1
     passed = [project.passed(name) for name in ("d/A", "d/B", "d", "a/1", "a/RANDOM_RANDOM", "a")]
@@ -49,7 +50,7 @@ def test_each_case_has_its_own_result_and_gate(project):
     assert [project.passed(name) for name in ("d/A", "d/B")] == [False, True]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_rule_can_ask_for_one_case_and_a_deployed_workflow_runs_all(project):
     assert project.run("snakemake", "-c2", "results/d/A/passed", "results/a/1/passed") == 0
     assert not (project / "results/d/B/result.json").exists()

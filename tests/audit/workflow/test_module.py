@@ -39,6 +39,7 @@ def test_the_example_imports_twice_and_keeps_its_default_target(pipeline):
     assert run["log"].startswith("total 2.928")
 
 
+@pytest.mark.slow
 def test_a_failing_gate_stops_the_importer_but_a_report_can_be_had(pipeline):
     pipeline.edit("config.yaml", "backward.txt\n      rules: [{rtol: 1e-13}]", "backward.txt")
     assert pipeline.run("snakemake", "--cores", "2", "results/totals/direction/report.html") == 0
@@ -47,7 +48,7 @@ def test_a_failing_gate_stops_the_importer_but_a_report_can_be_had(pipeline):
     assert not pipeline.passed("totals/direction")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_prefix_and_pathvars_move_the_results_and_the_config_is_left_alone(tmp_path):
     snakefile = """
     import copy, reprokit
@@ -102,7 +103,7 @@ use rule * from audits as audit_*
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_temporary_files_are_made_again_only_when_they_would_change(tmp_path):
     project = Project(tmp_path, Snakefile=TEMPORARY, seed="1\n")
 
@@ -134,7 +135,7 @@ def test_temporary_files_are_made_again_only_when_they_would_change(tmp_path):
     assert not project.passed("d")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_side_that_no_rule_makes_any_more_leaves_no_pass(tmp_path):
     project = Project(tmp_path, Snakefile=TEMPORARY, seed="1\n")
     assert project.run("snakemake", "--cores", "2", "results/d/passed") == 0
@@ -144,7 +145,7 @@ def test_a_side_that_no_rule_makes_any_more_leaves_no_pass(tmp_path):
 
 
 @needs("git")
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_importer_need_not_name_the_rule_that_fetches(tmp_path):
     snakefile = """
     import reprokit
@@ -166,7 +167,7 @@ def test_an_importer_need_not_name_the_rule_that_fetches(tmp_path):
     assert project.lines("builds") == ["built", "built"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_braces_and_spaces_in_the_names_of_folders_and_files(tmp_path):
     config = """
     results: "{root}/out"
@@ -184,7 +185,7 @@ def test_braces_and_spaces_in_the_names_of_folders_and_files(tmp_path):
     assert project.result("d", "out")["verdict"] == "different"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_working_directory_whose_name_looks_like_placeholders(tmp_path):
     project = Project(tmp_path / "run{ranks} {root}{launcher}", solver='#!/bin/sh\necho "$0"')
     assert project.run("reprokit", "check", "--", "./solver") == 0
@@ -196,7 +197,7 @@ def test_a_working_directory_whose_name_looks_like_placeholders(tmp_path):
     assert run_of(project.result("a"))["log"] == str(project / "solver")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_in_a_clone_a_configfile_replaces_the_demos(tmp_path):
     project = Project(clone(tmp_path / "clone"), "audits: {a: {command: echo $RANDOM$RANDOM}}")
     assert project.run("snakemake", "--cores", "2", "--configfile", "audit.yaml") == 1

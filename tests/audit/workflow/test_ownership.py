@@ -141,7 +141,7 @@ def test_nor_after_an_option_that_stands_before_the_config(project):
     assert standing(project) == []
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_nor_of_an_audit_that_the_config_no_longer_names(tmp_path):
     project = Project(tmp_path, CONFIG)
     assert project.audit() == 0
@@ -160,7 +160,7 @@ def test_another_configs_reports_outlast_a_refusal(passed, monkeypatch):
         path.write_bytes(content)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_commands_never_mix_and_a_killed_one_leaves_neither_a_pass_nor_drafts(project):
     waiting = 'touch "{root}/started"; [ -e "{root}/go" ] || sleep 300; echo 1'
     project.edit("audit.yaml", "echo 1", waiting)

@@ -41,6 +41,7 @@ def backdated(project, name, old, new):
     os.utime(project / name, (1e9, 1e9))
 
 
+@pytest.mark.slow
 def test_a_new_tolerance_only_compares_again_and_no_stale_pass_survives(project):
     assert project.passed()
     assert not any(run["reused"] for run in project.result("a")["runs"])
@@ -83,7 +84,7 @@ def test_editing_after_reruns_only_it_unless_it_changed_the_runs_files(project):
     assert calls(project) == BOTH
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_tampered_outputs_run_again_but_lost_bookkeeping_does_not(project):
     shutil.rmtree(project / ".snakemake")
     assert calls(project, "all") == []
@@ -104,7 +105,7 @@ def test_a_broken_config_revokes_the_pass_and_a_dry_run_does_not(project):
     assert not project.passed("a")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_touching_does_not_make_a_stale_result_pass(project):
     project.edit("audit.yaml", "0.5", "0.01")
     assert project.audit("--touch") == 2

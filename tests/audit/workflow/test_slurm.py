@@ -135,6 +135,7 @@ def test_mpiexec_sees_the_whole_allocation(project):
 
 
 @needs("mpiexec.openmpi")
+@pytest.mark.long
 def test_open_mpis_mpiexec_sees_it_too(cluster, tmp_path):
     config = """
     audits:
@@ -229,12 +230,14 @@ def test_groups_are_refused(cluster, tmp_path):
     assert "cannot be in a group" in project.last.stderr
 
 
+@pytest.mark.long
 def test_the_bundled_profile_serves_outside_a_clone(cluster, tmp_path):
     project = Project(tmp_path, "audits: {a: {command: 'echo 1; echo $SLURM_JOB_ID >&2'}}", cluster)
     assert project.run("reprokit", "audit", "audit.yaml", "--profile", "slurm") == 0
     assert run_of(project.result("a"))["log"].split()[-1].isdigit()
 
 
+@pytest.mark.long
 def test_a_small_diff_whose_sides_are_made_again_is_reported_again(cluster, tmp_path):
     snakefile = """
     import reprokit

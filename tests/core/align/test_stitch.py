@@ -240,6 +240,7 @@ def write_folder(path, values):
 
 @pytest.mark.parametrize("small", [100, 0], ids=["spooled", "opened again"])
 @pytest.mark.parametrize("write", [write_npy, write_hdf5, write_text, write_folder])
+@pytest.mark.slow
 def test_there_may_be_more_pieces_than_open_files(write, small, tmp_path, monkeypatch):
     monkeypatch.setattr(open_files, "SMALL_ARRAY", small)
     monkeypatch.setattr(open_files, "MOST_OPEN", 4)

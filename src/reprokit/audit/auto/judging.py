@@ -13,6 +13,7 @@ from reprokit.audit.model import Checkpoint, Comparison
 from reprokit.audit.outputs.rounds import EVERYTHING
 from reprokit.audit.records import InspectionRecord, RunRecords
 from reprokit.core.finding import Finding, Verdict
+from reprokit.formats.io import raw
 from reprokit.report import wording
 from reprokit.report.results import ComparisonOutcome, Decision, DecisionKind
 
@@ -61,7 +62,9 @@ def _under(
     outcome = comparing.compare(comparison, records)
     # A decision is made for all the runs, so it may well meet nothing in these two.
     own = tuple(f"{glob!r} in a rule met" for one in decisions for glob in one.match)
-    return replace(outcome, warnings=[x for x in outcome.warnings if not x.startswith(own)])
+    warnings = (x for x in outcome.warnings if not x.startswith(own))
+    # A file of unknown format needs no tolerance if it is equal, and gets its own error if not.
+    return replace(outcome, warnings=[x for x in warnings if raw.UNKNOWN_FORMAT not in x])
 
 
 def _at_failures(

@@ -13,8 +13,8 @@ from reprokit.audit.compare.summary import (
     check_not_empty,
     error_of,
     first_bit_difference,
-    focused,
     summarise,
+    with_picture,
 )
 from reprokit.audit.execute import verify
 from reprokit.audit.model import Agreement, Comparison, Run, Side
@@ -121,7 +121,7 @@ class _RunComparer:
         for planned in self._planned:
             left_out.update(self._records[planned.run.record].stray_links)
         return replace(
-            focused(outcome, list(rounds), self._with_pictures, replayed=is_replayed),
+            with_picture(outcome, list(rounds), self._with_pictures, replayed=is_replayed),
             free_rounds=free_rounds,
             not_compared=sorted(left_out),
             streams_not_compared=candidate.found.unread_streams(

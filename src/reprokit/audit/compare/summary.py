@@ -57,14 +57,14 @@ def summarise(overall: Result, rounds: Rounds, labels: Mapping[Round, str]) -> C
     )
 
 
-def focused(
+def with_picture(
     outcome: ComparisonOutcome,
     rounds: Sequence[Round],
     with_pictures: Callable[[Round], Result],
     *,
     replayed: bool,
 ) -> ComparisonOutcome:
-    """Let the first failure and the pictures show the finding that the diagnosis speaks of."""
+    """Add a picture to the finding that the diagnosis speaks of."""
     first = outcome.first_failure
     if not first:
         return outcome
@@ -73,15 +73,13 @@ def focused(
         for number, finding in enumerate(part.findings):
             if finding.path != diagnosis.path or finding.verdict is not Verdict.DIFFERENT:
                 continue
-            if part.round == first.round:
-                first = FirstDifference.of(part.round, finding)
-            elif part.round != diagnosis.round:
+            if part.round not in (first.round, diagnosis.round):
                 continue
             is_array = finding.histogram and finding.worst and finding.worst[0].line is None
             if is_array and (finding.count or 0) > 3 and not finding.picture:
                 again = (x.picture for x in with_pictures(round).findings if x.path == finding.path)
                 part.findings[number] = replace(finding, picture=next(again, None))
-    return replace(outcome, first_failure=first)
+    return outcome
 
 
 def error_of(round: Round, result: Result) -> RoundError:

@@ -19,6 +19,7 @@ from reprokit.core.noise.controls import Control, ControlKind, asks_for_noise
 from reprokit.core.noise.model import NoiseModel
 from reprokit.core.probe_details import JobResult, JobStatus, PipelineDetails
 from reprokit.core.result import Result, Verdict
+from reprokit.formats.io import raw
 from reprokit.launch import proof
 from reprokit.report import wording
 
@@ -28,7 +29,7 @@ _STATUSES = {
     Blame.CULPRIT: JobStatus.CULPRIT,
     Blame.UNKNOWN: JobStatus.ERROR,
 }
-_UNKNOWN = ": format unknown"
+_UNKNOWN = f": {raw.UNKNOWN_FORMAT}"
 
 
 @dataclass

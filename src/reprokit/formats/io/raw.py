@@ -15,7 +15,7 @@ from reprokit.core.rules import Settings
 from reprokit.core.tree import Array, Node, Tree
 from reprokit.formats.io.region import Region
 
-_UNKNOWN = (
+UNKNOWN_FORMAT = (
     "format unknown, so compared as bytes with no tolerance; if it holds plain numbers or "
     "Fortran's records, add a rule with `reader` and `dtype`"
 )
@@ -23,7 +23,7 @@ _UNKNOWN = (
 
 def read(path: Path, settings: Settings, resources: ExitStack) -> Tree:
     """Return a file's bytes, with a warning unless a rule asked for this reader."""
-    warning = None if settings.reader else _UNKNOWN
+    warning = None if settings.reader else UNKNOWN_FORMAT
     return replace(as_bytes(entire(path, resources)), warning=warning)
 
 
