@@ -17,7 +17,6 @@ _FEWEST_FOR_QUANTILES = 50
 _DROPPED_BITS = 42
 """Quantiles come from a histogram whose bins keep 10 of a number's 52 bits."""
 _BIN_WIDTH = 2.0**-10
-_NOT_FINITE = {"NaN or masked": np.isnan, "+inf": np.isposinf, "-inf": np.isneginf}
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,9 @@ class Accumulator:
         """Take in a block of floats."""
         is_finite = np.isfinite(values)
         if not is_finite.all():
-            for name, is_one in _NOT_FINITE.items():
-                self._not_finite[name] += int(is_one(values).sum())
+            self._not_finite["NaN or masked"] += int(np.isnan(values).sum())
+            self._not_finite["+inf"] += int(np.isposinf(values).sum())
+            self._not_finite["-inf"] += int(np.isneginf(values).sum())
             values = values[is_finite]
         if not len(values):
             return
