@@ -118,11 +118,20 @@ class NoiseModel:
         measured: dict[str | None, Levels] = {}
         if self._effective.intersection(roundings):
             profiles = [usable[control] for control in roundings]
-            measured[None] = levels.of_roundings(profiles, found.unbiased, precision, self._unit)
+            unbiased = found.unbiased and found.unbiased + self._unbiased_before(name, position)
+            measured[None] = levels.of_roundings(profiles, unbiased, precision, self._unit)
         for control, profile in usable.items():
             if control.kind is ControlKind.USER and control in self._effective:
                 measured[control.name] = levels.of_control(profile, precision)
         return measured
+
+    def _unbiased_before(self, name: VariableName, position: int) -> Profile:
+        """Return the mean of the two roundings in the round before.
+
+        Where the elements move as one, as in an ill-conditioned fit, it can vanish by chance.
+        """
+        found = self._surveys[position - 1].variables.get(name) if position else None
+        return (found and found.unbiased) or Profile()
 
     def _with_neighbour(self, name: VariableName, position: int) -> Variable:
         """Return a variable's profiles. Those of a few values take in the round beside."""
