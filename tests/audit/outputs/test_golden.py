@@ -78,7 +78,7 @@ def test_nothing_is_lost_when_blessing_fails(project):
     assert bless(project) == 0
     project.write("golden/a/notes.txt", "mine")
     assert bless(project) == 2
-    assert "notes.txt is no part" in project.last.stderr
+    assert "notes.txt is not part" in project.last.stderr
     (project / "golden/a/notes.txt").unlink()
     before = {path: path.read_bytes() for path in project.folder.glob("golden/a/*")}
     project.edit("solver.py", "print(", "1 / 0; print(")
