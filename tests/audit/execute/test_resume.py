@@ -136,7 +136,7 @@ def test_replay_sees_a_small_fault_after_the_runs_have_parted(project):
 
 def test_one_command_makes_the_failing_round_again(project):
     found = comparison(project.result("late"), way="b")
-    assert not project.run("bash", "-c", found["again"])
+    assert not project.run("bash", "-c", f"cd / && {found['again']}")
     made = list(project.folder.glob("results/late/runs/*/round.11/again.*/x.11"))
     assert [float(path.read_text()) for path in made] == [found["first_failure"]["candidate"]]
 

@@ -12,7 +12,7 @@ from reprokit.launch import environment, handshake, preload, rounding
 
 
 def write(setup: Setup, command: str, resuming: Mapping[str, str]) -> str:
-    """Write the script, and return the command that starts it."""
+    """Write the script, and return the command that starts it from any folder."""
     run, recipe = setup.run, setup.run.recipe
     target = f"{shlex.quote(str(run.folder.absolute()))}/again.XXXX"
     lines = ["#!/usr/bin/env bash", "# Makes this run again, in a new folder.", "set -o pipefail"]
@@ -36,4 +36,4 @@ def write(setup: Setup, command: str, resuming: Mapping[str, str]) -> str:
     script = run.folder / "again.sh"
     own_files.write(script, "\n".join(lines) + "\n")
     script.chmod(0o700)
-    return shlex.quote(str(script))
+    return shlex.quote(str(script.absolute()))
