@@ -25,7 +25,7 @@ SOLVER = """
 PHYSICS = "step = lambda start, round, ranks: [start, start + (round == 2 and ranks > 1)]"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_check_brings_the_files_along_and_ends_with_the_answer(tmp_path):
     project = Project(tmp_path / "my work", solver__py=SOLVER, physics__py=PHYSICS, hidden="1")
     project.write("decks/a b.nml", "2")

@@ -10,7 +10,7 @@ from projects import Project, comparison, errors, run_of, verdicts
 
 from reprokit import job
 
-pytestmark = needs("mpiexec")
+pytestmark = [needs("mpiexec"), pytest.mark.slow]
 
 FAULTS = {
     "seeded_by_rank": (
@@ -68,7 +68,7 @@ def test_the_same_bits_on_any_layout_and_across_a_restart(tmp_path, name, restar
     assert run_of(result, ranks=5)["seen"]["world_size"] == 5
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_tempering_finds_the_known_answer(tmp_path):
     script = ROOT / "examples/tempering/tempering.py"
     assert not Project(tmp_path).run(sys.executable, script, "--rounds", "12")

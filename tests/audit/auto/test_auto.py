@@ -194,7 +194,7 @@ def test_without_auto_all_that_varies_is_listed_and_the_rest_diagnosed(tmp_path)
     assert "--auto" in diagnosis["advice"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_one_line_and_then_the_config_that_it_writes(tmp_path):
     project = Project(tmp_path)
     project.compile("program", PROGRAM)

@@ -6,7 +6,7 @@ import pytest
 from helpers import needs
 from projects import Project, comparison, errors
 
-pytestmark = needs("cc")
+pytestmark = [needs("cc"), pytest.mark.slow]
 
 SOLVER = """
 import shutil, sys

@@ -7,7 +7,7 @@ import pytest
 from helpers import needs
 from projects import Project, errors, run_of
 
-pytestmark = needs("cc")
+pytestmark = [needs("cc"), pytest.mark.slow]
 
 SOLVER = """
 #include <mpi.h>
